@@ -1,0 +1,31 @@
+PYTHON ?= python3
+
+.PHONY: test lint demo bench clean
+
+test: lint
+	.venv/bin/pytest -n 4 $(ARGS)
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+demo: .venv-run/ready
+	.venv-run/bin/python examples/demo.py
+
+bench: .venv-run/ready
+	.venv-run/bin/python benchmarks/drain.py $(ARGS)
+
+clean:
+	rm -rf .venv .venv-run build dist
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-run/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-run
+	.venv-run/bin/pip install --quiet --editable .
+	touch $@
