@@ -1,0 +1,70 @@
+"""One attempt at a job: what a runner is given, and what it answers."""
+
+from enum import IntEnum
+from typing import Self
+
+from msgspec import Struct
+
+from queuety.model.faults import Fault
+from queuety.model.submission import Owner
+
+Claim = tuple[int, int]  # a job's id, and the token that it was claimed with
+
+
+class Candidate(Struct, array_like=True, gc=False):
+    """A job that could run now, with what is needed to plan its claim."""
+
+    id: int
+    handler: str
+    priority: int
+    attempts: int
+    max_attempts: int
+    resolved: bool
+    options: bytes | None
+    key_to_free: str | None  # its unique key, if it gives that up by starting
+    payload_size: int
+
+
+class ClaimedJob(Struct, array_like=True, gc=False):
+    id: int
+    claim: int  # a fresh token, without which the job cannot be settled
+    handler: str
+    queue: str
+    attempt: int
+    max_attempts: int
+    resolved: bool
+    owner_kind: Owner | None
+    options: bytes | None
+    payload: bytes
+
+    @property
+    def is_hook(self) -> bool:
+        return self.owner_kind is Owner.BURIAL
+
+
+class Verdict(IntEnum):
+    COMPLETED = 0
+    FAILED = 1
+    GAVE_UP = 2
+    DEFERRED = 3
+    GIVEN_BACK = 4  # never started, or stopped through no fault of its own
+    UNKNOWN = 5  # this runner has no such definition
+    RESOLVED = 6  # not started, because its definition's options must be stored first
+
+
+NOT_RUN = frozenset({Verdict.GIVEN_BACK, Verdict.UNKNOWN, Verdict.RESOLVED})
+
+
+class Outcome(Struct, array_like=True, gc=False):
+    job_id: int
+    claim: int
+    verdict: Verdict
+    result: bytes | None = None
+    fault: Fault | None = None
+    wait: float = 0.0
+    has_hook: bool = False  # whether the job has, or may have, a failed()
+    max_attempts: int | None = None
+
+    @classmethod
+    def given_back(cls, job_id: int, claim: int) -> Self:
+        return cls(job_id, claim, Verdict.GIVEN_BACK)

@@ -1,0 +1,94 @@
+"""The job state machine: what becomes of a job, given what happened to it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from queuety.model.attempts import NOT_RUN, Outcome, Verdict
+from queuety.model.faults import Fault
+from queuety.model.statuses import State
+from queuety.model.submission import Owner
+
+UNKNOWN_RETRY_SECONDS = 30.0
+UNKNOWN_PATIENCE_SECONDS = 3600.0
+
+
+class StoredJob(Struct, array_like=True, gc=False):
+    """As much of a job's row as decides its future."""
+
+    id: int
+    state: State
+    claim: int | None
+    handler: str
+    attempts: int
+    max_attempts: int
+    waiting_on: int
+    stop_as: State | None  # how it must end, when it was told to while running
+    unique_key: str | None
+    owner_kind: Owner | None
+    options: bytes | None
+    unknown_for: float | None  # seconds since a worker first failed to find its definition
+
+
+class Change(Struct, gc=False):
+    job: StoredJob
+    state: State
+    result: bytes | None = None
+    error: str | None = None  # None keeps what the job has
+    fault: Fault | None = None  # set when an attempt failed
+    wait: float | None = None  # None keeps the job's time
+    refund: bool = False
+    unknown: bool = False
+    max_attempts: int | None = None
+    has_hook: bool = False
+    hook_ids: Sequence[int] = ()  # filled in when the hooks are queued
+
+
+def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
+    verdict = outcome.verdict
+    if job.stop_as is not None:
+        return on_request(job, job.stop_as, refund=verdict in NOT_RUN)
+    match verdict:
+        case Verdict.COMPLETED if job.owner_kind is Owner.BURIAL:
+            return Change(job, State.DELETED)  # a hook that has run is of no further interest
+        case Verdict.COMPLETED:
+            return Change(job, State.COMPLETED, outcome.result)
+        case Verdict.FAILED | Verdict.GAVE_UP:
+            return _after_failure(job, outcome)
+        case Verdict.DEFERRED:
+            return Change(job, _pending(outcome.wait), wait=outcome.wait, refund=True)
+        case Verdict.GIVEN_BACK:
+            return Change(job, State.READY, refund=True, unknown=job.unknown_for is not None)
+        case Verdict.UNKNOWN:
+            return _while_unknown(job, outcome)
+        case Verdict.RESOLVED:
+            return Change(job, State.READY, refund=True, max_attempts=outcome.max_attempts)
+
+
+def on_request(job: StoredJob, state: State, *, refund: bool = False) -> Change:
+    """Someone cancelled, buried or deleted the job."""
+    error = "buried on request" if state is State.BURIED else None
+    return Change(job, state, error=error, refund=refund)
+
+
+def on_retry(job: StoredJob) -> Change:
+    return Change(job, State.WAITING if job.waiting_on else State.READY, wait=0.0)
+
+
+def _after_failure(job: StoredJob, outcome: Outcome) -> Change:
+    fault = outcome.fault
+    if outcome.verdict is Verdict.GAVE_UP or job.attempts >= job.max_attempts:
+        return Change(job, State.BURIED, error=str(fault), fault=fault, has_hook=outcome.has_hook)
+    return Change(job, _pending(outcome.wait), error=str(fault), fault=fault, wait=outcome.wait)
+
+
+def _while_unknown(job: StoredJob, outcome: Outcome) -> Change:
+    error = str(outcome.fault)
+    if (job.unknown_for or 0.0) >= UNKNOWN_PATIENCE_SECONDS:
+        return Change(job, State.BURIED, error=error, fault=outcome.fault, refund=True)
+    wait = UNKNOWN_RETRY_SECONDS
+    return Change(job, State.SCHEDULED, error=error, wait=wait, refund=True, unknown=True)
+
+
+def _pending(wait: float) -> State:
+    return State.SCHEDULED if wait else State.READY

@@ -1,0 +1,84 @@
+"""Everything that queuety raises."""
+
+
+class QueuetyError(Exception):
+    """The base of every queuety error."""
+
+
+class QueuetyWarning(UserWarning):
+    """Something works, but probably not as its author meant."""
+
+
+class SettingsError(QueuetyError, ValueError):
+    """A setting is unknown or has a bad value."""
+
+
+class OptionError(QueuetyError, ValueError):
+    """A job's option, or an argument of a call, is unknown or has a bad value."""
+
+
+class PayloadError(QueuetyError, ValueError):
+    """A payload would not reach the worker as it was given, or no longer fits the code."""
+
+
+class DefinitionError(QueuetyError, TypeError):
+    """Something cannot be a job, or no worker could find it."""
+
+
+class DispatchError(QueuetyError, RuntimeError):
+    """A job was dispatched, or its builder was used, at the wrong time."""
+
+
+class DatabaseError(QueuetyError):
+    """The database cannot be opened, read or written."""
+
+
+class AppError(QueuetyError):
+    """The app cannot be imported. `traceback` is empty when there is no such module."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
+class JobNotFound(QueuetyError, LookupError):
+    """No job has this id."""
+
+    def __init__(self, job_id: int) -> None:
+        super().__init__(job_id)
+        self.job_id = job_id
+
+    def __str__(self) -> str:
+        return f"there is no job {self.job_id}"
+
+
+class JobStateError(QueuetyError):
+    """The job's status does not allow what was asked."""
+
+
+class JobError(QueuetyError):
+    """A job was buried or cancelled. Stands in for an exception raised in another process."""
+
+    def __init__(
+        self, message: str, type_name: str = "", traceback: str = "", job_id: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.type_name = type_name
+        self.traceback = traceback
+        self.job_id = job_id
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.type_name, self.message) if part)
+
+
+class WaitTimeout(QueuetyError, TimeoutError):
+    """`wait` gave up. The job itself is unaffected."""
+
+
+class TimeoutException(QueuetyError):
+    """Raised inside a job that has reached its timeout."""
+
+
+class WorkerLost(QueuetyError):
+    """The process that ran a job died, or its worker stopped sending heartbeats."""

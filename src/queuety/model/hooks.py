@@ -1,0 +1,39 @@
+"""The jobs that run `failed()` and a chain's catch handler after a burial."""
+
+from msgspec import Struct, json
+
+from queuety.model.faults import Fault
+from queuety.model.options import DEFAULT_MAX_ATTEMPTS, Options
+from queuety.model.records import JobRecord
+from queuety.model.statuses import Priority
+from queuety.model.submission import JobSpec, Owner
+
+FAILED_HOOK = "queuety.failed"
+CATCH_HOOK = "queuety.catch"
+
+# Someone is waiting to hear of the burial, so a hook goes ahead of any backlog, and does not
+# back off for minutes.
+_HOOK_PRIORITY = Priority.URGENT + 1
+_HOOK_OPTIONS = json.encode(Options(backoff=(1.0, 10.0)))
+
+
+class Burial(Struct):
+    """A hook's payload. It is complete, because the job may be retried or deleted meanwhile."""
+
+    job: JobRecord
+    fault: Fault
+    catch: str | None
+
+
+def hook_job(handler: str, burial: Burial) -> JobSpec:
+    return JobSpec(
+        handler,
+        json.encode(burial),
+        burial.job.queue,
+        _HOOK_PRIORITY,
+        DEFAULT_MAX_ATTEMPTS,
+        resolved=True,
+        options=_HOOK_OPTIONS,
+        owner_kind=Owner.BURIAL,
+        owner_id=burial.job.id,
+    )

@@ -1,0 +1,42 @@
+"""A stored job, as users read it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from queuety.model.statuses import JobStatus, Priority
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """One failed attempt."""
+
+    attempt: int
+    failed_at: datetime
+    type_name: str
+    message: str
+    traceback: str
+
+
+@dataclass(frozen=True, slots=True)
+class JobRecord:
+    """A job at the moment it was read. Times are in UTC."""
+
+    id: int
+    handler: str
+    payload: Any
+    queue: str
+    priority: Priority
+    status: JobStatus
+    attempts: int
+    max_attempts: int
+    created_at: datetime
+    available_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    depends_on: list[int]
+    result: Any
+    error: str | None
+    progress: dict[str, Any] | None
+    waiting_for: str | None
+    failures: list[Failure]

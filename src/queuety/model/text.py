@@ -1,0 +1,30 @@
+"""Making other people's text safe to store and to show."""
+
+import re
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_PASSWORDS = re.compile(r"(://[^:/]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
+
+
+def storable(text: str, limit: int) -> str:
+    """Escape what some database refuses, and cut out the middle of anything over `limit`."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", r"\x00")
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would obey instead of show."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def without_password(url: str) -> str:
+    return _PASSWORDS.sub(lambda found: f"{found[1] or found[2]}***", url)
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,100 @@
+"""Checks for the values that users give.
+
+Each returns the value in its one internal form, or raises `ValueError` with what it must be.
+"""
+
+import difflib
+import reprlib
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+from queuety.model.errors import OptionError
+from queuety.model.statuses import JobStatus, Priority
+
+T = TypeVar("T")
+Duration = float | timedelta
+
+MAX_NAME_LENGTH = 255
+MAX_COUNT = 1_000_000_000
+MAX_SECONDS = 100 * 365 * 86400
+
+
+def checked(label: str, check: Callable[[Any], T], value: object) -> T:
+    try:
+        return check(value)
+    except ValueError as error:
+        raise OptionError(f"{label} {error}, not {reprlib.repr(value)}") from None
+
+
+def optional(label: str, check: Callable[[Any], T], value: object) -> T | None:
+    return None if value is None else checked(label, check, value)
+
+
+def suggestion(unknown: object, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt name."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(str(unknown).lower(), choices, n=1, cutoff=0.5):
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from {', '.join(choices)}"
+
+
+def seconds(value: object) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError("must be seconds or a timedelta")
+    if not 0 <= value <= MAX_SECONDS:
+        raise ValueError("must be between 0 seconds and 100 years")
+    return float(value)
+
+
+def count(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= MAX_COUNT:
+        raise ValueError(f"must be a whole number from 1 to {MAX_COUNT:,}")
+    return int(value)
+
+
+def flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("must be true or false")
+    return value
+
+
+def instant(value: object) -> datetime:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise ValueError("must be a datetime with a time zone")
+    try:
+        return value.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("must be within the years 1 to 9999 in UTC") from None
+
+
+def name(value: object) -> str:
+    if not (isinstance(value, str) and value.strip() and value.isprintable()):
+        raise ValueError("must be printable text")
+    if len(value) > MAX_NAME_LENGTH:
+        raise ValueError(f"must have at most {MAX_NAME_LENGTH} characters")
+    return str.__str__(value)  # the plain text of a str enum
+
+
+def queue_name(value: object) -> str:
+    queue = name(value)
+    if "," in queue or queue.startswith(" "):
+        raise ValueError("must be a name with no comma or leading space")  # as in --queue a,b
+    return queue
+
+
+_PRIORITIES = {key: each for each in Priority for key in (each.name, str(each.value))}
+
+
+def priority(value: object) -> Priority:
+    if isinstance(value, int | str) and (found := _PRIORITIES.get(str(value).upper())) is not None:
+        return found
+    raise ValueError("must be low, normal, high, urgent or a number from 0 to 3")
+
+
+def status(value: object) -> JobStatus:
+    if isinstance(value, str) and value.upper() in JobStatus.__members__:
+        return JobStatus[value.upper()]
+    raise ValueError("must be pending, processing, completed, buried or cancelled")

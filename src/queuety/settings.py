@@ -1,0 +1,210 @@
+"""Settings, and the places they come from."""
+
+import os
+import re
+import reprlib
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypedDict
+from urllib.parse import quote, unquote
+
+import msgspec
+
+from queuety.model import values
+from queuety.model.backoff import Backoff, BackoffLike, backoff
+from queuety.model.errors import SettingsError
+from queuety.model.text import without_password
+
+DEFAULT_DATABASE_URL = "sqlite:///queuety.db"
+
+# Where some settings came from, as an error message would say it, and their values.
+Source = tuple[str, Mapping[str, object]]
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    database_url: str = field(default=DEFAULT_DATABASE_URL, repr=False)
+    app: tuple[str, ...] = ()
+    retry_backoff: Backoff = "exponential"
+    max_execution_time: float = 300.0
+    kill_grace: float = 2.0
+    stale_timeout: float = 60.0
+    shutdown_grace: float = 25.0
+    retention_days: float = 7.0
+    worker_max_jobs: int | None = None
+    worker_max_memory: int | None = None
+    max_payload_bytes: int = 8 * 1024 * 1024
+    table_prefix: str = "queuety_"
+    auto_migrate: bool = True
+
+
+class SettingKeywords(TypedDict, total=False):
+    """Every setting but `database_url`, which comes first wherever these are taken."""
+
+    app: str | Sequence[str] | None
+    retry_backoff: BackoffLike
+    max_execution_time: values.Duration
+    kill_grace: values.Duration
+    stale_timeout: values.Duration
+    shutdown_grace: values.Duration
+    retention_days: float
+    worker_max_jobs: int | None
+    worker_max_memory: int | None
+    max_payload_bytes: int
+    table_prefix: str
+    auto_migrate: bool
+
+
+class ProcessSettings:
+    """The settings of the default client: flags, then `configure()`, then the rest."""
+
+    def __init__(self) -> None:
+        self._flags: dict[str, object] = {}
+        self._configured: dict[str, object] = {}
+        self._current: Settings | None = None
+
+    def set_flags(self, flags: Mapping[str, object]) -> None:
+        self._flags = check_settings(("a flag", flags))
+        self._current = None
+
+    def configure(self, given: Mapping[str, object]) -> None:
+        kept = {key: value for key, value in self._configured.items() if key not in given}
+        self._configured = kept | check_settings(("configure()", given))
+        self._current = None
+
+    def current(self) -> Settings:
+        if self._current is None:
+            self._current = load_settings(("", self._flags), ("", self._configured))
+        return self._current
+
+
+process_settings = ProcessSettings()
+
+
+def load_settings(*strongest_first: Source) -> Settings:
+    """Combine these sources with the environment and the nearest pyproject.toml."""
+    chosen: dict[str, Any] = {"database_url": _database_url(DEFAULT_DATABASE_URL)}
+    for source in reversed([*strongest_first, *_environment(), *_pyproject()]):
+        chosen |= check_settings(source)
+    return Settings(**chosen)
+
+
+def check_settings(source: Source) -> dict[str, object]:
+    origin, given = source
+    for key in given.keys() - _CHECKS.keys():
+        hint = values.suggestion(key, _CHECKS)
+        raise SettingsError(f"unknown setting {key!r} in {origin}; {hint}")
+    return {key: _check(key, value, origin) for key, value in given.items() if value is not None}
+
+
+def project_root() -> Path:
+    """The folder of the nearest pyproject.toml, or else the working directory."""
+    here = Path.cwd()
+    return next((up for up in (here, *here.parents) if (up / "pyproject.toml").is_file()), here)
+
+
+def _check(key: str, value: object, origin: str) -> object:
+    try:
+        return _CHECKS[key](value)
+    except ValueError as error:
+        shown = reprlib.repr(without_password(value) if isinstance(value, str) else value)
+        raise SettingsError(f"{key} in {origin} {error}, not {shown}") from None
+
+
+# Not settings: the test suite's variables, and what Kubernetes adds for a service called queuety.
+_FOREIGN_VARIABLES = re.compile(r"test_.*|(.*_)?(service_host|(service_)?port(_.*)?)")
+_TEXT_SETTINGS = ("database_url", "app", "table_prefix")
+
+
+def _environment() -> Iterator[Source]:
+    for variable, text in os.environ.items():
+        key = variable.removeprefix("QUEUETY_").lower()
+        if variable.startswith("QUEUETY_") and text and not _FOREIGN_VARIABLES.fullmatch(key):
+            yield f"the variable {variable}", {key: text if key in _TEXT_SETTINGS else _read(text)}
+
+
+def _read(text: str) -> object:
+    """A number, a boolean or a list (with or without brackets), or else the text itself."""
+    bare_list = "," in text and not text.startswith("[")
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(f"[{text}]" if bare_list else text.lower())
+    return text
+
+
+def _pyproject() -> Iterator[Source]:
+    path = project_root() / "pyproject.toml"
+    if not path.is_file():
+        return
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("queuety", {})
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"cannot read {path}: {error}") from None
+    if not isinstance(table, dict):
+        raise SettingsError(f"tool.queuety in {path} must be a table")
+    yield f"[tool.queuety] of {path}", table
+
+
+def _database_url(value: object) -> str:
+    if not isinstance(value, str) or not value.startswith("sqlite:///"):
+        raise ValueError("must be a URL such as sqlite:///queuety.db")
+    path, mark, query = value.removeprefix("sqlite:///").partition("?")
+    if path in ("", ":memory:"):
+        raise ValueError("must name a file, which workers can open too")
+    absolute = str(project_root() / unquote(path))
+    return f"sqlite:///{re.sub('[%?]', lambda found: quote(found[0]), absolute)}{mark}{query}"
+
+
+def _app(value: object) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ValueError("must be module names, separated by commas")
+    return tuple(name.strip() for name in names if name.strip())
+
+
+def _stale_timeout(value: object) -> float:
+    if (timeout := values.seconds(value)) < 1:
+        raise ValueError("must be at least 1 second")
+    return timeout
+
+
+def _days(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 36500:
+        raise ValueError("must be a number of days from 0 to 36,500")
+    return float(value)
+
+
+def _count_or_off(value: object) -> int | None:
+    return None if value in (0, "off") else values.count(value)
+
+
+def _table_prefix(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[a-z_][a-z0-9_]{0,29}", value):
+        raise ValueError("must be 1 to 30 of a-z, 0-9 and _, with no digit first")
+    return value
+
+
+def _switch(value: object) -> bool:
+    try:
+        return msgspec.convert(value, bool, strict=False)
+    except msgspec.ValidationError:
+        raise ValueError("must be true or false") from None
+
+
+_CHECKS: dict[str, Callable[[object], object]] = {
+    "database_url": _database_url,
+    "app": _app,
+    "retry_backoff": backoff,
+    "max_execution_time": values.seconds,
+    "kill_grace": values.seconds,
+    "stale_timeout": _stale_timeout,
+    "shutdown_grace": values.seconds,
+    "retention_days": _days,
+    "worker_max_jobs": _count_or_off,
+    "worker_max_memory": _count_or_off,
+    "max_payload_bytes": values.count,
+    "table_prefix": _table_prefix,
+    "auto_migrate": _switch,
+}
