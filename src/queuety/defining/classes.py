@@ -1,0 +1,101 @@
+"""The definition of a job class."""
+
+import inspect
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from queuety.defining.definition import (
+    CLASS_CHECKS,
+    Definition,
+    declared_options,
+    option_attributes,
+)
+from queuety.defining.names import dotted_name
+from queuety.defining.parameters import attribute_of
+from queuety.defining.payloads import Arguments, TypedPayload
+from queuety.model.errors import PayloadError
+from queuety.model.options import Options
+from queuety.model.warning import warn
+
+
+class ClassDefinition(Definition):
+    """Everything is worked out on first use, by when the class's decorators have run."""
+
+    kind = "class"
+
+    @cached_property
+    def name(self) -> str:
+        return self.pinned_name or dotted_name(self.target)
+
+    @cached_property
+    def payload(self) -> TypedPayload:
+        return TypedPayload(self.name, self.target)
+
+    @cached_property
+    def options(self) -> Options:
+        self._warn_of_options_made_fields()
+        attributes = self._option_attributes
+        fixed = {name: attributes[name] for name in attributes if name not in self._properties}
+        return Options(**declared_options(self.name, fixed, CLASS_CHECKS))
+
+    @cached_property
+    def has_hook(self) -> bool:
+        return "failed" not in self._parameters and callable(getattr(self.target, "failed", None))
+
+    @property
+    def options_vary(self) -> bool:
+        return bool(self._properties)
+
+    def options_of(self, subject: Any) -> Options:
+        if not self._properties:
+            return self.options
+        computed = {name: getattr(subject, name) for name in self._properties}
+        return replace(self.options, **declared_options(self.name, computed, CLASS_CHECKS))
+
+    def arguments_of(self, subject: Any) -> Arguments:
+        arguments = {}
+        for name, attribute in self._attributes.items():
+            try:
+                arguments[name] = getattr(subject, attribute)
+            except AttributeError:
+                raise PayloadError(
+                    f"{self.name}: field {name} is a parameter of the constructor, "
+                    f"so it must be kept as self.{attribute}"
+                ) from None
+        return arguments
+
+    def rebuild(self, stored: bytes) -> Any:
+        return self.payload.call(self.target, self.payload.decode(stored))
+
+    def run(self, subject: Any) -> object:
+        return subject.handle()
+
+    def run_hook(self, subject: Any, exception: BaseException) -> object:
+        return subject.failed(exception)
+
+    @cached_property
+    def _parameters(self) -> dict[str, inspect.Parameter]:
+        return dict(inspect.signature(self.target).parameters)
+
+    @cached_property
+    def _attributes(self) -> dict[str, str]:
+        return {name: attribute_of(self.target, name) for name in self._parameters}
+
+    @cached_property
+    def _option_attributes(self) -> dict[str, Any]:
+        return option_attributes(self.target, fields=self._parameters)
+
+    @cached_property
+    def _properties(self) -> list[str]:
+        return [name for name, it in self._option_attributes.items() if hasattr(it, "__get__")]
+
+    def _warn_of_options_made_fields(self) -> None:
+        for name, parameter in self._parameters.items():
+            if name in CLASS_CHECKS and parameter.default is not parameter.empty:
+                warn(
+                    f"{self.name}.{name} is a constructor parameter, so it is payload and not an "
+                    f"option; for the option, write `{name} = ...` with no annotation, or "
+                    "annotate it as ClassVar"
+                )

@@ -1,0 +1,110 @@
+"""The one form that job classes, named handlers and tasks all take."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Mapping
+from functools import cached_property
+from typing import Any
+
+from queuety.defining.names import why_unreachable
+from queuety.defining.payloads import Arguments, PlainPayload, TypedPayload
+from queuety.model import values
+from queuety.model.errors import DefinitionError, OptionError
+from queuety.model.options import OPTION_CHECKS, Checks, OptionKeywords, Options, check_options
+
+CLASS_CHECKS: Checks = {**OPTION_CHECKS, "tries": values.count}
+
+# Ignoring one of these would break the very limit that its author is counting on.
+_NOT_ENFORCED = ("rate_limit", "concurrency_group", "concurrency_limit", "cost_units", "middleware")
+
+
+class DefinitionKeywords(OptionKeywords, total=False):
+    failed: Callable[..., object] | None
+
+
+class Definition(ABC):
+    """How to store, rebuild and run one kind of job.
+
+    A *subject* is one job of that kind as its code sees it: an instance, or a handler's payload.
+    """
+
+    kind: str
+    target: Any
+
+    def __init__(self, target: object, pinned_name: str | None) -> None:
+        self.target = target
+        self.pinned_name = pinned_name
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def payload(self) -> PlainPayload | TypedPayload: ...
+
+    @property
+    @abstractmethod
+    def options(self) -> Options:
+        """The options that are the same for every payload."""
+
+    @property
+    @abstractmethod
+    def has_hook(self) -> bool: ...
+
+    @abstractmethod
+    def arguments_of(self, subject: Any) -> Arguments: ...
+
+    @abstractmethod
+    def rebuild(self, stored: bytes) -> Any: ...
+
+    @abstractmethod
+    def run(self, subject: Any) -> object: ...
+
+    @abstractmethod
+    def run_hook(self, subject: Any, exception: BaseException) -> object: ...
+
+    @property
+    def options_vary(self) -> bool:
+        return False
+
+    def options_of(self, subject: Any) -> Options:
+        return self.options
+
+    @cached_property
+    def unreachable(self) -> str | None:
+        return None if self.pinned_name else why_unreachable(self.name)
+
+
+def declared_options(owner: str, given: Mapping[str, object], checks: Checks) -> dict[str, Any]:
+    try:
+        return check_options(given, checks)
+    except OptionError as error:
+        raise OptionError(f"{owner}: {error}") from None
+
+
+def option_attributes(cls: type, fields: Container[str] = ()) -> dict[str, Any]:
+    """The class's attributes that are options, properties still unevaluated."""
+    for name in _NOT_ENFORCED:
+        if hasattr(cls, name) and name not in fields:
+            raise DefinitionError(f"{cls.__qualname__}.{name}: this version cannot enforce it")
+    names = [name for name in CLASS_CHECKS if name not in fields and hasattr(cls, name)]
+    return {name: inspect.getattr_static(cls, name) for name in names}
+
+
+def call_hook(hook: Callable[..., object], subject: object, exception: BaseException) -> object:
+    """Call `hook(exception)` or, if it needs two arguments, `hook(subject, exception)`."""
+    return hook(exception) if accepts(hook, 1) else hook(subject, exception)
+
+
+def check_hook(owner: str, hook: Callable[..., object] | None) -> None:
+    if hook is not None and not (callable(hook) and (accepts(hook, 1) or accepts(hook, 2))):
+        raise DefinitionError(f"{owner}: failed must take (exception) or (job, exception)")
+
+
+def accepts(function: Callable[..., object], arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * arguments)
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,124 @@
+"""Named handlers: a name, and code that takes a plain payload."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Protocol, TypeVar, Unpack
+
+from queuety.defining import registry
+from queuety.defining.definition import (
+    CLASS_CHECKS,
+    Definition,
+    DefinitionKeywords,
+    accepts,
+    call_hook,
+    check_hook,
+    declared_options,
+    option_attributes,
+)
+from queuety.defining.names import chosen_name
+from queuety.defining.payloads import Arguments, PlainPayload
+from queuety.model.errors import DefinitionError
+from queuety.model.options import OPTION_CHECKS, Options
+
+
+class Handler(Protocol):
+    """A named handler's class. It may also have `config()` and `failed(exception)`."""
+
+    def handle(self, payload: Any, /) -> object: ...
+
+
+HandlerLike = type[Handler] | Handler | Callable[[Any], object]
+H = TypeVar("H", bound=HandlerLike)
+
+
+class HandlerDefinition(Definition):
+    kind = "handler"
+
+    def __init__(self, name: str, target: HandlerLike, keywords: dict[str, Any]) -> None:
+        self._name = chosen_name(name)
+        super().__init__(target, self._name)
+        self._hook = keywords.pop("failed", None)
+        check_hook(name, self._hook)
+        self._keywords = declared_options(name, keywords, OPTION_CHECKS)
+        self._is_function = not hasattr(target, "handle")
+        self._require_handler()
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @cached_property
+    def payload(self) -> PlainPayload:
+        return PlainPayload(self.name)
+
+    @cached_property
+    def options(self) -> Options:
+        if self._is_function:
+            return Options(**self._keywords)
+        return Options(**self._attributes() | self._config() | self._keywords)
+
+    @cached_property
+    def has_hook(self) -> bool:
+        return self._hook is not None or callable(getattr(self.target, "failed", None))
+
+    def arguments_of(self, subject: Arguments) -> Arguments:
+        return subject
+
+    def rebuild(self, stored: bytes) -> Arguments:
+        return self.payload.decode(stored)
+
+    def run(self, subject: Arguments) -> object:
+        return self.target(subject) if self._is_function else self._instance().handle(subject)
+
+    def run_hook(self, subject: Arguments, exception: BaseException) -> object:
+        return call_hook(self._hook or self._instance().failed, subject, exception)
+
+    def _instance(self) -> Any:
+        return self.target() if isinstance(self.target, type) else self.target
+
+    def _attributes(self) -> dict[str, Any]:
+        cls = self.target if isinstance(self.target, type) else type(self.target)
+        given = {
+            name: getattr(self._instance(), name) if hasattr(value, "__get__") else value
+            for name, value in option_attributes(cls).items()
+        }
+        return declared_options(self.name, given, CLASS_CHECKS)
+
+    def _config(self) -> dict[str, Any]:
+        config = getattr(self.target, "config", None)
+        if not callable(config):
+            return {}
+        given = config() if accepts(config, 0) else self._instance().config()
+        if not isinstance(given, Mapping):
+            raise DefinitionError(f"{self.name}: config() must return a dict, not {given!r}")
+        return declared_options(self.name, given, OPTION_CHECKS)
+
+    def _require_handler(self) -> None:
+        target = self.target
+        if hasattr(target, "__queuety__"):
+            problem = "is already a job; to give it a name, use job_name or name="
+        elif inspect.isclass(target) and self._is_function:
+            problem = "has no handle(payload) method"
+        elif self._is_function and not (callable(target) and accepts(target, 1)):
+            problem = "is not a function of one payload"
+        else:
+            return
+        raise DefinitionError(f"{self.name}: {target!r} {problem}")
+
+
+def register(name: str, handler: HandlerLike, **options: Unpack[DefinitionKeywords]) -> None:
+    """Run jobs of this name with a class that has `handle(payload)`, or a function of a payload."""
+    registry.add(HandlerDefinition(name, handler, dict(options)))
+
+
+def handler(name: str, **options: Unpack[DefinitionKeywords]) -> Callable[[H], H]:
+    """`register`, as a decorator."""
+    if callable(name):
+        raise DefinitionError('@handler needs a name, as in @queuety.handler("send_email")')
+
+    def decorate(target: H) -> H:
+        register(name, target, **options)
+        return target
+
+    return decorate

@@ -1,0 +1,155 @@
+"""From whatever a user dispatches to a prepared job, or to a builder that holds one."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from queuety.defining import registry
+from queuety.defining.catching import is_catch_handler
+from queuety.defining.definition import Definition
+from queuety.defining.names import chosen_name, dotted_name, why_unreachable
+from queuety.defining.payloads import PlainPayload, TypedPayload
+from queuety.defining.roundtrip import fingerprint
+from queuety.dispatching.chains import ChainBuilder, Link
+from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.pending import PendingJob
+from queuety.dispatching.sinks import Sink, current_sink
+from queuety.dispatching.specs import PreparedJob, check_dispatch_options
+from queuety.model.errors import DefinitionError, OptionError, PayloadError, QueuetyError
+
+
+class JobInstance(Protocol):
+    """An instance of a job class, or what a task's `job(...)` returns."""
+
+    def handle(self) -> object: ...
+
+
+Dispatchable = JobInstance | Mapping[str, Any]
+Head = tuple[Definition, Callable[..., JobInstance]]
+
+
+def start_dispatch(job: object, payload: object = None, own: Sink | None = None) -> PendingJob:
+    send_held_jobs()
+    sink = current_sink(own)
+    prepared = prepare(job, payload, sink)
+    sink.open()
+    return PendingJob(prepared, sink)
+
+
+def start_chain(
+    jobs: Iterable[object],
+    head: Head | None = None,
+    own: Sink | None = None,
+    connection: object = None,
+) -> ChainBuilder:
+    send_held_jobs()
+    sink = current_sink(own)
+    return ChainBuilder(_ChainSource(list(prepare_all(jobs, sink)), head, sink), sink, connection)
+
+
+def prepare(job: object, payload: object, sink: Sink) -> PreparedJob:
+    if isinstance(job, str):
+        return _prepare_named(job, {} if payload is None else payload, sink)
+    return _prepare_subject(definition_of(job, payload), job, sink)
+
+
+def prepare_all(items: Iterable[object], sink: Sink) -> Iterator[Link]:
+    """Prepare job instances, and dicts of a handler with its payload and options."""
+    if not isinstance(items, Iterable) or isinstance(items, str | Mapping):
+        raise OptionError(f"expected a list of jobs, not a {type(items).__qualname__}")
+    for position, item in enumerate(items):
+        try:
+            yield _prepare_item(item, sink)
+        except QueuetyError as error:
+            error.add_note(f"in the job at index {position}")
+            raise
+
+
+def definition_of(job: object, payload: object = None) -> Definition:
+    definition = getattr(job, "__queuety__", None)
+    if not isinstance(definition, Definition):
+        if isinstance(job, PendingJob):
+            raise DefinitionError("that job is already dispatched; pass Job(...) or task.job(...)")
+        raise DefinitionError(f"expected a job instance or a handler's name, not {job!r:.80}")
+    if isinstance(job, type) or not hasattr(job, "handle"):
+        call = "(...)" if isinstance(job, type) else ".job(...)"
+        raise DefinitionError(f"pass an instance, as in {definition.target.__name__}{call}")
+    if payload is not None:
+        raise PayloadError(f"{definition.name} carries its own payload, so takes no other")
+    return definition
+
+
+def subject_from(definition: Definition, payload: object, limit: int) -> object:
+    """The subject that this plain payload describes."""
+    if isinstance(definition.payload, PlainPayload):
+        return payload
+    stored = PlainPayload(definition.name).encode(payload, limit)
+    _require_known_fields(definition.name, definition.payload, payload)
+    return definition.rebuild(stored)
+
+
+def _require_known_fields(name: str, shape: TypedPayload, payload: Any) -> None:
+    for key in payload:
+        if key not in shape.signature.parameters:
+            raise PayloadError(f"{name} has no field {key!r}; it takes {shape.signature}")
+
+
+def _prepare_item(item: object, sink: Sink) -> Link:
+    if hasattr(item, "__queuety__") or not isinstance(item, Mapping):
+        return _prepare_subject(definition_of(item), item, sink), {}
+    options = dict(item)
+    if "handler" not in options:
+        raise OptionError("a job given as a dict needs the key 'handler'")
+    job = prepare(options.pop("handler"), options.pop("payload", None), sink)
+    return job, check_dispatch_options(options)
+
+
+def _prepare_named(name: str, payload: object, sink: Sink) -> PreparedJob:
+    limit = sink.settings.max_payload_bytes
+    if definition := registry.definitions().get(name):
+        return _prepare_subject(definition, subject_from(definition, payload, limit), sink)
+    shape = PlainPayload(name := chosen_name(name))
+    stored = shape.encode(payload, limit)
+    return PreparedJob(name, stored, None, payload, lambda: fingerprint(shape.decode(stored)))
+
+
+def _prepare_subject(definition: Definition, subject: object, sink: Sink) -> PreparedJob:
+    _require_reachable(definition.name, definition.unreachable, sink)
+    shape = definition.payload
+    stored = shape.encode(definition.arguments_of(subject), sink.settings.max_payload_bytes)
+    options = definition.options_of(subject)
+    return PreparedJob(
+        definition.name, stored, options, subject, lambda: fingerprint(shape.decode(stored))
+    )
+
+
+def _require_reachable(name: str, obstacle: str | None, sink: Sink) -> None:
+    if obstacle and sink.leaves_process:
+        raise DefinitionError(f"no worker could run {name}: {obstacle}")
+
+
+class _ChainSource:
+    def __init__(self, links: list[Link], head: Head | None, sink: Sink) -> None:
+        self._links = links
+        self._head = head
+        self._sink = sink
+
+    def links(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[Link]:
+        if self._head is None:
+            if args or kwargs:
+                raise OptionError("only a chain made by with_chain takes arguments at dispatch")
+            return self._links
+        definition, build = self._head
+        listed_first = self._links and self._links[0][0].handler == definition.name
+        if listed_first and not args and not kwargs:
+            return self._links
+        return [_prepare_item(build(*args, **kwargs), self._sink), *self._links]
+
+    def catch_name(self, handler: Callable[..., object]) -> str:
+        if not is_catch_handler(handler):
+            raise DefinitionError(
+                f"{handler!r:.80} cannot catch: give a class with handle(), handle(job) or "
+                "handle(job, exception), or a function of one of those shapes"
+            )
+        name = dotted_name(handler)
+        _require_reachable(name, why_unreachable(name), self._sink)
+        return name

@@ -1,0 +1,138 @@
+"""Checking that a value comes back from JSON as it went in.
+
+Comparing the two catches every silent change, including those that nobody has thought of.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from datetime import datetime, time
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from queuety.defining.codec import encode, is_pydantic, simplify
+
+MAX_DEPTH = 100
+
+_ALWAYS_PLAIN = frozenset({str, int, bool, type(None)})
+
+
+class Mismatch(Exception):
+    """What is wrong with a value, and the path to it, which grows as this is passed up."""
+
+    path = ""
+
+
+def require_same(given: Any, returned: Any, *, plain: bool, depth: int = 0) -> None:
+    """With `plain`, a tuple may come back as a list."""
+    kind = type(given)
+    if kind in _ALWAYS_PLAIN and kind is type(returned) and given == returned:
+        return
+    _require_finite(given)
+    if not _same_type(given, returned, plain):
+        raise Mismatch(f"is a {kind.__qualname__} but would arrive as {_described(returned)}")
+    pairs = _paired_parts(given, returned)
+    if pairs is None:
+        return
+    if depth >= MAX_DEPTH:
+        raise Mismatch(f"is nested more than {MAX_DEPTH} deep")
+    for step, part, returned_part in pairs:
+        try:
+            require_same(part, returned_part, plain=plain, depth=depth + 1)
+        except Mismatch as mismatch:
+            mismatch.path = _spelt(step, given) + mismatch.path
+            raise
+
+
+def require_no_nan(value: object) -> None:
+    """For builtins that are stored with no hint to come back by."""
+    _require_finite(value)
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            if type(part) not in _ALWAYS_PLAIN:
+                require_no_nan(part)
+
+
+def fingerprint(value: object) -> bytes:
+    """JSON in which neither the order of keys nor that of a set's members shows."""
+    return msgspec.json.encode(_orderless(value), order="sorted")
+
+
+def _orderless(value: Any) -> object:
+    if type(value) in _ALWAYS_PLAIN:
+        return value
+    if isinstance(value, set | frozenset):
+        return [msgspec.Raw(member) for member in sorted(map(fingerprint, value))]
+    if isinstance(value, list | tuple):
+        return [_orderless(part) for part in value]
+    parts = value if isinstance(value, dict) else _fields(value)
+    if parts is not None:
+        return {encode(key).decode(): _orderless(part) for key, part in parts.items()}
+    return msgspec.to_builtins(value, enc_hook=simplify)
+
+
+def _require_finite(value: object) -> None:
+    if (isinstance(value, float) and not math.isfinite(value)) or (
+        isinstance(value, Decimal) and not value.is_finite()
+    ):
+        raise Mismatch(f"is {value}, which JSON cannot hold")
+
+
+def _same_type(given: object, returned: object, plain: bool) -> bool:
+    kinds = (type(given), type(returned))
+    # An int is a float to every type checker.
+    return kinds[0] is kinds[1] or kinds == (int, float) or (plain and kinds == (tuple, list))
+
+
+def _paired_parts(given: Any, returned: Any) -> Iterable[tuple[object, Any, Any]] | None:
+    """Each part of a container beside its counterpart, or None for an equal single value."""
+    if isinstance(given, list | tuple) and len(given) == len(returned):
+        return zip(range(len(given)), given, returned, strict=True)
+    if isinstance(given, set | frozenset) and given == returned:
+        twins = {member: member for member in returned}
+        return ((member, member, twins[member]) for member in given)
+    if isinstance(given, dict):
+        _require_same_keys(given, returned)
+        return ((key, part, returned[key]) for key, part in given.items())
+    if (fields := _fields(given)) is not None:
+        return ((name, part, getattr(returned, name, None)) for name, part in fields.items())
+    if _comparable(given) != _comparable(returned):
+        raise Mismatch(f"would arrive changed, as {_described(returned)}")
+    return None
+
+
+def _require_same_keys(given: dict[Any, Any], returned: dict[Any, Any]) -> None:
+    kinds = {key: type(key) for key in returned}
+    for key in given:
+        if kinds.get(key) is not type(key):
+            raise Mismatch(f"has the key {key!r}, which would not arrive as it is")
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    kind = type(value)
+    if is_pydantic(kind):
+        return dict(value)
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+    elif hasattr(kind, "__attrs_attrs__"):
+        names = [field.name for field in kind.__attrs_attrs__]
+    elif isinstance(value, msgspec.Struct):
+        names = list(value.__struct_fields__)
+    else:
+        return None
+    return {name: getattr(value, name, None) for name in names}
+
+
+def _comparable(value: object) -> object:
+    # Equality would overlook a lost offset, and fail for no reason in an hour that repeats.
+    return value.isoformat() if isinstance(value, datetime | time) else value
+
+
+def _described(value: object) -> str:
+    return f"the {type(value).__qualname__} {value!r:.60}"
+
+
+def _spelt(step: object, container: object) -> str:
+    return f".{step}" if _fields(container) is not None else f"[{step!r:.40}]"

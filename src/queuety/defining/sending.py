@@ -1,0 +1,46 @@
+"""The dispatches that need no builder."""
+
+from collections.abc import Iterable, Mapping
+
+from queuety.defining import registry
+from queuety.defining.calling import finish
+from queuety.defining.finding import Finder, UnknownHandler
+from queuety.defining.preparing import definition_of, prepare, prepare_all, subject_from
+from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.sinks import Sink, current_sink
+from queuety.dispatching.specs import check_dispatch_options, specify
+from queuety.model.errors import DefinitionError
+from queuety.model.submission import Submission
+from queuety.settings import Settings
+
+
+def enqueue(
+    own: Sink | None,
+    job: object,
+    payload: object,
+    options: Mapping[str, object],
+    connection: object,
+) -> int:
+    send_held_jobs()
+    sink = current_sink(own)
+    spec = specify(prepare(job, payload, sink), check_dispatch_options(options))
+    return sink.submit(Submission([spec], connection=connection))[0]
+
+
+def batch(own: Sink | None, items: Iterable[object], connection: object) -> list[int]:
+    send_held_jobs()
+    sink = current_sink(own)
+    specs = [specify(job, options) for job, options in prepare_all(items, sink)]
+    return sink.submit(Submission(specs, connection=connection))
+
+
+def run_now(job: object, payload: object, settings: Settings) -> object:
+    send_held_jobs()
+    if not isinstance(job, str):
+        return finish(definition_of(job, payload).run(job))
+    try:
+        definition = registry.definitions().get(job) or Finder(settings.app).definition(job)
+    except UnknownHandler as error:
+        raise DefinitionError(str(error)) from None
+    given = {} if payload is None else payload
+    return finish(definition.run(subject_from(definition, given, settings.max_payload_bytes)))

@@ -1,0 +1,154 @@
+"""Typed functions as jobs."""
+
+import functools
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
+
+from queuety.defining import registry
+from queuety.defining.definition import (
+    Definition,
+    DefinitionKeywords,
+    call_hook,
+    check_hook,
+    declared_options,
+)
+from queuety.defining.names import chosen_name, dotted_name
+from queuety.defining.payloads import Arguments, TypedPayload
+from queuety.defining.preparing import Dispatchable, start_chain, start_dispatch
+from queuety.dispatching.chains import ChainBuilder
+from queuety.dispatching.pending import PendingJob
+from queuety.model.errors import DefinitionError, PayloadError
+from queuety.model.options import OPTION_CHECKS, Options
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class TaskDefinition(Definition):
+    kind = "task"
+
+    def __init__(
+        self, function: Callable[..., object], name: str | None, keywords: dict[str, Any]
+    ) -> None:
+        super().__init__(function, None if name is None else chosen_name(name))
+        self._hook = keywords.pop("failed", None)
+        check_hook(self.name, self._hook)
+        self._options = Options(**declared_options(self.name, keywords, OPTION_CHECKS))
+
+    @cached_property
+    def name(self) -> str:
+        return self.pinned_name or dotted_name(self.target)
+
+    @cached_property
+    def payload(self) -> TypedPayload:
+        return TypedPayload(self.name, self.target)  # on first use, for hints that look ahead
+
+    @property
+    def options(self) -> Options:
+        return self._options
+
+    @property
+    def has_hook(self) -> bool:
+        return self._hook is not None
+
+    def arguments_of(self, subject: "TaskJob") -> Arguments:
+        return vars(subject)
+
+    def rebuild(self, stored: bytes) -> "TaskJob":
+        return TaskJob(self, self.payload.decode(stored))
+
+    def run(self, subject: "TaskJob") -> object:
+        return self.payload.call(self.target, vars(subject))
+
+    def run_hook(self, subject: "TaskJob", exception: BaseException) -> object:
+        return call_hook(self._hook, subject, exception)
+
+
+class TaskJob:
+    """A task with its arguments, which are this object's attributes."""
+
+    __slots__ = ("__dict__", "__queuety__")
+
+    def __init__(self, definition: TaskDefinition, arguments: Arguments) -> None:
+        self.__queuety__ = definition
+        self.__dict__ = arguments
+
+    def handle(self) -> object:
+        return self.__queuety__.run(self)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"this task has no argument {name!r}")
+
+    def __eq__(self, other: object) -> bool:
+        same_task = isinstance(other, TaskJob) and other.__queuety__ is self.__queuety__
+        return same_task and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{self.__queuety__.target.__name__}({arguments})"
+
+
+class Task(Generic[P, R]):
+    """A function that can also be dispatched. Calling it runs it here and now."""
+
+    def __init__(self, function: Callable[P, R], definition: TaskDefinition) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+        self.__queuety__ = definition
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def job(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskJob:
+        """This call as a job instance, for `enqueue`, `batch` or `chain`."""
+        definition = self.__queuety__
+        try:
+            bound = definition.payload.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise _BadArguments(f"{definition.name}: {error}") from None
+        bound.apply_defaults()
+        return TaskJob(definition, dict(bound.arguments))
+
+    def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> PendingJob:
+        return start_dispatch(self.job(*args, **kwargs))
+
+    def dispatch_if(
+        self, condition: object, /, *args: P.args, **kwargs: P.kwargs
+    ) -> PendingJob | None:
+        return self.dispatch(*args, **kwargs) if condition else None
+
+    def dispatch_unless(
+        self, condition: object, /, *args: P.args, **kwargs: P.kwargs
+    ) -> PendingJob | None:
+        return None if condition else self.dispatch(*args, **kwargs)
+
+    def with_chain(self, jobs: Iterable[Dispatchable]) -> ChainBuilder:
+        """A chain that starts with this task, called with the arguments of its `dispatch()`."""
+        return start_chain(jobs, head=(self.__queuety__, self.job))
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__  # copied by name, as the function would be
+
+
+class _BadArguments(PayloadError, TypeError):
+    """A TypeError too, as calling the function or a job class that way would raise."""
+
+
+@overload
+def task(function: Callable[P, R], /) -> Task[P, R]: ...
+@overload
+def task(
+    *, name: str | None = None, **options: Unpack[DefinitionKeywords]
+) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+def task(function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
+    """Make a function a job. Its arguments are the payload, rebuilt from their type hints."""
+
+    def define(function: Callable[P, R]) -> Task[P, R]:
+        if not callable(function) or not hasattr(function, "__qualname__"):
+            raise DefinitionError(f"@task goes on a function, not {function!r}; a name is name=")
+        definition = TaskDefinition(function, name, dict(options))
+        registry.add(definition)
+        return Task(function, definition)
+
+    return define if function is None else define(function)

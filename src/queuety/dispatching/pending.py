@@ -1,0 +1,107 @@
+"""The builder that `dispatch` returns."""
+
+import sys
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+from queuety.dispatching.drafts import Draft
+from queuety.dispatching.sinks import Sink
+from queuety.dispatching.specs import JobId, PreparedJob, check_dispatch_options
+from queuety.model.backoff import BackoffLike
+from queuety.model.errors import OptionError
+from queuety.model.statuses import Priority
+from queuety.model.values import Duration
+
+
+class PendingJob:
+    """A job that is about to be dispatched.
+
+    It is sent once: by `id()` or `using()`, when its last reference goes, or at the next queuety
+    call. Only the first two can raise; the others log a failure.
+    """
+
+    __slots__ = ("__weakref__", "_draft")
+
+    def __init__(self, job: PreparedJob, sink: Sink) -> None:
+        self._draft = Draft(job, sink)
+
+    def on_queue(self, name: str) -> Self:
+        return self._set(queue=name)
+
+    def with_priority(self, priority: Priority | int | str) -> Self:
+        return self._set(priority=priority)
+
+    def delay(self, duration: Duration) -> Self:
+        """Do not start until this long from now."""
+        return self._set(delay=duration, replacing="at")
+
+    def at(self, when: datetime) -> Self:
+        """Do not start before this time, which must have a time zone."""
+        return self._set(at=when, replacing="delay")
+
+    def max_attempts(self, attempts: int) -> Self:
+        """Run at most this many times, the first included."""
+        return self._set(max_attempts=attempts)
+
+    def backoff(self, strategy: BackoffLike) -> Self:
+        return self._set(backoff=strategy)
+
+    def timeout(self, duration: Duration) -> Self:
+        """Stop an attempt that takes longer than this. 0 means no limit."""
+        return self._set(timeout=duration)
+
+    def unique(self, key: str | None = None, while_processing: bool = True) -> Self:
+        """Add nothing while a unique job with this handler and payload, or key, is live."""
+        unique = True if key is None else key
+        return self._set(unique=unique, unique_while_processing=while_processing)
+
+    def after(self, *ids: JobId) -> Self:
+        """Start only when all of these have completed."""
+        return self._set(after=[*self._draft.options.get("after", ()), *ids])
+
+    def using(self, connection: object) -> int:
+        """Send now, inside the transaction that is open on `connection`, and return the id."""
+        self._draft.require_open()
+        if connection is None:
+            raise OptionError("using() takes a database connection, not None")
+        return self._draft.send(connection)
+
+    def id(self) -> int:
+        """Send now, unless already sent, and return the job's id."""
+        return self._draft.send()
+
+    def discard(self) -> None:
+        """Never send this job."""
+        self._draft.discard()
+
+    def _set(self, replacing: str = "", **options: object) -> Self:
+        draft = self._draft
+        draft.require_open()
+        checked = check_dispatch_options(options)
+        draft.require_open()  # a job given as its own `after` has just been sent
+        draft.options.pop(replacing, None)
+        draft.options |= checked
+        draft.armed = True
+        return self
+
+    if not TYPE_CHECKING:  # or type checkers would accept any misspelt method
+
+        def __getattribute__(self, name: str) -> Any:
+            # From here until the option is set, anything may raise: the name, an argument or the
+            # value. If it does, the job stays disarmed and is not sent half configured.
+            if not name.startswith("_") and name not in ("id", "discard"):
+                object.__getattribute__(self, "_draft").armed = False
+            return object.__getattribute__(self, name)
+
+    def __repr__(self) -> str:
+        draft = self._draft
+        if hasattr(sys, "ps1") and draft.armed:
+            draft.send_quietly()  # the prompt keeps what it shows as `_`, perhaps for hours
+        state = "not sent" if draft.id is None else f"job {draft.id}"
+        return f"<PendingJob {draft.job.handler}: {state}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a PendingJob cannot be copied; pass its .id() instead")
+
+    def __del__(self) -> None:
+        self._draft.abandon()

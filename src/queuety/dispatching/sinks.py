@@ -1,0 +1,72 @@
+"""Where submissions go, and which of those places is the current one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Protocol
+
+from queuety.model.errors import DispatchError
+from queuety.model.submission import Submission
+from queuety.settings import Settings
+
+
+class Sink(Protocol):
+    settings: Settings
+    leaves_process: bool  # whether another process must be able to find a job's code
+
+    def open(self) -> object:
+        """Raise now if submitting cannot work."""
+
+    def submit(self, submission: Submission) -> list[int]:
+        """Take all the jobs or none, and return their ids in order."""
+
+
+_default: list[Callable[[], Sink]] = []
+_interceptors: list[Sink] = []  # for the whole process, so that a fake sees every thread
+_preferred: ContextVar[Sink | None] = ContextVar("queuety_sink", default=None)
+_importing: ContextVar[bool] = ContextVar("queuety_importing", default=False)
+
+
+def set_default_sink(provide: Callable[[], Sink]) -> None:
+    _default[:] = [provide]
+
+
+def current_sink(own: Sink | None = None) -> Sink:
+    """The sink for a dispatch made now. `own` is that of the client that was asked, if any."""
+    if _importing.get():
+        raise DispatchError(
+            "a job was dispatched while the app was being imported, which every worker does; "
+            'move the call under `if __name__ == "__main__":`'
+        )
+    if _interceptors:
+        return _interceptors[-1]
+    return own or _preferred.get() or _default[0]()
+
+
+@contextmanager
+def intercepting(sink: Sink) -> Iterator[None]:
+    """Send every client's dispatches to `sink` instead."""
+    _interceptors.append(sink)
+    try:
+        yield
+    finally:
+        _interceptors.remove(sink)
+
+
+@contextmanager
+def preferring(sink: Sink) -> Iterator[None]:
+    """Send to `sink` what would have gone to the default client."""
+    token = _preferred.set(sink)
+    try:
+        yield
+    finally:
+        _preferred.reset(token)
+
+
+@contextmanager
+def importing_app() -> Iterator[None]:
+    token = _importing.set(True)
+    try:
+        yield
+    finally:
+        _importing.reset(token)

@@ -1,0 +1,129 @@
+"""From a prepared job and the options of its dispatch to the spec that is stored."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any, Protocol, runtime_checkable
+
+from msgspec import Struct, json
+
+from queuety.model import values
+from queuety.model.errors import JobNotFound, OptionError
+from queuety.model.options import (
+    DEFAULT_QUEUE,
+    NO_OPTIONS,
+    OPTION_CHECKS,
+    Checks,
+    OptionKeywords,
+    Options,
+    check_options,
+    max_attempts_of,
+    overruled_attempts,
+)
+from queuety.model.submission import JobSpec
+from queuety.model.warning import warn
+
+
+class PreparedJob(Struct):
+    """A job whose payload is checked and encoded."""
+
+    handler: str
+    payload: bytes
+    declared: Options | None  # None when this process does not have the definition
+    subject: object
+    fingerprint: Callable[[], bytes]  # the same for equal payloads, however they were spelt
+
+
+@runtime_checkable
+class HasId(Protocol):
+    def id(self) -> int: ...
+
+
+JobId = int | HasId
+
+
+class DispatchKeywords(OptionKeywords, total=False):
+    delay: values.Duration | None
+    at: datetime | None
+    unique: bool | str | None
+    unique_while_processing: bool
+    after: JobId | Iterable[JobId] | None
+
+
+def job_id_of(value: object) -> int:
+    if not isinstance(value, int) and isinstance(value, HasId) and callable(value.id):
+        return value.id()
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise OptionError(f"a job's id is an integer or a PendingJob, not {value!r}")
+    if not 0 < value < 2**63:
+        raise JobNotFound(value)
+    return value
+
+
+def _job_ids(value: object) -> list[int]:
+    given = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    return sorted({job_id_of(each) for each in given})
+
+
+def _unique(value: object) -> bool | str:
+    if not isinstance(value, bool | str) or value == "":
+        raise ValueError("must be true, false or a key as text")
+    return value
+
+
+_CHECKS: Checks = {
+    **OPTION_CHECKS,
+    "delay": values.seconds,
+    "at": values.instant,
+    "unique": _unique,
+    "unique_while_processing": values.flag,
+    "after": _job_ids,
+}
+
+
+def check_dispatch_options(given: Mapping[str, object]) -> dict[str, Any]:
+    options = check_options(given, _CHECKS)
+    if "delay" in options and "at" in options:
+        raise OptionError("give delay or at, not both")
+    return options
+
+
+def specify(job: PreparedJob, options: Mapping[str, Any]) -> JobSpec:
+    """Apply checked options over those that the job's definition declares."""
+    declared = job.declared or NO_OPTIONS
+    for_worker = _for_worker(options)
+    if overruled := overruled_attempts(job.handler, for_worker, declared):
+        warn(overruled)
+    unique = options.get("unique")
+    return JobSpec(
+        job.handler,
+        job.payload,
+        queue=options.get("queue") or declared.queue or DEFAULT_QUEUE,
+        priority=int(options.get("priority", declared.priority or 0)),
+        max_attempts=max_attempts_of(for_worker, declared),
+        resolved=job.declared is not None,
+        options=None if for_worker is NO_OPTIONS else json.encode(for_worker),
+        delay=options.get("delay", 0.0),
+        at=options.get("at"),
+        after=options.get("after", ()),
+        unique_key=_unique_key(job, unique) if unique else None,
+        unique_until_start=bool(unique) and not options.get("unique_while_processing", True),
+        subject=job.subject,
+    )
+
+
+_WORKER_OPTIONS = frozenset({"max_attempts", "backoff", "timeout", "catch"})
+
+
+def _for_worker(options: Mapping[str, Any]) -> Options:
+    if _WORKER_OPTIONS.isdisjoint(options):
+        return NO_OPTIONS
+    return Options(**{key: options[key] for key in _WORKER_OPTIONS & options.keys()})
+
+
+def _unique_key(job: PreparedJob, unique: bool | str) -> str:
+    if isinstance(unique, str):
+        identity = b"key\0" + unique.encode(errors="surrogatepass")
+    else:
+        identity = b"payload\0" + job.fingerprint()
+    return hashlib.blake2b(job.handler.encode() + b"\0" + identity, digest_size=16).hexdigest()
