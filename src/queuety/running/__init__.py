@@ -1,0 +1,1 @@
+"""Executing one job, and the runner process that does so for a supervisor."""

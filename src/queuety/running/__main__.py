@@ -1,0 +1,3 @@
+from queuety.running.runner import main
+
+main()

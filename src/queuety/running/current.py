@@ -1,0 +1,51 @@
+"""What a job can learn about itself."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+from queuety.model.attempts import ClaimedJob
+from queuety.model.options import DEFAULT_QUEUE
+
+ReportProgress = Callable[[ClaimedJob, dict[str, object]], None]
+
+
+class CurrentJob:
+    """The running job. Outside a worker it is a stand-in, with `id` 0, that does nothing."""
+
+    __slots__ = ("_job", "_report")
+
+    def __init__(self, job: ClaimedJob, report: ReportProgress) -> None:
+        self._job = job
+        self._report = report
+
+    @property
+    def id(self) -> int:
+        return self._job.id
+
+    @property
+    def attempt(self) -> int:
+        """Which run this is, counting from 1."""
+        return self._job.attempt
+
+    @property
+    def max_attempts(self) -> int:
+        return self._job.max_attempts
+
+    @property
+    def queue(self) -> str:
+        return self._job.queue
+
+    def progress(self, /, **data: object) -> None:
+        """Show `data` on the job's record, in place of what was there."""
+        self._report(self._job, data)
+
+
+_NO_JOB = ClaimedJob(0, 0, "", DEFAULT_QUEUE, 1, 1, True, None, None, b"{}")
+_STAND_IN = CurrentJob(_NO_JOB, lambda job, data: None)
+
+running_job: ContextVar[CurrentJob] = ContextVar("queuety_job", default=_STAND_IN)
+
+
+def current_job() -> CurrentJob:
+    """The job that is running here, or a harmless stand-in if there is none."""
+    return running_job.get()

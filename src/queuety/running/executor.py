@@ -1,0 +1,165 @@
+"""Executing one claimed job and saying how it went. Runners and `drain()` both do it this way."""
+
+import logging
+from typing import Protocol
+
+from queuety.defining.calling import finish
+from queuety.defining.definition import Definition
+from queuety.defining.finding import Finder, UnknownHandler
+from queuety.defining.results import encode_or_drop
+from queuety.dispatching.drafts import send_held_jobs
+from queuety.model.attempts import ClaimedJob, Outcome, Verdict
+from queuety.model.errors import PayloadError, TimeoutException
+from queuety.model.faults import Fault
+from queuety.model.options import (
+    NO_OPTIONS,
+    Options,
+    dispatched_options,
+    max_attempts_of,
+    overruled_attempts,
+)
+from queuety.model.signals import BuryJob, DeferJob, RetryJob
+from queuety.running.current import CurrentJob, running_job
+from queuety.running.hooks import HeldException, run_hook
+from queuety.running.interrupts import Interrupter, timeout_message
+from queuety.running.terms import Terms, terms_of
+from queuety.settings import Settings
+
+log = logging.getLogger("queuety")
+
+
+class Observer(Protocol):
+    """Whoever enforces the timeout, and passes on progress."""
+
+    def started(self, terms: Terms, at: float) -> None:
+        """Called before any of the job's code, and again if that code changes the terms."""
+
+    def progressed(self, job: ClaimedJob, data: bytes) -> None: ...
+
+
+class Executor:
+    def __init__(self, settings: Settings, finder: Finder, observer: Observer) -> None:
+        self.interrupter = Interrupter()
+        self.interrupted = False  # whether the last job was cut short, or should have been
+        self.expects_hooks = False  # whether its burial will queue hooks that want its exception
+        self._finder = finder
+        self._observer = observer
+        self._max_bytes = settings.max_payload_bytes
+        self._defaults = (settings.max_execution_time, settings.retry_backoff)
+        self._seen: dict[str, Definition] = {}
+        self._terms = Terms(0.0, 0.0, has_hook=False)
+        self._held: HeldException | None = None
+
+    def execute(self, job: ClaimedJob) -> Outcome:
+        interrupter = self.interrupter
+        interrupter.fired = self.expects_hooks = False
+        error: BaseException | None = None
+        context = running_job.set(CurrentJob(job, self._report_progress))
+        try:
+            try:
+                outcome = self._attempt(job)
+            finally:
+                interrupter.armed = False
+        except KeyboardInterrupt:
+            raise
+        except BaseException as raised:
+            error, outcome = raised, self._outcome_of(job, raised)
+        finally:
+            running_job.reset(context)
+            send_held_jobs()  # before the job is reported, so that what it dispatched is safe
+        overdue = interrupter.is_overdue()
+        self.interrupted = overdue or interrupter.fired
+        if overdue:
+            return self._timed_out(job, error)
+        return Outcome.given_back(job.id, job.claim) if interrupter.fired else outcome
+
+    def _attempt(self, job: ClaimedJob) -> Outcome:
+        # Importing and constructing are the user's code too, so the clock starts before them.
+        seen = self._seen.get(job.handler)
+        has_hook = seen.has_hook if seen else not job.is_hook
+        self._start(self._terms_of(job, seen.options if seen else NO_OPTIONS, has_hook))
+        if job.is_hook:
+            finish(run_hook(job, self._finder, self._held))
+            return Outcome(job.id, job.claim, Verdict.COMPLETED)
+        self._held = None
+        definition = seen or self._find(job)
+        try:
+            subject = definition.rebuild(job.payload)
+        except PayloadError as error:
+            return self._failure(job, error, Verdict.GAVE_UP, has_hook=False)
+        if definition.options_vary or not job.resolved:
+            declared = definition.options_of(subject)
+            if not job.resolved and (resolution := _resolve(job, declared)):
+                return resolution
+            self._revise(job, declared, definition.has_hook)
+        value = finish(definition.run(subject))
+        return Outcome(job.id, job.claim, Verdict.COMPLETED, self._result(job, value))
+
+    def _find(self, job: ClaimedJob) -> Definition:
+        definition = self._finder.definition(job.handler)
+        self._revise(job, definition.options, definition.has_hook)
+        self._seen[job.handler] = definition
+        return definition
+
+    def _terms_of(self, job: ClaimedJob, declared: Options, has_hook: bool) -> Terms:
+        return terms_of(job.options, declared, has_hook, job.attempt, self._defaults)
+
+    def _start(self, terms: Terms) -> None:
+        self.interrupter.armed = False
+        self._terms = terms
+        self.interrupter.start_clock(terms.timeout)
+        self._observer.started(terms, self.interrupter.started_at)
+        self.interrupter.armed = not self.interrupter.fired
+
+    def _revise(self, job: ClaimedJob, declared: Options, has_hook: bool) -> None:
+        if (terms := self._terms_of(job, declared, has_hook)) != self._terms:
+            self._start(terms)
+
+    def _result(self, job: ClaimedJob, value: object) -> bytes | None:
+        if value is None:
+            return None
+        return encode_or_drop(value, self._max_bytes, f"the result of job {job.id}")
+
+    def _report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None:
+        with self.interrupter.held_off():
+            if encoded := encode_or_drop(data, self._max_bytes, f"the progress of job {job.id}"):
+                self._observer.progressed(job, encoded)
+
+    def _outcome_of(self, job: ClaimedJob, error: BaseException) -> Outcome:
+        match error:
+            case UnknownHandler():
+                fault = Fault(UnknownHandler.__name__, Fault.of(error).message)
+                return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
+            case DeferJob():
+                return Outcome(job.id, job.claim, Verdict.DEFERRED, wait=error.delay)
+        verdict = Verdict.GAVE_UP if isinstance(error, BuryJob) else Verdict.FAILED
+        outcome = self._failure(job, error, verdict, self._terms.has_hook)
+        if isinstance(error, RetryJob) and error.after is not None:
+            outcome.wait = error.after
+        return outcome
+
+    def _timed_out(self, job: ClaimedJob, error: BaseException | None) -> Outcome:
+        """The attempt has failed, whatever the job made of the exception."""
+        if not isinstance(error, TimeoutException):
+            error = TimeoutException(timeout_message(self._terms.timeout))
+        return self._failure(job, error, Verdict.FAILED, self._terms.has_hook)
+
+    def _failure(
+        self, job: ClaimedJob, error: BaseException, verdict: Verdict, has_hook: bool
+    ) -> Outcome:
+        buries = verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
+        if buries and (has_hook or dispatched_options(job.options).catch):
+            self._held, self.expects_hooks = (job.id, job.attempt, error), True
+        wait = self._terms.retry_wait
+        return Outcome(job.id, job.claim, verdict, None, Fault.of(error), wait, has_hook)
+
+
+def _resolve(job: ClaimedJob, declared: Options) -> Outcome | None:
+    """Hand the job back if its row would have it run too often, or too seldom, after a crash."""
+    dispatched = dispatched_options(job.options)
+    if overruled := overruled_attempts(job.handler, dispatched, declared):
+        log.warning("%s", overruled)
+    attempts = max_attempts_of(dispatched, declared)
+    if attempts == job.max_attempts:
+        return None
+    return Outcome(job.id, job.claim, Verdict.RESOLVED, max_attempts=attempts)

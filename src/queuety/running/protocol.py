@@ -1,0 +1,94 @@
+"""What a supervisor and its runners say to each other: a line of JSON for each message."""
+
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct, json
+
+from queuety.model.attempts import ClaimedJob, Outcome
+from queuety.model.options import Options
+from queuety.running.terms import Terms
+from queuety.settings import Settings
+
+M = TypeVar("M")
+
+# The options of each definition that a runner has, or None where they depend on the payload.
+Manifest = dict[str, Options | None]
+
+
+class Message(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Setup(Message):
+    """The first order: settings that the app must not be able to change."""
+
+    flags: dict[str, Any]
+
+
+class Batch(Message):
+    """Jobs to run in order, each only if the runner can take its ticket."""
+
+    jobs: list[ClaimedJob]
+    first_ticket: int
+    start_by: float  # monotonic; any later, and they may have been recovered
+    resumes: bool  # ends the pause that follows a report with `expects_hooks`
+
+
+class Ready(Message):
+    settings: Settings
+    manifest: Manifest
+
+
+class Broken(Message):
+    """The app cannot be imported."""
+
+    message: str
+    traceback: str
+
+
+class Started(Message):
+    ticket: int
+    at: float  # monotonic
+    terms: Terms
+
+
+class Progress(Message):
+    job_id: int
+    claim: int
+    data: bytes
+
+
+class Finished(Message):
+    ticket: int
+    outcome: Outcome
+    seconds: float = 0.0
+    expects_hooks: bool = False  # it starts nothing else until it has been offered them
+    interrupted: bool = False  # it starts nothing else at all, and waits to be killed
+
+
+Order = Setup | Batch
+Report = Ready | Broken | Started | Progress | Finished
+
+_encoder = json.Encoder()
+
+
+def append(buffer: bytearray, message: Message) -> None:
+    _encoder.encode_into(message, buffer, -1)
+    buffer += b"\n"
+
+
+class Parser(Generic[M]):
+    """Turns bytes into messages, however a pipe has cut them up."""
+
+    def __init__(self, kinds: Any) -> None:
+        self._decoder: json.Decoder[M] = json.Decoder(kinds)
+        self._partial: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> list[M]:
+        whole, newline, rest = chunk.rpartition(b"\n")
+        if not newline:
+            self._partial.append(chunk)
+            return []
+        lines = b"".join([*self._partial, whole])
+        self._partial = [rest]
+        return self._decoder.decode_lines(lines)
