@@ -1,0 +1,12 @@
+"""All the SQL, a file for each concern. Its functions take a transaction and never commit."""
+
+from typing import TYPE_CHECKING
+
+from queuety.model.lazy import submodules_of
+
+if TYPE_CHECKING:
+    from queuety.store import database, endings, insertion, migrations, queues, records, workers
+
+    __all__ = ["database", "endings", "insertion", "migrations", "queues", "records", "workers"]
+else:
+    __getattr__ = submodules_of(__name__)

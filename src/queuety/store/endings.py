@@ -1,0 +1,87 @@
+"""Ending, reviving and removing jobs because someone asked."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select, update
+
+from queuety.model.changes import StoredJob, on_request, on_retry
+from queuety.model.errors import JobNotFound, JobStateError
+from queuety.model.statuses import LIVE, State
+from queuety.store import uniqueness
+from queuety.store.rows import lock_jobs, remove_jobs
+from queuety.store.sql import Param, micros, now
+from queuety.store.tables import in_state, jobs
+from queuety.store.transaction import Transaction
+from queuety.store.transitions import transition
+
+PAGE = 1000
+
+_ENDS_FROM = {
+    State.BURIED: LIVE,
+    State.CANCELLED: LIVE | {State.BURIED},
+    State.DELETED: frozenset(State),
+}
+
+_ASK_TO_STOP = update(jobs).where(jobs.c.id == Param("id")).values(stop_as=Param("state"))
+_BURIED = (
+    select(jobs.c.id)
+    .where(in_state(State.BURIED), jobs.c.id > Param("after"))
+    .order_by(jobs.c.id)
+    .limit(PAGE)
+)
+_EXPIRED = (
+    select(jobs.c.id)
+    .where(in_state(State.COMPLETED, State.CANCELLED), jobs.c.finished_at <= now - Param("age"))
+    .order_by(jobs.c.finished_at)
+    .limit(PAGE)
+    .with_for_update(skip_locked=True)
+)
+
+
+def end(tx: Transaction, job_id: int, state: State) -> bool:
+    """Cancel, bury or delete a job, unless it is past that. A running job ends once it stops."""
+    job = _lock(tx, job_id)
+    if (job.stop_as or job.state) not in _ENDS_FROM[state]:
+        return job.stop_as is state
+    if job.state is State.RUNNING:
+        tx.execute(_ASK_TO_STOP, id=job_id, state=state.value)
+    else:
+        transition(tx, [on_request(job, state)])
+    return True
+
+
+def retry(tx: Transaction, job_id: int) -> int:
+    """Return the id of the job that will run: this one, or its live twin."""
+    job = _lock(tx, job_id)
+    if job.state is not State.BURIED:
+        raise JobStateError(f"job {job_id} is {job.state.status}; only a buried job is retried")
+    return _revive(tx, [job])[0]
+
+
+def retry_page(tx: Transaction, after: int) -> tuple[int, int | None]:
+    """Retry the next buried jobs. Return how many, and the id to go on from if there are more."""
+    ids = tx.column(_BURIED, after=after)
+    buried = [job for job in lock_jobs(tx, ids) if job.state is State.BURIED]
+    retried = sum(job.id == live for job, live in zip(buried, _revive(tx, buried), strict=True))
+    return retried, ids[-1] if len(ids) == PAGE else None
+
+
+def purge_page(tx: Transaction, older_than: float) -> int:
+    ids = tx.column(_EXPIRED, age=micros(older_than))
+    remove_jobs(tx, ids)
+    return len(ids)
+
+
+def _lock(tx: Transaction, job_id: int) -> StoredJob:
+    for job in lock_jobs(tx, [job_id]):
+        return job
+    raise JobNotFound(job_id)
+
+
+def _revive(tx: Transaction, buried: Sequence[StoredJob]) -> list[int]:
+    holders = uniqueness.reserve(tx, [job.unique_key for job in buried if job.unique_key])
+    live = [holders.setdefault(j.unique_key, j.id) if j.unique_key else j.id for j in buried]
+    revived = [job for job, live_id in zip(buried, live, strict=True) if job.id == live_id]
+    uniqueness.assign(tx, {job.unique_key: job.id for job in revived if job.unique_key})
+    transition(tx, [on_retry(job) for job in revived])
+    return live

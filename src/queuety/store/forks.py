@@ -1,0 +1,60 @@
+"""No connection crosses a fork.
+
+A child may neither use nor close one of its parent's. On SQLite it may not even hold one: its own
+connections would then count on file locks that only the parent has, and could lose commits. So a
+fork waits until no connection is in use, and closes the idle ones first.
+"""
+
+import os
+import threading
+import weakref
+
+from sqlalchemy import Pool
+
+_LONGEST_WAIT = 30.0
+
+
+class _ForkGate:
+    def __init__(self) -> None:
+        self.pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self._reset()
+
+    def __enter__(self) -> None:
+        with self._changed:
+            while self._forks:
+                self._changed.wait()
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._changed:
+            self._users -= 1
+            if self._forks:
+                self._changed.notify_all()
+
+    def guard(self, pool: Pool) -> None:
+        with self._changed:
+            self.pools.add(pool)
+
+    def _close(self) -> None:
+        with self._changed:
+            self._forks += 1
+            self._changed.wait_for(lambda: not self._users, _LONGEST_WAIT)
+            for pool in self.pools:
+                pool.dispose()
+
+    def _open(self) -> None:
+        with self._changed:
+            self._forks -= 1
+            self._changed.notify_all()
+
+    def _reset(self) -> None:
+        self._changed = threading.Condition()
+        self._users = 0
+        self._forks = 0
+
+
+fork_gate = _ForkGate()
+
+os.register_at_fork(
+    before=fork_gate._close, after_in_parent=fork_gate._open, after_in_child=fork_gate._reset
+)

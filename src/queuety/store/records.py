@@ -1,0 +1,173 @@
+"""Reading jobs for people: records, counts, and whether a job has ended."""
+
+from collections import defaultdict
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+import msgspec
+from sqlalchemy import Select, func, select
+
+from queuety.model.errors import JobNotFound
+from queuety.model.records import Failure, JobRecord
+from queuety.model.statuses import JobStatus, Priority, State, states_of
+from queuety.model.text import plural
+from queuety.store.failures import failures_of
+from queuety.store.sql import OneOf, Param, from_stored, now
+from queuety.store.tables import dependencies, in_state, jobs, paused_queues
+from queuety.store.transaction import Transaction
+
+
+class _Row(msgspec.Struct, array_like=True):
+    is_early: bool
+    is_paused: bool
+    id: int
+    state: State
+    handler: str
+    queue: str
+    priority: int
+    attempts: int
+    max_attempts: int
+    created_at: int
+    available_at: int
+    started_at: int | None
+    finished_at: int | None
+    unknown_since: int | None
+    error: str | None
+    progress: bytes | None
+    result: bytes | None
+    payload: bytes
+
+
+_ALL = select(
+    jobs.c.available_at >= now,
+    jobs.c.queue.in_(select(paused_queues.c.queue)),
+    *(jobs.c[name] for name in _Row.__struct_fields__[2:]),
+)
+_BY_ID = _ALL.where(jobs.c.id == Param("id"))
+_STANDING = select(jobs.c.state, jobs.c.queue).where(jobs.c.id == Param("id"))
+_PARENTS = (
+    select(dependencies.c.job_id, dependencies.c.parent_id, jobs.c.state)
+    .join_from(dependencies, jobs, jobs.c.id == dependencies.c.parent_id, isouter=True)
+    .where(OneOf(dependencies.c.job_id, "ids"))
+    .order_by(dependencies.c.job_id, dependencies.c.parent_id)
+)
+_COUNTS = select(jobs.c.queue, jobs.c.state, func.count()).group_by(jobs.c.queue, jobs.c.state)
+
+_Parents = dict[int, State | None]  # None for one that has been purged or deleted
+
+
+def get_job(tx: Transaction, job_id: int) -> JobRecord:
+    for record in _records(tx, tx.structs(_Row, _BY_ID, id=job_id)):
+        return record
+    raise JobNotFound(job_id)
+
+
+def list_jobs(
+    tx: Transaction, queue: str | None, status: JobStatus | None, handler: str | None, limit: int
+) -> list[JobRecord]:
+    if status is JobStatus.FAILED:
+        return []
+    statement = _newest(queue is not None, status, handler is not None)
+    return _records(tx, tx.structs(_Row, statement, queue=queue, handler=handler, limit=limit))
+
+
+def standing(tx: Transaction, job_id: int) -> tuple[JobStatus, str]:
+    """A job's status and queue, cheap enough to poll."""
+    for state, queue in tx.rows(_STANDING, id=job_id):
+        return State(state).status, queue
+    raise JobNotFound(job_id)
+
+
+def no_counts() -> dict[str, int]:
+    return {status.value: 0 for status in JobStatus}
+
+
+def counts_by_queue(tx: Transaction) -> dict[str, dict[str, int]]:
+    counts: dict[str, dict[str, int]] = defaultdict(no_counts)
+    for queue, state, count in tx.rows(_COUNTS):
+        counts[queue][State(state).status.value] += count
+    return dict(counts)
+
+
+def counts(tx: Transaction, queue: str | None) -> dict[str, int]:
+    counted = [each for name, each in counts_by_queue(tx).items() if queue in (None, name)]
+    return {status: sum(each[status] for each in counted) for status in no_counts()}
+
+
+@cache
+def _newest(by_queue: bool, status: JobStatus | None, by_handler: bool) -> Select[Any]:
+    statement = _ALL.order_by(jobs.c.id.desc()).limit(Param("limit"))
+    if by_queue:
+        statement = statement.where(jobs.c.queue == Param("queue"))
+    if by_handler:
+        statement = statement.where(jobs.c.handler == Param("handler"))
+    return statement.where(in_state(*states_of(status))) if status else statement
+
+
+def _records(tx: Transaction, rows: list[_Row]) -> list[JobRecord]:
+    ids = [row.id for row in rows]
+    if not ids:
+        return []
+    parents: dict[int, _Parents] = defaultdict(dict)
+    for job_id, parent_id, state in tx.rows(_PARENTS, ids=ids):
+        parents[job_id][parent_id] = None if state is None else State(state)
+    failures = failures_of(tx, ids)
+    return [_record(row, parents[row.id], failures[row.id]) for row in rows]
+
+
+def _record(row: _Row, parents: _Parents, failures: list[Failure]) -> JobRecord:
+    return JobRecord(
+        id=row.id,
+        handler=row.handler,
+        payload=_decoded(row.payload),
+        queue=row.queue,
+        priority=Priority(min(row.priority, Priority.URGENT)),
+        status=row.state.status,
+        attempts=row.attempts,
+        max_attempts=row.max_attempts,
+        created_at=from_stored(row.created_at),
+        available_at=from_stored(row.available_at),
+        started_at=_time(row.started_at),
+        finished_at=_time(row.finished_at),
+        depends_on=list(parents),
+        result=_decoded(row.result),
+        error=row.error,
+        progress=_decoded(row.progress),
+        waiting_for=_waiting_for(row, parents),
+        failures=failures,
+    )
+
+
+def _waiting_for(row: _Row, parents: _Parents) -> str | None:
+    if row.state is State.WAITING:
+        return _unfinished(parents)
+    if row.state.status is not JobStatus.PENDING:
+        return None
+    if row.unknown_since is not None:
+        return f"a worker that knows {row.handler}"
+    if row.state is State.SCHEDULED and row.is_early:
+        reason = "its next attempt" if row.error else "its delay to end"
+        return f"{reason}, at {from_stored(row.available_at):%Y-%m-%d %H:%M:%S} UTC"
+    return f"the paused queue {row.queue} to be resumed" if row.is_paused else None
+
+
+def _unfinished(parents: _Parents) -> str:
+    names = [
+        f"job {parent} (buried)" if state is State.BURIED else f"job {parent}"
+        for parent, state in parents.items()
+        if state not in (None, State.COMPLETED)
+    ]
+    more = f" and {plural(len(names) - 5, 'other')}" if len(names) > 5 else ""
+    return ", ".join(names[:5]) + more
+
+
+def _time(stored: int | None) -> datetime | None:
+    return None if stored is None else from_stored(stored)
+
+
+def _decoded(stored: bytes | None) -> Any:
+    try:
+        return None if stored is None else msgspec.json.decode(stored)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return repr(stored)  # a damaged row must still be there to inspect

@@ -1,0 +1,66 @@
+"""The few pieces that statements need beyond SQLAlchemy Core. Each engine spells them its way.
+
+Statements are built once, compiled once for each database, and run on the driver's own cursor.
+That is what lets the same code run on a connection borrowed from the caller.
+"""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Integer
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+
+# Times are stored as whole microseconds since 1970.
+SECOND = 1_000_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Param(ColumnElement[Any]):
+    """A value given each time the statement runs. Every other value is written into its text."""
+
+    inherit_cache = False
+    type = Integer()
+
+    def __init__(self, name: str) -> None:
+        self.param_name = name
+
+
+class OneOf(ColumnElement[bool]):
+    """`column IN (...)` for a list parameter, with one text for lists of any length."""
+
+    inherit_cache = False
+
+    def __init__(self, column: ColumnElement[Any], name: str) -> None:
+        self.column = column
+        self.values = Param(name)
+
+
+class Clock(ColumnElement[int]):
+    """The database's own time."""
+
+    inherit_cache = False
+    type = Integer()
+
+
+@compiles(Param)
+def _placeholder(element: Param, compiler: SQLCompiler, **options: Any) -> str:
+    name = element.param_name
+    return f":{name}" if compiler.dialect.paramstyle == "named" else f"%({name})s"
+
+
+# The only wall clock. Every statement is given `clock_offset`, which is 0 outside tests.
+now = Clock() + Param("clock_offset")
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * SECOND)
+
+
+def to_stored(when: datetime) -> int:
+    return (when - _EPOCH) // _MICROSECOND
+
+
+def from_stored(stored: int) -> datetime:
+    return _EPOCH + stored * _MICROSECOND

@@ -1,0 +1,36 @@
+"""The tables as statements see them. Their types and indexes are in `migrations/`."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Integer, TableClause, column, table
+
+from queuety.model.statuses import State
+
+# Statements are written with this prefix, and get the configured one as they are compiled.
+PREFIX = "queuety_"
+
+
+def _table(name: str, columns: str) -> TableClause:
+    # A type here only says how to write a constant into a statement, and all of those are numbers.
+    return table(PREFIX + name, *(column(each, Integer) for each in columns.split()))
+
+
+jobs = _table(
+    "jobs",
+    """id state queue priority handler attempts max_attempts resolved waiting_on
+    worker_id claim stop_as unique_key unique_until_start owner_kind owner_id
+    created_at available_at started_at finished_at unknown_since
+    error options progress result payload""",
+)
+dependencies = _table("dependencies", "parent_id job_id")
+unique_keys = _table("unique_keys", "unique_key job_id")
+failures = _table("failures", "id job_id attempt failed_at type_name message traceback")
+workers = _table("workers", "id host pid queues stale_after started_at heartbeat_at")
+paused_queues = _table("paused_queues", "queue")
+schema = _table("schema", "version oldest_code")
+
+
+def in_state(*states: State, of: Any = jobs) -> ColumnElement[bool]:
+    """Spelt exactly as the partial indexes are, which SQLite needs in order to use them."""
+    state: ColumnElement[int] = of.c.state
+    return state == states[0].value if len(states) == 1 else state.in_([s.value for s in states])

@@ -1,0 +1,93 @@
+"""The one way in which a job ends, goes back to wait, or is revived, and all that follows."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from sqlalchemy import case, func, null, update
+
+from queuety.model.changes import Change
+from queuety.model.statuses import LIVE, State
+from queuety.store.dependencies import cancel_dependents, cancellations, release_dependents
+from queuety.store.failures import record_failures
+from queuety.store.hooks import queue_hooks
+from queuety.store.rows import remove_jobs
+from queuety.store.sql import OneOf, Param, micros, now
+from queuety.store.tables import jobs
+from queuety.store.transaction import Transaction
+from queuety.store.uniqueness import release_keys
+
+# Each sees a batch of changes once they are written, and returns any changes that they call for.
+Consequence = Callable[[Transaction, Sequence[Change]], Sequence[Change]]
+
+CONSEQUENCES: tuple[Consequence, ...] = (
+    record_failures,
+    release_keys,
+    release_dependents,
+    cancel_dependents,
+    queue_hooks,
+)
+
+_unclaim = update(jobs).where(OneOf(jobs.c.id, "ids"))
+_NO_CLAIM = (("worker_id", null()), ("claim", null()), ("stop_as", null()))
+
+_COMPLETE = _unclaim.ordered_values(
+    *_NO_CLAIM,
+    ("state", State.COMPLETED.value),
+    ("finished_at", now),
+    ("result", Param("result")),
+    ("error", null()),
+    ("unknown_since", null()),
+)
+_MOVE = _unclaim.ordered_values(
+    *_NO_CLAIM,
+    ("state", Param("state")),
+    ("started_at", case((jobs.c.attempts > Param("refund"), jobs.c.started_at))),
+    ("attempts", jobs.c.attempts - Param("refund")),
+    ("available_at", func.coalesce(now + Param("wait"), jobs.c.available_at)),
+    ("finished_at", case((Param("ends") == 1, now))),
+    ("error", func.coalesce(Param("error"), jobs.c.error)),
+    ("unknown_since", case((Param("unknown") == 1, func.coalesce(jobs.c.unknown_since, now)))),
+    ("max_attempts", func.coalesce(Param("max_attempts"), jobs.c.max_attempts)),
+    ("resolved", func.coalesce(Param("resolved"), jobs.c.resolved)),
+)
+
+
+def transition(tx: Transaction, changes: Sequence[Change]) -> None:
+    """Apply changes to jobs that this transaction has locked."""
+    while changes:
+        _complete(tx, [change for change in changes if change.state is State.COMPLETED])
+        _move(tx, [change for change in changes if change.state is not State.COMPLETED])
+        changes = [next for consequence in CONSEQUENCES for next in consequence(tx, changes)]
+
+
+def cancel_waiting(tx: Transaction, ids: list[int]) -> None:
+    transition(tx, cancellations(tx, ids))
+
+
+def _complete(tx: Transaction, changes: Sequence[Change]) -> None:
+    by_result: dict[bytes | None, list[int]] = defaultdict(list)
+    for change in changes:
+        by_result[change.result].append(change.job.id)
+    tx.execute_many(_COMPLETE, ({"ids": ids, "result": it} for it, ids in by_result.items()))
+
+
+def _move(tx: Transaction, changes: Sequence[Change]) -> None:
+    alike: dict[tuple[tuple[str, object], ...], list[int]] = defaultdict(list)
+    for change in changes:
+        if change.state is not State.DELETED:
+            alike[tuple(_new_values(change).items())].append(change.job.id)
+    tx.execute_many(_MOVE, (dict(values, ids=ids) for values, ids in alike.items()))
+    remove_jobs(tx, [change.job.id for change in changes if change.state is State.DELETED])
+
+
+def _new_values(change: Change) -> dict[str, object]:
+    return {
+        "state": change.state.value,
+        "refund": int(change.refund),
+        "wait": None if change.wait is None else micros(change.wait),
+        "ends": int(change.state not in LIVE),
+        "error": change.error,
+        "unknown": int(change.unknown),
+        "max_attempts": change.max_attempts,
+        "resolved": change.max_attempts and 1,
+    }

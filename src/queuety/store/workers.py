@@ -1,0 +1,90 @@
+"""Which workers are alive: one row for each, renewed by its heartbeat."""
+
+from msgspec import Struct, json
+from sqlalchemy import delete, insert, null, select, update
+
+from queuety.model.attempts import Outcome, Verdict
+from queuety.model.changes import Change
+from queuety.model.faults import Fault
+from queuety.model.statuses import State
+from queuety.store.claims import held_by
+from queuety.store.settlement import settle
+from queuety.store.sql import SECOND, Param, micros, now
+from queuety.store.tables import in_state, jobs, workers
+from queuety.store.transaction import Transaction
+
+
+class Worker(Struct, frozen=True):
+    id: int
+    host: str
+    pid: int
+    queues: tuple[str, ...]
+    stale_timeout: float
+
+
+class Suspect(Struct, frozen=True, array_like=True):
+    """A worker that has gone silent. With no heartbeat, it holds jobs but has no row."""
+
+    id: int
+    heartbeat_at: int | None
+    stale_timeout: float | None
+
+
+_is_it = workers.c.id == Param("id")
+_is_stale = workers.c.heartbeat_at + workers.c.stale_after < now
+
+_BEAT = update(workers).where(_is_it).values(heartbeat_at=now)
+_JOIN = insert(workers).values(
+    {name: Param(name) for name in ("id", "host", "pid", "queues", "stale_after")}
+    | {"started_at": now, "heartbeat_at": now}
+)
+_LEAVE = delete(workers).where(_is_it)
+_SERVED = select(workers.c.queues).where(~_is_stale)
+_STALE = select(workers.c.id, workers.c.heartbeat_at, workers.c.stale_after // SECOND).where(
+    _is_stale
+)
+_ROWLESS = (
+    select(jobs.c.worker_id, null(), null())
+    .where(in_state(State.RUNNING), jobs.c.worker_id.not_in(select(workers.c.id)))
+    .distinct()
+)
+_LOCK = (
+    select(workers.c.heartbeat_at, workers.c.host, workers.c.pid).where(_is_it).with_for_update()
+)
+
+
+def beat(tx: Transaction, worker: Worker) -> None:
+    """Renew the worker's row, or add it: at the start, and after being taken for dead."""
+    if not tx.execute(_BEAT, id=worker.id):
+        queues, stale_after = json.encode(worker.queues), micros(worker.stale_timeout)
+        place = {"host": worker.host, "pid": worker.pid}
+        tx.execute(_JOIN, id=worker.id, queues=queues, stale_after=stale_after, **place)
+
+
+def leave(tx: Transaction, worker_id: int) -> None:
+    """Give back whatever the worker still holds, and remove its row."""
+    settle(tx, [Outcome.given_back(*claim) for claim in held_by(tx, worker_id)])
+    tx.execute(_LEAVE, id=worker_id)
+
+
+def served_queues(tx: Transaction) -> set[str]:
+    return {queue for queues in tx.column(_SERVED) for queue in json.decode(queues)}
+
+
+def suspects(tx: Transaction) -> list[Suspect]:
+    return tx.structs(Suspect, _STALE) + tx.structs(Suspect, _ROWLESS)
+
+
+def recover(tx: Transaction, suspect: Suspect) -> list[Change]:
+    """Fail the attempts of a worker, unless its heartbeat has moved since it became a suspect."""
+    heartbeat_at, host, pid = next(iter(tx.rows(_LOCK, id=suspect.id)), (None, None, None))
+    if heartbeat_at != suspect.heartbeat_at:
+        return []
+    who = f"its worker (process {pid} on {host})" if host else "its worker"
+    fault = Fault.worker_lost(f"{who} stopped sending heartbeats")
+    lost = [
+        Outcome(job_id, claim, Verdict.FAILED, fault=fault, has_hook=True)
+        for job_id, claim in held_by(tx, suspect.id)
+    ]
+    tx.execute(_LEAVE, id=suspect.id)
+    return settle(tx, lost)
