@@ -1,0 +1,12 @@
+"""The supervisor, and the chores that a client can also do in its own process."""
+
+from typing import TYPE_CHECKING
+
+from queuety.model.lazy import submodules_of
+
+if TYPE_CHECKING:
+    from queuety.worker import chores, draining, recovery, waiting
+
+    __all__ = ["chores", "draining", "recovery", "waiting"]
+else:
+    __getattr__ = submodules_of(__name__)

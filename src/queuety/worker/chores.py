@@ -1,0 +1,48 @@
+"""Work on any number of jobs, committed a page at a time so that nobody else waits long."""
+
+import time
+
+from queuety.store import endings
+from queuety.store.database import Database
+
+_QUIET_SECONDS = 10.0
+_LONGEST_REST = 0.05
+
+
+class Purging:
+    def __init__(self, database: Database, older_than: float) -> None:
+        self.purged = 0
+        self.is_done = False
+        self._database = database
+        self._older_than = older_than
+
+    def step(self) -> float:
+        began = time.monotonic()
+        count = self._database.write(endings.purge_page, self._older_than)
+        self.purged += count
+        self.is_done = count < endings.PAGE
+        return _QUIET_SECONDS if self.is_done else _rest_after(began)
+
+
+def purge(database: Database, older_than: float) -> int:
+    purging = Purging(database, older_than)
+    while (pause := purging.step()) and not purging.is_done:
+        time.sleep(pause)
+    return purging.purged
+
+
+def retry_buried(database: Database) -> int:
+    total, after = 0, 0
+    while True:
+        began = time.monotonic()
+        retried, last = database.write(endings.retry_page, after)
+        total += retried
+        if last is None:
+            return total
+        after = last
+        time.sleep(_rest_after(began))
+
+
+def _rest_after(began: float) -> float:
+    """As long as the page took, so that on SQLite everyone else gets the lock too."""
+    return min(time.monotonic() - began, _LONGEST_REST)

@@ -1,0 +1,183 @@
+"""Deciding when to go to the database, and acting on what comes back."""
+
+import logging
+import math
+import threading
+import time
+from contextlib import suppress
+from queue import SimpleQueue
+
+from queuety.model.attempts import NOT_RUN, Claim, Outcome
+from queuety.model.errors import DatabaseError
+from queuety.store.database import Database
+from queuety.worker.exchange import Reply, Request, exchange
+from queuety.worker.heartbeat import Heartbeat
+from queuety.worker.journal import Journal
+from queuety.worker.planning import HORIZON, Opening
+from queuety.worker.pool import Pool
+from queuety.worker.wakeups import Alarm
+
+log = logging.getLogger("queuety")
+
+_POLL_SECONDS = 0.5  # polling gives correctness; wake-ups only give latency
+_AUDIT_SECONDS = 0.2
+_LINGER_SECONDS = 0.02  # how long news may wait for company while no runner is short of work
+_LONGEST_BACKOFF = 1.0
+
+
+class Courier:
+    """Carries one exchange at a time to the database, on a thread of its own."""
+
+    def __init__(self, database: Database, heartbeat: Heartbeat, pool: Pool, alarm: Alarm) -> None:
+        self.jobs_wanted = math.inf  # how many more may be claimed
+        self.surveys = False
+        self.has_work = True  # as of the last survey
+        self.found_nothing = False  # in the last attempt to claim
+        self._journal = Journal()
+        self._database = database
+        self._heartbeat = heartbeat
+        self._pool = pool
+        self._alarm = alarm
+        self._requests: SimpleQueue[Request | None] = SimpleQueue()
+        self._replies: SimpleQueue[Reply | Exception] = SimpleQueue()
+        self._in_flight: Request | None = None
+        self._may_have_work = True
+        self._asked_for: set[int] = set()  # the runners that the last exchange could have fed
+        self._last_claimed = 0
+        self._poll_at = self._audit_at = self._retry_at = self._start_by = self._backoff = 0.0
+        self._thread = threading.Thread(target=self._carry, name="queuety exchange", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_idle(self) -> bool:
+        return self._in_flight is None and not self._pool.ledger.outcomes
+
+    def notice_change(self) -> None:
+        """Called from any thread when the database may have new work."""
+        if not self._may_have_work:
+            self._may_have_work = True
+            self._alarm.ring()
+
+    def collect(self) -> None:
+        if self._in_flight is None or self._replies.empty():
+            return
+        request, self._in_flight = self._in_flight, None
+        reply = self._replies.get()
+        if isinstance(reply, Reply):
+            self._act_on(request, reply)
+        elif isinstance(reply, DatabaseError):
+            self._back_off(request, reply)
+        else:
+            raise reply
+
+    def dispatch(self) -> float:
+        """Set off if there is reason to. Return when to be asked again, at the latest."""
+        if self._in_flight:
+            return math.inf
+        now = time.monotonic()
+        openings = self._openings(now)
+        go_at = max(self._retry_at, self._departure(openings))
+        if now < go_at:
+            return go_at
+        self._in_flight = self._request(openings, now)
+        self._requests.put(self._in_flight)
+        return math.inf
+
+    def finish(self, patience: float) -> None:
+        """Sign the worker off."""
+        self._requests.put(None)
+        self._thread.join(patience)
+
+    def _openings(self, now: float) -> list[Opening]:
+        if self.jobs_wanted <= 0 or now >= self._heartbeat.good_until:
+            return []
+        return self._pool.openings()
+
+    def _departure(self, openings: list[Opening]) -> float:
+        ledger = self._pool.ledger
+        hungry = {each.runner for each in openings if each.load <= HORIZON / 2}
+        if hungry and (self._may_have_work or not hungry <= self._asked_for):
+            return 0.0
+        if ledger.outcomes and any(not runner.jobs for runner in self._pool.runners.values()):
+            return 0.0
+        return min(self._poll_at, ledger.since + _LINGER_SECONDS)
+
+    def _request(self, openings: list[Opening], now: float) -> Request:
+        pool = self._pool
+        outcomes, progress = pool.ledger.take()
+        audit = now >= self._audit_at
+        if audit:
+            self._audit_at = now + _AUDIT_SECONDS
+        self._may_have_work = False
+        self._start_by = self._heartbeat.good_until  # a later heartbeat says nothing of this claim
+        self._asked_for = {each.runner for each in openings}
+        room = sum(each.room for each in openings)
+        return Request(
+            outcomes,
+            progress,
+            hook_takers=pool.hook_takers(),
+            openings=openings,
+            # Not many more than were used last time: looking at a job locks it.
+            limit=int(min(room, self.jobs_wanted, 2 * (self._last_claimed + len(openings)))),
+            durations=dict(pool.ledger.durations),
+            manifest=pool.ready.manifest if pool.ready else {},
+            audit=audit,
+            survey=self.surveys and bool(openings) and pool.is_idle,
+        )
+
+    def _carry(self) -> None:
+        while request := self._requests.get():
+            reply: Reply | Exception
+            try:
+                reply = self._database.write(exchange, self._heartbeat.worker, request)
+                self._journal.record(reply.changes)  # here, where a blocked log delays no timeout
+            except Exception as error:
+                reply = error
+            self._replies.put(reply)
+            self._alarm.ring()
+        self._journal.flush()
+        with suppress(DatabaseError):  # then the row goes stale, and another worker removes it
+            self._heartbeat.leave()
+
+    def _act_on(self, request: Request, reply: Reply) -> None:
+        if self._backoff:
+            log.info("the database is back")
+        self._backoff = 0.0
+        if reply.claims is not None:
+            self._reconcile(reply.claims)
+        for delivery in (*reply.hooks, *reply.deliveries):
+            self._pool.deliver(delivery, start_by=self._start_by)
+        claimed = sum(len(delivery.jobs) for delivery in reply.deliveries)
+        if math.isfinite(self.jobs_wanted):
+            self.jobs_wanted += _uncounted(request, reply) - claimed
+            self._may_have_work |= self.jobs_wanted > 0 and bool(reply.changes)
+        self._last_claimed = max(claimed, self._last_claimed // 2)
+        self._may_have_work |= reply.may_have_more
+        self.has_work = reply.has_work
+        self.found_nothing = bool(request.openings) and not (claimed or reply.next_due == 0)
+        self._poll_at = time.monotonic() + min(_POLL_SECONDS, reply.next_due + 0.001)
+
+    def _reconcile(self, stored: dict[Claim, bool]) -> None:
+        """Compare what we hold with what the database says that we do."""
+        ledger = self._pool.ledger
+        running = self._pool.claims()
+        known = running | {(outcome.job_id, outcome.claim) for outcome in ledger.outcomes}
+        for stray in stored.keys() - known:  # claimed by a commit that we never heard back from
+            ledger.add(Outcome.given_back(*stray))
+        if unwanted := {claim for claim in running if stored.get(claim, True)}:  # or lost
+            self._pool.stop_jobs(unwanted)
+
+    def _back_off(self, request: Request, error: DatabaseError) -> None:
+        if not self._backoff:
+            log.error("the database failed, and will be tried until it is back: %s", error)
+        self._pool.ledger.put_back(request.outcomes, request.progress)
+        self._backoff = min(2 * self._backoff + 0.05, _LONGEST_BACKOFF)
+        self._retry_at = time.monotonic() + self._backoff
+        self._audit_at = self._poll_at = 0.0  # the commit may have gone through all the same
+
+
+def _uncounted(request: Request, reply: Reply) -> int:
+    """What a quota of jobs leaves out: those that never ran, and hooks yet to be claimed."""
+    queued_hooks = sum(len(change.hook_ids) for change in reply.changes)
+    claimed_hooks = sum(len(delivery.jobs) for delivery in reply.hooks)
+    return sum(each.verdict in NOT_RUN for each in request.outcomes) + queued_hooks - claimed_hooks

@@ -1,0 +1,111 @@
+"""`drain()`: running what is due in the calling process, one job at a time."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from queuety.defining.finding import Finder
+from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome
+from queuety.model.changes import Change
+from queuety.model.errors import DatabaseError
+from queuety.running.executor import Executor
+from queuety.running.interrupts import INTERRUPT_SIGNAL
+from queuety.running.terms import Terms
+from queuety.settings import Settings
+from queuety.store import claims, queues, settlement
+from queuety.store.database import Database
+from queuety.store.transaction import Transaction
+from queuety.worker.background import Background
+from queuety.worker.heartbeat import Heartbeat
+from queuety.worker.journal import Journal
+
+log = logging.getLogger("queuety")
+
+_TICK_SECONDS = 0.02
+
+
+class Drain:
+    def __init__(self, database: Database, settings: Settings, queue: str | None) -> None:
+        self._database = database
+        self._queues = () if queue is None else (queue,)
+        self._heartbeat = Heartbeat(database, self._queues, settings.stale_timeout)
+        self._executor = Executor(settings, Finder(settings.app), observer=self)
+        self._journal = Journal()
+
+    def run(self) -> int:
+        """Return how many attempts were made, hooks aside."""
+        count, process = 0, os.getpid()
+        with self._as_worker():
+            todo = self._exchange(None)
+            while todo:
+                job = todo.pop(0)
+                outcome = self._executor.execute(job)
+                if os.getpid() != process:  # the job forked, and this is its child returning
+                    os._exit(0)
+                count += not job.is_hook and outcome.verdict not in NOT_RUN
+                todo += self._exchange(outcome, claim_more=not todo)
+        return count
+
+    def started(self, terms: Terms, at: float) -> None:
+        """The timeout is watched from another thread, which reads the interrupter's clock."""
+
+    def progressed(self, job: ClaimedJob, data: bytes) -> None:
+        try:
+            self._database.write(settlement.save_progress, [(job.id, job.claim, data)])
+        except DatabaseError as error:
+            log.warning("the progress of job %d was dropped: %s", job.id, error)
+
+    def _exchange(self, outcome: Outcome | None, claim_more: bool = True) -> list[ClaimedJob]:
+        changes, claimed = self._database.write(self._settle_and_claim, outcome, claim_more)
+        self._journal.record(changes)
+        return claimed
+
+    def _settle_and_claim(
+        self, tx: Transaction, outcome: Outcome | None, claim_more: bool
+    ) -> tuple[list[Change], list[ClaimedJob]]:
+        changes = settlement.settle(tx, [outcome] if outcome else [])
+        hook_ids = [hook_id for change in changes for hook_id in change.hook_ids]
+        if hook_ids or not claim_more:
+            return changes, claims.claim_ids(tx, self._heartbeat.worker.id, hook_ids)
+        return changes, self._claim_next(tx)
+
+    def _claim_next(self, tx: Transaction) -> list[ClaimedJob]:
+        while claims.promote_due(tx).may_have_more:
+            pass
+        served = self._queues or queues.with_ready_jobs(tx)
+        heads = [job for queue in served for job in claims.candidates(tx, [queue], 1)]
+        first = sorted(heads, key=lambda job: (-job.priority, job.id))[:1]
+        return claims.claim(tx, self._heartbeat.worker.id, first)
+
+    @contextmanager
+    def _as_worker(self) -> Iterator[None]:
+        """Send heartbeats like any worker, so that the job is recovered if this process dies."""
+        self._heartbeat.beat()
+        background = Background()
+        background.repeat("heartbeat", self._heartbeat.beat, first_in=self._heartbeat.interval)
+        # Only the main thread runs signal handlers. In another, a late job fails when it ends.
+        can_interrupt = threading.current_thread() is threading.main_thread()
+        if can_interrupt:
+            before = signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
+            background.repeat("timeout", self._interrupt_if_overdue)
+        try:
+            yield
+        finally:
+            background.stop()
+            if can_interrupt:
+                signal.signal(INTERRUPT_SIGNAL, before)
+            self._journal.flush()
+            self._heartbeat.leave()
+
+    def _interrupt_if_overdue(self) -> float:
+        interrupter = self._executor.interrupter
+        if interrupter.armed and interrupter.is_overdue():
+            signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT_SIGNAL)
+        return _TICK_SECONDS
+
+    def _on_interrupt(self, signum: int, frame: object) -> None:
+        if self._executor.interrupter.is_overdue():  # or it was meant for the job before
+            self._executor.interrupter.on_signal()

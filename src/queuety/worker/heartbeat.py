@@ -1,0 +1,36 @@
+"""A worker's proof of life."""
+
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterable
+
+from queuety.model.text import storable
+from queuety.store import workers
+from queuety.store.database import Database
+
+
+def probation_for(stale_timeout: float) -> float:
+    """How long a silent worker is watched, beyond its stale timeout, before it counts as dead."""
+    return min(max(stale_timeout / 10, 1.0), 10.0)
+
+
+class Heartbeat:
+    def __init__(self, database: Database, queues: Iterable[str], stale_timeout: float) -> None:
+        host = storable(socket.gethostname(), 255)
+        self.worker = workers.Worker(
+            secrets.randbits(62), host, os.getpid(), tuple(queues), stale_timeout
+        )
+        self.interval = min(stale_timeout / 6, probation_for(stale_timeout) / 3)
+        self.good_until = 0.0  # monotonic; nobody can recover this worker's jobs before then
+        self._database = database
+
+    def beat(self) -> float:
+        began = time.monotonic()
+        self._database.write(workers.beat, self.worker)
+        self.good_until = began + self.worker.stale_timeout
+        return max(began + self.interval - time.monotonic(), 0.0)
+
+    def leave(self) -> None:
+        self._database.write(workers.leave, self.worker.id)

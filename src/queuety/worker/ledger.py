@@ -1,0 +1,37 @@
+"""What the runners have reported and the database has yet to be told."""
+
+import math
+import time
+
+from queuety.model.attempts import Claim, ClaimedJob, Outcome
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.outcomes: list[Outcome] = []
+        self.progress: dict[Claim, bytes] = {}
+        self.durations: dict[str, float] = {}
+        self.since = math.inf  # when the oldest of this news came
+
+    def add(self, outcome: Outcome) -> None:
+        if not self.outcomes:
+            self.since = min(self.since, time.monotonic())
+        self.outcomes.append(outcome)
+
+    def give_back(self, job: ClaimedJob) -> None:
+        self.add(Outcome.given_back(job.id, job.claim))
+
+    def note_progress(self, claim: Claim, data: bytes) -> None:
+        self.since = min(self.since, time.monotonic())
+        self.progress[claim] = data
+
+    def take(self) -> tuple[list[Outcome], dict[Claim, bytes]]:
+        taken = self.outcomes, self.progress
+        self.outcomes, self.progress, self.since = [], {}, math.inf
+        return taken
+
+    def put_back(self, outcomes: list[Outcome], progress: dict[Claim, bytes]) -> None:
+        for outcome in outcomes:
+            self.add(outcome)
+        for claim in progress.keys() - self.progress.keys():
+            self.note_progress(claim, progress[claim])

@@ -1,0 +1,150 @@
+"""A fixed number of runners: replacing those that end, and waiting on them all at once."""
+
+import dataclasses
+import itertools
+import math
+import select
+import time
+from collections.abc import Container, Mapping
+
+from queuety.model.attempts import Claim
+from queuety.model.errors import AppError
+from queuety.running.protocol import Broken, Ready, Setup
+from queuety.settings import Settings
+from queuety.worker.handle import RunnerHandle
+from queuety.worker.ledger import Ledger
+from queuety.worker.planning import Delivery, Opening
+from queuety.worker.process import RunnerProcess
+from queuety.worker.spawning import Warden
+from queuety.worker.wakeups import Alarm
+
+_STILLBIRTHS_TOLERATED = 2  # for each runner, in a row: something else may have killed them
+
+
+class Pool:
+    def __init__(self, size: int, flags: Mapping[str, object], alarm: Alarm) -> None:
+        self.ledger = Ledger()
+        self.runners: dict[int, RunnerHandle] = {}
+        self.ready: Ready | None = None  # from the first runner to have imported the app
+        self.failure: AppError | None = None
+        self._size = size
+        self._flags = dict(flags)
+        self._alarm = alarm
+        self._numbers = itertools.count(1)
+        self._stillbirths = 0
+        self._next_deadline = math.inf
+        self._warden = Warden()
+        self._replenish()
+
+    @property
+    def settings(self) -> Settings:
+        return self.ready.settings if self.ready else Settings()
+
+    @property
+    def is_idle(self) -> bool:
+        return all(runner.is_idle for runner in self.runners.values())
+
+    def openings(self) -> list[Opening]:
+        offered = (runner.opening(self.settings) for runner in self.runners.values())
+        return [opening for opening in offered if opening]
+
+    def claims(self) -> set[Claim]:
+        return {claim for runner in self.runners.values() for claim in runner.claims()}
+
+    def hook_takers(self) -> dict[int, int]:
+        """The ids of jobs about to be buried, each with the runner that holds its exception."""
+        return {it.awaits_hooks_of: it.number for it in self.runners.values() if it.awaits_hooks_of}
+
+    def deliver(self, delivery: Delivery, start_by: float) -> None:
+        """Hand claimed jobs to their runner, or give them back if it can no longer take them."""
+        runner = self.runners.get(delivery.runner)
+        if not (runner and runner.accept(delivery, start_by)):
+            for job in delivery.jobs:
+                self.ledger.give_back(job)
+        self._next_deadline = 0.0
+
+    def stop_jobs(self, claims: Container[Claim]) -> None:
+        for runner in self.runners.values():
+            runner.stop_any_of(claims, self.settings.kill_grace)
+        self._next_deadline = 0.0
+
+    def retire(self) -> None:
+        """Start no more jobs and no more runners."""
+        self._size = 0
+        for runner in self.runners.values():
+            runner.retire()
+        self._next_deadline = 0.0
+
+    def kill(self) -> None:
+        self._size = 0
+        for runner in self.runners.values():
+            runner.kill()
+
+    def close(self) -> None:
+        self.kill()
+        give_up_at = time.monotonic() + 5  # a process stuck in the kernel does not die
+        while self.runners and time.monotonic() < give_up_at:
+            self.attend(until=give_up_at)
+        self._warden.close()
+
+    def attend(self, until: float) -> None:
+        """Wait for news until then at the latest, and act on it and on every deadline."""
+        self._wait(min(until, self._next_deadline))
+        now = time.monotonic()
+        self._next_deadline = math.inf
+        for runner in list(self.runners.values()):
+            ending = runner.process.ending()
+            runner.hear()
+            self._note_greeting(runner)
+            if ending:
+                self._bury(runner, ending)
+            else:
+                self._next_deadline = min(self._next_deadline, runner.enforce(now, self.settings))
+        self._warden.replace_if_dead()
+        self._replenish()
+
+    def _wait(self, until: float) -> None:
+        poll = select.poll()
+        poll.register(self._alarm, select.POLLIN)
+        for runner in self.runners.values():
+            if runner.process.is_audible:
+                poll.register(runner.process.reports, select.POLLIN)
+            if runner.process.unsent:
+                poll.register(runner.process.orders, select.POLLOUT)
+        poll.poll(1000 * min(max(until - time.monotonic(), 0.0), 1.0))
+        self._alarm.clear()
+        for runner in self.runners.values():
+            runner.process.flush()
+
+    def _note_greeting(self, runner: RunnerHandle) -> None:
+        greeting = runner.greeting
+        if isinstance(greeting, Broken):
+            self._fail(AppError(greeting.message, greeting.traceback))
+        elif greeting and not runner.is_welcomed:
+            runner.is_welcomed, self._stillbirths = True, 0
+            if self.ready is None:
+                self.ready = greeting
+                # Replacements must agree with us, whatever has been edited by then.
+                self._flags = dataclasses.asdict(greeting.settings)
+
+    def _bury(self, runner: RunnerHandle, ending: str) -> None:
+        del self.runners[runner.number]
+        expected = runner.is_stopping
+        runner.wind_up(ending)
+        self._warden.forget(runner.process.pid)
+        if runner.greeting is None and not expected:
+            self._stillbirths += 1
+            if self._stillbirths > _STILLBIRTHS_TOLERATED * self._size:
+                self._fail(AppError(f"a runner {ending} while importing the app"))
+
+    def _fail(self, error: AppError) -> None:
+        self.failure = self.failure or error
+        self._size = 0
+
+    def _replenish(self) -> None:
+        while len(self.runners) < self._size:
+            process = RunnerProcess()
+            self._warden.watch(process.pid)
+            process.send(Setup(self._flags))
+            number = next(self._numbers)
+            self.runners[number] = RunnerHandle(number, process, self.ledger)

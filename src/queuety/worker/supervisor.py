@@ -1,0 +1,125 @@
+"""`queuety work`: wiring a pool of runners to the database. No user code runs in this process."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from enum import Enum, auto
+
+from queuety.model.errors import DatabaseError
+from queuety.model.text import plural
+from queuety.store import migrations
+from queuety.store.database import Database
+from queuety.worker.background import Background
+from queuety.worker.banner import announce
+from queuety.worker.chores import Purging
+from queuety.worker.courier import Courier
+from queuety.worker.heartbeat import Heartbeat
+from queuety.worker.pool import Pool
+from queuety.worker.recovery import Recovery
+from queuety.worker.wakeups import Alarm
+
+log = logging.getLogger("queuety")
+
+_LAST_WORDS_SECONDS = 4.0  # for settling, once the shutdown's grace is over
+
+
+class Until(Enum):
+    STOPPED = auto()
+    DRAINED = auto()
+    ONE_JOB = auto()
+
+
+class Supervisor:
+    def __init__(
+        self, flags: Mapping[str, object], queues: Sequence[str], runners: int, until: Until
+    ) -> None:
+        self._flags = flags
+        self._queues = queues
+        self._size = 1 if until is Until.ONE_JOB else runners
+        self._until = until
+        self._alarm = Alarm()
+        self._stop_requests = 0
+
+    def run(self) -> None:
+        with self._alarm.on_signals(self._request_stop), ExitStack() as cleanup:
+            pool = Pool(self._size, self._flags, self._alarm)
+            cleanup.callback(pool.close)
+            # The app may choose the database, so that cannot be opened until a runner is up.
+            while not (pool.ready or pool.failure or self._stop_requests):
+                pool.attend(until=math.inf)
+            if pool.ready and not pool.failure:
+                self._work(pool)
+            if pool.failure:
+                raise pool.failure
+
+    def _request_stop(self) -> None:
+        self._stop_requests += 1
+
+    def _work(self, pool: Pool) -> None:
+        database = Database(pool.settings)
+        migrations.require_schema(database, auto_migrate=pool.settings.auto_migrate)
+        heartbeat = Heartbeat(database, self._queues, pool.settings.stale_timeout)
+        heartbeat.beat()
+        announce(database, self._queues, self._size, pool.ready.manifest if pool.ready else {})
+        courier = Courier(database, heartbeat, pool, self._alarm)
+        background = _start_upkeep(database, heartbeat, courier, pool.settings.retention_days)
+        self._serve(pool, courier)
+        self._shut_down(pool, courier)
+        background.stop(patience=1.0)
+        courier.finish(patience=_LAST_WORDS_SECONDS)
+        database.close()
+
+    def _serve(self, pool: Pool, courier: Courier) -> None:
+        courier.surveys = self._until is not Until.STOPPED
+        courier.jobs_wanted = 1 if self._until is Until.ONE_JOB else math.inf
+        while not (self._stop_requests or pool.failure or self._is_done(pool, courier)):
+            _turn(pool, courier)
+
+    def _is_done(self, pool: Pool, courier: Courier) -> bool:
+        if not (pool.is_idle and courier.is_idle):
+            return False
+        if self._until is Until.ONE_JOB:
+            return courier.jobs_wanted <= 0 or courier.found_nothing
+        return not courier.has_work
+
+    def _shut_down(self, pool: Pool, courier: Courier) -> None:
+        courier.jobs_wanted = -math.inf
+        pool.retire()
+        grace = pool.settings.shutdown_grace
+        if running := len(pool.claims()):
+            log.info("stopping: waiting up to %g s for %s", grace, plural(running, "running job"))
+        deadline = time.monotonic() + grace
+        while pool.runners and self._stop_requests < 2 and time.monotonic() < deadline:
+            _turn(pool, courier, deadline)
+        pool.kill()
+        deadline = time.monotonic() + _LAST_WORDS_SECONDS
+        while pool.runners or not courier.is_idle:
+            if time.monotonic() > deadline:
+                raise DatabaseError(
+                    "stopped without reaching the database; other workers will recover the jobs"
+                )
+            _turn(pool, courier, deadline)
+
+
+def _turn(pool: Pool, courier: Courier, deadline: float = math.inf) -> None:
+    pool.attend(until=min(deadline, courier.dispatch()))
+    courier.collect()
+
+
+def _start_upkeep(
+    database: Database, heartbeat: Heartbeat, courier: Courier, retention_days: float
+) -> Background:
+    background = Background()
+
+    def watch() -> float:
+        database.watch(courier.notice_change, background.stopping)
+        return 0.0
+
+    background.repeat("heartbeat", heartbeat.beat, first_in=heartbeat.interval)
+    background.repeat("watch for new jobs", watch)
+    background.repeat("recovery", Recovery(database, heartbeat).step)
+    if retention_days:
+        background.repeat("purge", Purging(database, retention_days * 86400).step)
+    return background
