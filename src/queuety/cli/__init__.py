@@ -1,0 +1,43 @@
+"""The `queuety` command."""
+
+import sys
+from typing import NoReturn
+
+import click
+
+from queuety.cli import acting, dispatching, reading, working
+from queuety.model.errors import AppError, QueuetyError
+from queuety.model.text import one_line, printable, without_password
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="queuety")
+def commands() -> None:
+    """Background jobs, kept in the SQL database you already have."""
+
+
+for module in (working, dispatching, reading, acting):
+    for command in module.COMMANDS:
+        commands.add_command(command)
+
+
+def main() -> None:
+    try:
+        sys.exit(commands.main(prog_name="queuety", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except QueuetyError as error:
+        if isinstance(error, AppError) and error.traceback:  # the app's mistake, not the command's
+            click.echo(printable(error.traceback), err=True, nl=False)
+        _fail(str(error), 1)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    words = [without_password(word) for word in one_line(message).split(" ")]
+    click.echo(f"queuety: {' '.join(words)}", err=True)
+    sys.exit(code)

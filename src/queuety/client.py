@@ -1,0 +1,183 @@
+"""The client: every operation on a queue's database."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+import queuety.store as store
+import queuety.worker as worker
+from queuety.defining import sending
+from queuety.defining.preparing import Dispatchable, JobInstance, start_chain, start_dispatch
+from queuety.dispatching.chains import ChainBuilder
+from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.pending import PendingJob
+from queuety.dispatching.sinks import Sink, preferring
+from queuety.dispatching.specs import DispatchKeywords, JobId, job_id_of
+from queuety.model import values
+from queuety.model.records import JobRecord
+from queuety.model.statuses import JobStatus, State
+from queuety.model.values import Duration, checked, optional
+from queuety.settings import SettingKeywords, load_settings
+from queuety.store.sink import DatabaseSink
+
+if TYPE_CHECKING:
+    from queuety.store.database import Database
+
+Payload = Mapping[str, Any] | None
+
+
+class Queuety:
+    """A queue in one database, which is opened on first use. Safe across threads and forks."""
+
+    def __init__(
+        self, database_url: str | None = None, **settings: Unpack[SettingKeywords]
+    ) -> None:
+        given = {"database_url": database_url, **settings}
+        self._own_sink = DatabaseSink(load_settings(("Queuety()", given)))
+
+    # Dispatching
+
+    def dispatch(
+        self, job: str | JobInstance, payload: Payload = None, *, connection: object = None
+    ) -> PendingJob:
+        """Dispatch a job instance, or a handler's name with a payload. Options can follow."""
+        pending = start_dispatch(job, payload, self._target)
+        if connection is not None:
+            pending.using(connection)
+        return pending
+
+    def enqueue(
+        self,
+        job: str | JobInstance,
+        payload: Payload = None,
+        *,
+        connection: object = None,
+        **options: Unpack[DispatchKeywords],
+    ) -> int:
+        """Store a job now, and return its id."""
+        return sending.enqueue(self._target, job, payload, options, connection)
+
+    def batch(self, jobs: Iterable[Dispatchable], *, connection: object = None) -> list[int]:
+        """Store all of these or none, and return their ids in order.
+
+        Each is a job instance, or a dict of `handler`, `payload` and any options of `enqueue`.
+        """
+        return sending.batch(self._target, jobs, connection)
+
+    def chain(self, jobs: Iterable[Dispatchable], *, connection: object = None) -> ChainBuilder:
+        """Jobs that each start when the one before has completed."""
+        return start_chain(jobs, own=self._target, connection=connection)
+
+    def dispatch_sync(self, job: str | JobInstance, payload: Payload = None) -> Any:
+        """Call the job here and now, storing nothing, and return its result."""
+        return sending.run_now(job, payload, self._sink.settings)
+
+    # Reading
+
+    def wait(self, job_id: JobId, timeout: Duration | None = None) -> Any:
+        """Return the job's result once it has completed. Raise `JobError` if it never will."""
+        limit = optional("timeout", values.seconds, timeout)
+        return worker.waiting.wait_for(self._open(), job_id_of(job_id), limit)
+
+    def get_job(self, job_id: JobId) -> JobRecord:
+        """The job as it is now. Raises `JobNotFound`."""
+        return self._open().read(store.records.get_job, job_id_of(job_id))
+
+    def list_jobs(
+        self,
+        queue: str | None = None,
+        status: JobStatus | str | None = None,
+        handler: str | None = None,
+        limit: int = 100,
+    ) -> list[JobRecord]:
+        """The jobs that match, newest first."""
+        return self._open().read(
+            store.records.list_jobs,
+            optional("queue", values.queue_name, queue),
+            optional("status", values.status, status),
+            optional("handler", values.name, handler),
+            checked("limit", values.count, limit),
+        )
+
+    def stats(self, queue: str | None = None) -> dict[str, int]:
+        """How many jobs have each status."""
+        return self._open().read(store.records.counts, optional("queue", values.queue_name, queue))
+
+    # Acting on jobs
+
+    def cancel(self, job_id: JobId) -> bool:
+        """Cancel a job and what waits on it, stopping it if it runs. False if it is too late."""
+        return self._open().write(store.endings.end, job_id_of(job_id), State.CANCELLED)
+
+    def bury(self, job_id: JobId) -> bool:
+        """Set a job aside until it is retried, stopping it if it runs. False if it has ended."""
+        return self._open().write(store.endings.end, job_id_of(job_id), State.BURIED)
+
+    def delete(self, job_id: JobId) -> None:
+        """Remove a job, stopping it if it runs. What still waits on it is cancelled."""
+        self._open().write(store.endings.end, job_id_of(job_id), State.DELETED)
+
+    def retry(self, job_id: JobId) -> int:
+        """Make a buried job pending and return its id or, if a unique twin is live, the twin's."""
+        return self._open().write(store.endings.retry, job_id_of(job_id))
+
+    def retry_buried(self) -> int:
+        """Retry every buried job that has no live twin, and return how many that was."""
+        return worker.chores.retry_buried(self._open())
+
+    def purge(self, older_than: Duration | None = None) -> int:
+        """Remove jobs completed or cancelled that long ago, by default `retention_days`."""
+        age = optional("older_than", values.seconds, older_than)
+        retention = self._sink.settings.retention_days * 86400
+        if age is None and not retention:
+            return 0
+        return worker.chores.purge(self._open(), retention if age is None else age)
+
+    def recover(self) -> int:
+        """Recover the jobs of dead workers, and return how many. That takes a few seconds."""
+        return worker.recovery.recover_now(self._open(), self._sink.settings.stale_timeout)
+
+    def drain(self, queue: str | None = None) -> int:
+        """Run what is due in this process, and return how many runs that was."""
+        only = optional("queue", values.queue_name, queue)
+        with preferring(self._sink):
+            return worker.draining.Drain(self._open(), self._sink.settings, only).run()
+
+    # Acting on queues and the database
+
+    def pause(self, queue: str) -> None:
+        """Start no more jobs of this queue, on any worker."""
+        self._open().write(store.queues.pause, checked("queue", values.queue_name, queue))
+
+    def resume(self, queue: str) -> None:
+        self._open().write(store.queues.resume, checked("queue", values.queue_name, queue))
+
+    def is_paused(self, queue: str) -> bool:
+        return checked("queue", values.queue_name, queue) in self._open().read(store.queues.paused)
+
+    def migrate(self) -> int:
+        """Create or upgrade the tables, and return how many migrations that took."""
+        return self._sink.migrate()
+
+    def close(self) -> None:
+        """Close the idle connections. The client opens new ones if it is used again."""
+        send_held_jobs()
+        self._sink.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def _sink(self) -> DatabaseSink:
+        return self._own_sink
+
+    @property
+    def _target(self) -> Sink | None:
+        """Where this client's dispatches go, unless a fake is on."""
+        return self._sink
+
+    def _open(self) -> "Database":
+        send_held_jobs()
+        return self._sink.open()

@@ -1,0 +1,38 @@
+"""The default client, whose methods are the module's functions."""
+
+from typing import Unpack
+
+from queuety.client import Queuety
+from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.sinks import set_default_sink
+from queuety.settings import SettingKeywords, process_settings
+from queuety.store.sink import DatabaseSink
+
+
+class _DefaultClient(Queuety):
+    """Reads its settings on first use, and again after each `configure()`."""
+
+    def __init__(self) -> None:
+        self._latest: DatabaseSink | None = None
+
+    @property
+    def _sink(self) -> DatabaseSink:
+        settings = process_settings.current()
+        if self._latest is None or self._latest.settings is not settings:
+            self._latest = DatabaseSink(settings)
+        return self._latest
+
+    @property
+    def _target(self) -> None:
+        """Left open, so that a job run by another client's `drain()` dispatches to that one."""
+
+
+default_client: Queuety = _DefaultClient()
+set_default_sink(lambda: default_client._sink)
+
+
+def configure(database_url: str | None = None, **settings: Unpack[SettingKeywords]) -> None:
+    """Set up the default client. Each call adds to the earlier ones."""
+    send_held_jobs()
+    url = {} if database_url is None else {"database_url": database_url}
+    process_settings.configure({**url, **settings})

@@ -1,0 +1,146 @@
+"""A sink that records dispatches instead of storing them."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import json
+
+from queuety.defining import registry
+from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.sinks import intercepting
+from queuety.model.errors import DefinitionError, JobNotFound
+from queuety.model.submission import JobSpec, Submission
+from queuety.settings import process_settings
+
+Where = Callable[[Any], object] | None
+
+_MOST_SHOWN = 20
+
+
+class _Recorder:
+    leaves_process = False
+
+    def __init__(self) -> None:
+        self.settings = process_settings.current()
+        self.jobs: list[JobSpec] = []
+        self.chains: list[Sequence[JobSpec]] = []
+        self._holders: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def open(self) -> None:
+        """There is nothing to open."""
+
+    def submit(self, submission: Submission) -> list[int]:
+        with self._lock:
+            for parent in (parent for job in submission.jobs for parent in job.after):
+                if parent > len(self.jobs):
+                    raise JobNotFound(parent)
+            if submission.edges is not None:
+                self.chains.append(submission.jobs)
+            return [self._record(job) for job in submission.jobs]
+
+    def _record(self, job: JobSpec) -> int:
+        if job.unique_key in self._holders:
+            return self._holders[job.unique_key]
+        if isinstance(job.subject, dict):
+            job.subject = json.decode(job.payload)  # as it was, whatever the caller does next
+        self.jobs.append(job)
+        if job.unique_key:
+            self._holders[job.unique_key] = len(self.jobs)
+        return len(self.jobs)
+
+
+class Fake:
+    """What was dispatched inside `with queuety.fake()`.
+
+    A `job` is a class, a task or a handler's name, or an instance to match its payload as well.
+    """
+
+    def __init__(self, recorder: _Recorder) -> None:
+        self._recorder = recorder
+
+    def pushed(self, job: object, where: Where = None) -> list[Any]:
+        """The job instances, or a named handler's payloads, in the order dispatched."""
+        matching = [spec.subject for spec in self._jobs() if _matches(job, spec)]
+        return [subject for subject in matching if where is None or where(subject)]
+
+    def assert_pushed(self, job: object, where: Where = None) -> None:
+        __tracebackhide__ = True
+        condition = " matching the condition" if where else ""
+        self._require(self.pushed(job, where), f"{_shown(job)} was not pushed{condition}")
+
+    def assert_pushed_times(self, job: object, n: int) -> None:
+        __tracebackhide__ = True
+        count = len(self.pushed(job))
+        self._require(count == n, f"{_shown(job)} was pushed {count} times, not {n}")
+
+    def assert_not_pushed(self, job: object, where: Where = None) -> None:
+        __tracebackhide__ = True
+        self._require(not self.pushed(job, where), f"{_shown(job)} was pushed")
+
+    def assert_nothing_pushed(self) -> None:
+        __tracebackhide__ = True
+        self._require(not self._jobs(), "something was pushed")
+
+    def assert_chained(self, jobs: Sequence[object]) -> None:
+        """One chain was exactly these jobs, in this order."""
+        __tracebackhide__ = True
+        found = any(
+            len(chain) == len(jobs) and all(map(_matches, jobs, chain))
+            for chain in self._recorder.chains
+        )
+        chains = [" -> ".join(spec.handler for spec in chain) for chain in self._recorder.chains]
+        wanted = " -> ".join(map(_shown, jobs))
+        self._require(found, f"no chain was {wanted}; chains: {'; '.join(chains) or 'none'}")
+
+    def _jobs(self) -> list[JobSpec]:
+        send_held_jobs()
+        return self._recorder.jobs
+
+    def _require(self, holds: object, problem: str) -> None:
+        __tracebackhide__ = True
+        if holds:
+            return
+        jobs = self._jobs()
+        lines = [f"  {it.handler} {it.payload.decode():.200} on {it.queue}" for it in jobs]
+        if len(lines) > _MOST_SHOWN:
+            lines[_MOST_SHOWN:] = [f"  and {len(lines) - _MOST_SHOWN} more"]
+        raise AssertionError("\n".join([f"{problem}. Pushed:", *(lines or ["  nothing"])]))
+
+
+@contextmanager
+def fake() -> Iterator[Fake]:
+    """Record every dispatch in this process instead of storing it, checking it as usual."""
+    send_held_jobs()
+    recorder = _Recorder()
+    with intercepting(recorder):
+        try:
+            yield Fake(recorder)
+        finally:
+            send_held_jobs()
+
+
+def _matches(job: Any, spec: JobSpec) -> bool:
+    if _name_of(job) != spec.handler:
+        return False
+    if isinstance(job, str | type) or not hasattr(job, "__queuety__") or not hasattr(job, "handle"):
+        return True
+    definition = job.__queuety__
+    return bool(definition.arguments_of(job) == definition.arguments_of(spec.subject))
+
+
+def _name_of(job: object) -> str:
+    if isinstance(job, str):
+        return job
+    if definition := getattr(job, "__queuety__", None):
+        return str(definition.name)
+    for definition in registry.definitions().values():
+        if definition.target is job:  # a named handler, given as its class or function
+            return definition.name
+    raise DefinitionError(f"{job!r} is not a job class, a task or a handler")
+
+
+def _shown(job: object) -> str:
+    return repr(job) if hasattr(job, "handle") and not isinstance(job, type) else _name_of(job)
