@@ -94,9 +94,10 @@ def load_settings(*strongest_first: Source) -> Settings:
 
 def check_settings(source: Source) -> dict[str, object]:
     origin, given = source
-    for key in given.keys() - _CHECKS.keys():
-        hint = values.suggestion(key, _CHECKS)
-        raise SettingsError(f"unknown setting {key!r} in {origin}; {hint}")
+    for key in given:
+        if key not in _CHECKS:
+            hint = values.suggestion(key, _CHECKS)
+            raise SettingsError(f"unknown setting {key!r} in {origin}; {hint}")
     return {key: _check(key, value, origin) for key, value in given.items() if value is not None}
 
 

@@ -6,6 +6,9 @@ from typing import Any
 from queuety.defining.definition import accepts
 from queuety.model.records import JobRecord
 
+# Those that this process has itself given to `catch()`, which its `drain()` then need not look for.
+given: dict[str, object] = {}
+
 
 def is_catch_handler(target: Any) -> bool:
     if inspect.isclass(target):

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-from queuety.defining import registry
+from queuety.defining import catching, registry
 from queuety.defining.app import import_app, import_module
-from queuety.defining.catching import is_catch_handler
 from queuety.defining.definition import Definition
 from queuety.defining.names import dotted_name
 from queuety.model.errors import AppError, QueuetyError
@@ -35,12 +34,14 @@ class Finder:
         raise self._unknown(name)
 
     def catch_handler(self, name: str) -> object:
+        if name in catching.given:
+            return catching.given[name]
         home = self._import_home_of(name)
         found: object = home
         for attribute in name.removeprefix(f"{home.__name__}.").split(".") if home else ():
             found = getattr(found, "__dict__", {}).get(attribute)
         # The name must be the handler's own: `jobs.os.system` is not `jobs`'s to give out.
-        if not is_catch_handler(found) or dotted_name(found) != name:
+        if not catching.is_catch_handler(found) or dotted_name(found) != name:
             raise self._unknown(name)
         return found
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from queuety.defining import registry
-from queuety.defining.catching import is_catch_handler
+from queuety.defining import catching, registry
 from queuety.defining.definition import Definition
 from queuety.defining.names import chosen_name, dotted_name, why_unreachable
 from queuety.defining.payloads import PlainPayload, TypedPayload
@@ -145,11 +144,12 @@ class _ChainSource:
         return [_prepare_item(build(*args, **kwargs), self._sink), *self._links]
 
     def catch_name(self, handler: Callable[..., object]) -> str:
-        if not is_catch_handler(handler):
+        if not catching.is_catch_handler(handler):
             raise DefinitionError(
                 f"{handler!r:.80} cannot catch: give a class with handle(), handle(job) or "
                 "handle(job, exception), or a function of one of those shapes"
             )
         name = dotted_name(handler)
         _require_reachable(name, why_unreachable(name), self._sink)
+        catching.given[name] = handler
         return name

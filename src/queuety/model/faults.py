@@ -1,6 +1,7 @@
 """An exception as plain data, which can cross a pipe and be stored."""
 
 import traceback as tracebacks
+from types import TracebackType
 from typing import Self
 
 from msgspec import Struct
@@ -52,9 +53,17 @@ def _message_of(exception: BaseException) -> str:
 
 
 def _traceback_of(exception: BaseException) -> str:
-    if exception.__traceback__ is None:
+    frames = exception.__traceback__
+    if frames is None:
         return ""
+    while frames.tb_next and _only_leads_to_the_job(frames):
+        frames = frames.tb_next
     try:
-        return "".join(tracebacks.format_exception(exception))
+        return "".join(tracebacks.format_exception(type(exception), exception, frames))
     except BaseException:  # so are __notes__, __bool__ and __getattr__
-        return "".join(tracebacks.format_tb(exception.__traceback__))
+        return "".join(tracebacks.format_tb(frames))
+
+
+def _only_leads_to_the_job(frames: TracebackType) -> bool:
+    module = frames.tb_frame.f_globals.get("__name__", "")
+    return str(module).partition(".")[0] in ("queuety", "importlib")

@@ -111,14 +111,14 @@ class Courier:
         self._may_have_work = False
         self._start_by = self._heartbeat.good_until  # a later heartbeat says nothing of this claim
         self._asked_for = {each.runner for each in openings}
-        room = sum(each.room for each in openings)
+        room = min(sum(each.room for each in openings), max(self.jobs_wanted, 0))
         return Request(
             outcomes,
             progress,
             hook_takers=pool.hook_takers(),
             openings=openings,
             # Not many more than were used last time: looking at a job locks it.
-            limit=int(min(room, self.jobs_wanted, 2 * (self._last_claimed + len(openings)))),
+            limit=int(min(room, 2 * (self._last_claimed + len(openings)))),
             durations=dict(pool.ledger.durations),
             manifest=pool.ready.manifest if pool.ready else {},
             audit=audit,
