@@ -3,6 +3,7 @@ PYTHON ?= python3
 .PHONY: test lint demo bench clean
 
 test: lint
+	.venv/bin/python -m compileall -q src tests/sample_jobs.py tests/support
 	.venv/bin/pytest -n 4 $(ARGS)
 
 lint: .venv/ready

@@ -1,0 +1,157 @@
+"""Many threads and processes on one database."""
+
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from sample_jobs import hold, record
+from support.events import await_event, events, labels, open_gate, until
+
+import queuety
+
+pytestmark = pytest.mark.usefixtures("database")
+
+# The imports are paid for once, and then all sixteen set off together.
+SIXTEEN = """
+    import os, sys, queuety, queuety.store.migrations, queuety.worker.draining
+    from sample_jobs import record
+    waiting, go = os.pipe()
+    for number in range(16):
+        if not os.fork():
+            os.read(waiting, 1)
+            {work}
+            sys.exit()
+    os.write(go, bytes(16))
+    sys.exit(any([os.wait()[1] for _ in range(16)]))
+"""
+
+
+def test_sixteen_processes_open_a_new_database_together(database, processes):
+    processes.python(SIXTEEN.format(work="queuety.enqueue(record.job(number))")).succeed()
+    assert queuety.stats()["pending"] == 16
+    assert database.count("queuety_schema") == 1
+
+
+def test_sixteen_processes_dispatch_and_work(processes):
+    workers = [processes.worker() for _ in range(2)]
+    work = "for n in range(30): record.dispatch(30 * number + n).id(); n % 10 or queuety.drain()"
+    assert processes.python(SIXTEEN.format(work=work)).succeed() == ""
+    until(lambda: queuety.stats()["completed"] == 480)
+    assert sorted(labels("start")) == list(range(480))
+    assert not any(word in each.output for each in workers for word in ("WARNING", "ERROR"))
+
+
+def test_no_transaction_is_open_while_a_job_runs(sqlite, processes):
+    hold.dispatch("in a worker")
+    processes.worker()
+    await_event("start")
+    hold.dispatch("in drain")
+    processes.python("import queuety, sample_jobs; queuety.drain()")
+    await_event("start", label="in drain")
+    # This waits for every reader and writer, and says 1 if it gave up.
+    assert sqlite.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0] == 0
+
+
+def test_racing_unique_dispatches_make_one_job():
+    queuety.migrate()
+    with ThreadPoolExecutor(8) as pool:
+        ids = list(pool.map(lambda n: record.dispatch(n // 8).unique().id(), range(400)))
+    assert sorted(Counter(ids).values()) == [8] * 50
+    assert queuety.stats()["pending"] == 50
+
+
+@pytest.mark.parametrize("ending", ["rollback", "commit"])
+def test_a_unique_dispatch_waits_to_see_whether_its_rival_commits(database, ending):
+    queuety.migrate()
+    with closing(database.connect()) as connection, ThreadPoolExecutor(3) as pool:
+        record.dispatch("first").unique("key").using(connection)
+        rivals = [pool.submit(queuety.enqueue, record.job("rival"), unique="key") for _ in range(3)]
+        with pytest.raises(TimeoutError):
+            rivals[0].result(timeout=0.3)
+        getattr(connection, ending)()
+    (job,) = queuety.list_jobs()
+    assert [rival.result() for rival in rivals] == [job.id] * 3
+    assert job.payload["label"] == {"rollback": "rival", "commit": "first"}[ending]
+
+
+def test_dependents_added_as_their_parents_complete_are_released_once(processes):
+    for _ in range(2):
+        processes.worker()
+
+    def add_family(number):
+        parents = queuety.batch([record.job(f"mother {number}"), record.job(f"father {number}")])
+        time.sleep(number % 20 / 1000)  # from before the parents start to after they end
+        record.dispatch(f"child {number}").after(*parents).id()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add_family, range(200)))
+    until(lambda: queuety.stats()["completed"] == 600)
+    order = {label: place for place, label in enumerate(labels("start"))}
+    assert len(order) == len(events("start")) == 600
+    assert all(
+        order[f"child {n}"] > max(order[f"mother {n}"], order[f"father {n}"]) for n in range(200)
+    )
+
+
+def test_two_parents_that_complete_at_once_on_two_workers_release_their_child_once(processes):
+    for _ in range(2):
+        processes.worker()
+    for number in range(10):
+        parents = [hold.dispatch(f"parent {number}", gate=str(number)).id() for _ in range(2)]
+        child = record.dispatch(number).after(*parents).id()
+        until(lambda number=number: len(events("start", label=f"parent {number}")) == 2)
+        open_gate(str(number))
+        queuety.wait(child, timeout=30)
+    assert [label for label in labels("start") if isinstance(label, int)] == list(range(10))
+
+
+def test_an_open_transaction_on_sqlite_makes_no_live_worker_look_dead(sqlite, processes):
+    job_id = hold.dispatch().id()
+    workers = [processes.worker(stale_timeout=1) for _ in range(2)]
+    await_event("start")
+    with closing(sqlite.connect()) as connection:
+        child = record.dispatch("child").unique().after(job_id).using(connection)
+        time.sleep(3)  # the stale timeout twice, and a probation
+        connection.commit()
+    assert queuety.recover() == 0
+    open_gate()
+    assert queuety.wait(child, timeout=30) == "child"
+    assert labels("start") == ["held", "child"]
+    assert not any("recovered" in worker.output for worker in workers)
+
+
+def test_a_timeout_is_enforced_while_sqlite_is_locked(sqlite, processes):
+    hold.dispatch().timeout(1)
+    processes.worker()
+    await_event("start")
+    with closing(sqlite.connect()) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        await_event("end")
+
+
+def test_a_forked_child_neither_uses_nor_closes_its_parents_connections(processes):
+    program = """
+        import os, sys, threading, queuety
+        from sample_jobs import record
+
+        def dispatch(who):
+            for number in range(20):
+                queuety.enqueue(record.job(f"{who} {number}"))
+
+        dispatch("before")
+        busy = threading.Thread(target=dispatch, args=["thread"])
+        busy.start()
+        for child in range(4):
+            if not os.fork():
+                dispatch(child)
+                sys.exit()
+        dispatch("during")
+        assert not any([os.wait()[1] for _ in range(4)])
+        busy.join()
+        dispatch("after")
+    """
+    processes.python(program).succeed()
+    stored = [job.payload["label"] for job in queuety.list_jobs(limit=1000)]
+    assert len(stored) == len(set(stored)) == 160

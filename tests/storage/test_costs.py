@@ -1,0 +1,86 @@
+"""What the work costs the database must not grow with the jobs that have nothing to do with it."""
+
+import os
+
+from sample_jobs import nothing
+
+import queuety
+from queuety.front import default_client
+from queuety.model.attempts import Outcome, Verdict
+from queuety.store import endings, workers
+from queuety.store.transaction import Transaction
+from queuety.worker.exchange import Request, exchange
+from queuety.worker.planning import Opening
+
+WORKER = workers.Worker(1, "here", os.getpid(), ("default",), 60)
+READY, SCHEDULED, WAITING, COMPLETED, BURIED = 0, 1, 2, 5, 7
+
+
+def turn(tx, finished=(), count=100):
+    """Settle and claim, as a supervisor does."""
+    outcomes = [Outcome(job.id, job.claim, Verdict.COMPLETED) for job in finished]
+    openings, durations = [Opening(1, 0.0, count)], {"sample_jobs.nothing": 0.0}
+    request = Request(outcomes, {}, {}, openings, count, durations, {}, audit=True, survey=True)
+    return [job for each in exchange(tx, WORKER, request).deliveries for job in each.jobs]
+
+
+def fill(database):
+    queuety.batch([nothing.job()] * 300)
+    for state in (READY, SCHEDULED, WAITING, COMPLETED, BURIED):
+        ids = queuety.batch([{"handler": nothing.job(), "delay": 3600}] * 6000)
+        finished_at = "created_at" if state >= COMPLETED else "NULL"
+        database.execute(
+            f"UPDATE queuety_jobs SET state = {state}, finished_at = {finished_at} "
+            f"WHERE id >= {ids[0]}"
+        )
+
+
+def upkeep(tx):
+    endings.purge_page(tx, older_than=86400)
+    workers.suspects(tx)
+
+
+def test_settling_claiming_and_upkeep_read_no_more_in_a_big_table(sqlite):
+    def steps(tx):
+        counted = []
+        tx.cursor.connection.set_progress_handler(lambda: counted.append(1), 10)
+        assert len(turn(tx, turn(tx))) == 100
+        upkeep(tx)
+        tx.cursor.connection.set_progress_handler(None, 0)
+        return len(counted)
+
+    queuety.batch([nothing.job()] * 200)
+    small = default_client._open().write(steps)
+    fill(sqlite)
+    fresh = default_client._open().write(steps)
+    sqlite.execute("ANALYZE")
+    default_client.close()
+    analysed = default_client._open().write(steps)
+    assert max(fresh, analysed) < 1.2 * small
+
+
+def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):
+    def statements(count):
+        claimed = store.write(turn, (), count)
+        texts.clear()
+        assert len(store.write(turn, claimed, count)) == count
+        return len(texts)
+
+    queuety.batch([nothing.job()] * 1000)
+    store, texts, text = default_client._open(), [], Transaction.text
+    monkeypatch.setattr(Transaction, "text", lambda *it: texts.append(it) or text(*it))
+    assert statements(400) == statements(1) < 12
+
+
+def test_purging_commits_a_page_at_a_time(database, monkeypatch):
+    queuety.batch([nothing.job()] * 2500)
+    database.execute(f"UPDATE queuety_jobs SET state = {COMPLETED}, finished_at = 0")
+    left, purge_page = [], endings.purge_page
+
+    def watched(tx, older_than):
+        left.append(database.count("queuety_jobs"))  # from outside, so only what is committed
+        return purge_page(tx, older_than)
+
+    monkeypatch.setattr(endings, "purge_page", watched)
+    assert queuety.purge() == 2500
+    assert left == [2500, 1500, 500]

@@ -1,0 +1,69 @@
+import pytest
+from sample_jobs import record
+from sqlalchemy import text
+
+import queuety
+from queuety import DatabaseError, Queuety
+from queuety.store import migrations, tables
+from queuety.store.migrations import Migration
+
+pytestmark = pytest.mark.usefixtures("database")
+
+ADD_COLUMN = text("ALTER TABLE queuety_jobs ADD COLUMN extra INTEGER")
+
+
+def migrate_as_newer_code(*statements, oldest_code):
+    newer = [*migrations.MIGRATIONS, Migration(lambda dialect: statements, oldest_code)]
+    with pytest.MonkeyPatch.context() as patch, Queuety() as client:
+        patch.setattr(migrations, "MIGRATIONS", newer)
+        return client.migrate()
+
+
+def test_migrating_twice_changes_nothing():
+    assert (queuety.migrate(), queuety.migrate()) == (len(migrations.MIGRATIONS), 0)
+
+
+def test_the_migrations_make_the_tables_that_the_code_uses(database):
+    queuety.migrate()
+    used = [it for it in vars(tables).values() if isinstance(it, tables.TableClause)]
+    assert len(used) > 5
+    for table in used:
+        database.execute(f"SELECT {', '.join(table.c.keys())} FROM {table.name}")
+
+
+def test_with_auto_migrate_off_nothing_is_created():
+    queuety.configure(auto_migrate=False)
+    with pytest.raises(DatabaseError, match="run `queuety migrate`"):
+        record.dispatch("a")
+    assert queuety.migrate()
+    assert record.dispatch("a").id()
+
+
+def test_an_upgrade_keeps_the_jobs_and_older_code_that_can_cope(database):
+    job_id = record.dispatch("a").id()
+    assert migrate_as_newer_code(ADD_COLUMN, oldest_code=1) == 1
+    assert database.execute("SELECT id, extra FROM queuety_jobs") == [(job_id, None)]
+    with Queuety() as older:
+        assert older.drain() == 1
+
+
+def test_code_that_is_too_old_refuses():
+    migrate_as_newer_code(ADD_COLUMN, oldest_code=len(migrations.MIGRATIONS) + 1)
+    with pytest.raises(DatabaseError, match=r"too old.*upgrade queuety"):
+        queuety.stats()
+
+
+def test_a_failed_migration_is_not_recorded(database):
+    queuety.migrate()
+    with pytest.raises(DatabaseError, match="nowhere"):
+        migrate_as_newer_code(text("DELETE FROM nowhere"), oldest_code=99)
+    assert migrate_as_newer_code(ADD_COLUMN, oldest_code=1) == 1
+
+
+def test_two_prefixes_share_a_database_and_no_jobs(database):
+    record.dispatch("a").unique()
+    with Queuety(table_prefix="other_queuety_") as other:
+        other.batch([{"handler": record.job("a"), "unique": True}, record.job("queuety_jobs")])
+        assert other.drain() == 2
+    assert (database.count("other_queuety_jobs"), queuety.stats()["pending"]) == (2, 1)
+    assert database.execute("SELECT max(attempts) FROM queuety_jobs") == [(0,)]

@@ -1,0 +1,74 @@
+"""The file itself: how it is written, and what happens when it cannot be."""
+
+import resource
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from sample_jobs import hold, record
+from support.events import await_event, labels, open_gate
+
+import queuety
+from queuety import DatabaseError
+from queuety.front import default_client
+
+pytestmark = pytest.mark.usefixtures("sqlite")
+
+
+def test_every_commit_is_synced_to_a_write_ahead_log():
+    def modes(tx):
+        pragmas = ("journal_mode", "synchronous")
+        return [tx.cursor.execute(f"PRAGMA {name}").fetchone()[0] for name in pragmas]
+
+    assert default_client._open().read(modes) == ["wal", 2]
+
+
+def test_a_file_that_is_not_a_database_is_named_and_left_alone(sqlite):
+    sqlite.path.write_text(notes := "my notes\n" * 100)
+    with pytest.raises(DatabaseError, match=r"test\.db: file is not a database"):
+        record.dispatch("a")
+    assert sqlite.path.read_text() == notes
+
+
+def test_a_path_may_hold_any_character():
+    Path("50% off? ü").mkdir()
+    with queuety.Queuety("sqlite:///50%25 off%3F ü/queue.db") as client:
+        client.migrate()
+    assert Path("50% off? ü/queue.db").exists()
+
+
+# A limit on the size of a process's files fails its writes as a full disk would.
+
+
+def test_dispatch_raises_on_a_full_disk_and_nothing_acknowledged_is_lost(processes):
+    program = """
+        import resource, queuety
+        queuety.migrate()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, -1))
+        acknowledged = []
+        try:
+            while True:
+                acknowledged.append(queuety.enqueue("x", {"padding": "x" * 5000}))
+        except queuety.DatabaseError:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        print(*acknowledged, queuety.enqueue("x"))
+    """
+    acknowledged = list(map(int, processes.python(program).succeed().split()))
+    assert len(acknowledged) > 2
+    assert sorted(job.id for job in queuety.list_jobs()) == acknowledged
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux sets another process's limits")
+def test_a_worker_backs_off_on_a_full_disk_and_resumes(processes):
+    first, second = hold.dispatch().id(), record.dispatch("second").id()
+    worker = processes.worker()
+    await_event("start")
+    psutil.Process(worker.pid).rlimit(resource.RLIMIT_FSIZE, (4000, -1))
+    open_gate()
+    worker.await_output("the database failed")
+    assert queuety.get_job(first).status == "processing"
+    psutil.Process(worker.pid).rlimit(resource.RLIMIT_FSIZE, (-1, -1))
+    queuety.wait(second, timeout=30)
+    assert queuety.get_job(first).status == "completed"
+    assert labels("start") == ["held", "second"]

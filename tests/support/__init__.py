@@ -1,0 +1,1 @@
+"""What the tests share: databases, processes, and the log of what jobs really did."""

@@ -1,0 +1,47 @@
+"""A log that jobs in any process append to, and gates that hold them. Both live in the cwd."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+PATIENCE = 40
+
+
+def note(kind, **details):
+    line = json.dumps({"kind": kind, "pid": os.getpid(), "at": time.monotonic(), **details})
+    with Path("events.jsonl").open("a") as log:
+        log.write(line + "\n")
+
+
+def events(kind=None, **wanted):
+    log = Path("events.jsonl")
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    wanted |= {"kind": kind} if kind else {}
+    return [it for it in map(json.loads, lines) if wanted.items() <= it.items()]
+
+
+def labels(kind):
+    return [event["label"] for event in events(kind)]
+
+
+def until(condition, patience=PATIENCE):
+    """Wait until the condition gives something true, and return that."""
+    deadline = time.monotonic() + patience
+    while not (found := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"still not so after {patience} s: {condition}")
+        time.sleep(0.01)
+    return found
+
+
+def await_event(kind, **wanted):
+    return until(lambda: events(kind, **wanted))[0]
+
+
+def open_gate(name="gate"):
+    Path(f"{name}.open").touch()
+
+
+def await_gate(name="gate"):
+    until(Path(f"{name}.open").exists, patience=3 * PATIENCE)

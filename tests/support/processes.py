@@ -1,0 +1,121 @@
+"""Real processes, each ended with its test."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from support.events import PATIENCE, until
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Process:
+    def __init__(self, command, log, env):
+        self._log = log
+        with log.open("w") as output:
+            self._popen = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=os.environ | env,
+                start_new_session=True,
+            )
+        self.pid = self._popen.pid
+
+    @property
+    def output(self):
+        return self._log.read_text(errors="replace")
+
+    @property
+    def is_running(self):
+        return self._popen.poll() is None
+
+    def await_output(self, text):
+        until(lambda: text in self.output or not self.is_running)
+        assert text in self.output
+        return self
+
+    def descendants(self):
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(self.pid).children(recursive=True)
+        return []
+
+    def runners(self):
+        found = []
+        for child in self.descendants():
+            with suppress(psutil.Error):
+                found += [child] if "queuety.running" in child.cmdline() else []
+        return found
+
+    def signal(self, number):
+        self._popen.send_signal(number)
+
+    def freeze(self):
+        self.signal(signal.SIGSTOP)
+        until(lambda: psutil.Process(self.pid).status() == psutil.STATUS_STOPPED)
+
+    def wait(self, patience=PATIENCE):
+        return self._popen.wait(patience)
+
+    def succeed(self, patience=PATIENCE):
+        assert self.wait(patience) == 0, self.output
+        return self.output
+
+    def end(self):
+        descendants = self.descendants() if self.is_running else []
+        self._popen.kill()
+        self._popen.wait()
+        for each in descendants:
+            with suppress(psutil.Error):
+                each.kill()
+
+
+class Processes:
+    def __init__(self, folder):
+        self._folder = folder
+        self._started = []
+
+    def start(self, *command, **env):
+        log = self._folder / f"process-{len(self._started)}.log"
+        self._started.append(Process(list(map(str, command)), log, env))
+        return self._started[-1]
+
+    def python(self, code, *arguments, **env):
+        return self.start(sys.executable, "-c", textwrap.dedent(code), *arguments, **env)
+
+    def queuety(self, *arguments, **settings):
+        env = {f"QUEUETY_{name.upper()}": str(value) for name, value in settings.items()}
+        return self.start(sys.executable, "-m", "queuety", *arguments, **env)
+
+    def worker(self, *arguments, workers=1, app="sample_jobs", **settings):
+        """Start `queuety work`, and return once it has signed on."""
+        process = self.queuety("work", "--workers", workers, *arguments, app=app, **settings)
+        return process.await_output("jobs: ")
+
+    def drain(self, *arguments, workers=1, app="sample_jobs", **settings):
+        """Run `queuety drain` to its end, and return what it printed."""
+        return self.queuety(
+            "drain", "--workers", workers, *arguments, app=app, **settings
+        ).succeed()
+
+    def end(self):
+        for number, process in enumerate(self._started):
+            process.end()
+            print(f"--- process {number}\n{process.output[-3000:]}")  # shown if the test fails
+
+
+def write(path, code):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(textwrap.dedent(code))

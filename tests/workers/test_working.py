@@ -1,0 +1,193 @@
+"""A worker's ordinary life: queues, batches, progress and cancellation."""
+
+import time
+from collections import Counter
+
+import pytest
+from sample_jobs import (
+    Fail,
+    catch,
+    chatter,
+    fan_out,
+    hold,
+    maybe_hold,
+    misbehave,
+    overrun,
+    record,
+    report,
+    swell,
+)
+from support.events import await_event, events, labels, open_gate, until
+from support.processes import is_alive
+
+import queuety
+
+pytestmark = pytest.mark.usefixtures("database")
+
+
+def test_a_waiting_worker_runs_what_is_dispatched(processes):
+    worker = processes.worker()
+    assert queuety.wait(record.dispatch("now"), timeout=30) == "now"
+    before = time.monotonic()
+    assert queuety.wait(record.dispatch("soon").delay(0.3), timeout=30) == "soon"
+    assert await_event("start", label="soon")["at"] >= before + 0.299
+    assert await_event("start")["pid"] in [runner.pid for runner in worker.runners()]
+
+
+def test_a_backlog_runs_once_each_and_what_jobs_dispatch_is_drained_too(processes):
+    queuety.batch([fan_out.job(3), *(record.job(number) for number in range(3000))])
+    processes.drain(workers=2)
+    assert Counter(labels("start")) == Counter([*range(3000), "child 0", "child 1", "child 2"])
+    assert queuety.stats()["completed"] == 3004
+
+
+def test_queues_are_drained_in_strict_order_and_the_rest_are_named(processes):
+    for queue in ["default", "critical", "forgotten"] * 100:
+        queuety.enqueue(record.job(queue), queue=queue, priority=3 * (queue == "default"))
+    output = processes.drain("--queue", "critical,default")
+    assert labels("start") == ["critical"] * 100 + ["default"] * 100
+    assert "queues: critical, default, with 1 runner" in output
+    assert "sample_jobs.Fail" in output
+    assert "no worker serves the jobs in: forgotten" in output
+
+
+def test_once_runs_one_job_with_its_hook(processes):
+    queuety.batch([{"handler": Fail(), "max_attempts": 1}, record.job("second")])
+    processes.queuety("work", "--once", app="sample_jobs").succeed()
+    assert labels("start") == ["fail"]
+    assert len(events("failed")) == 1
+    processes.queuety("work", "--once", "--queue", "empty", app="sample_jobs").succeed()
+
+
+def test_pausing_holds_for_a_running_worker(processes):
+    queuety.pause("mail")
+    processes.worker("--queue", "mail,default")
+    held = record.dispatch("mail").on_queue("mail").id()
+    queuety.wait(record.dispatch("other"), timeout=30)
+    assert labels("start") == ["other"]
+    queuety.resume("mail")
+    assert queuety.wait(held, timeout=30) == "mail"
+
+
+def test_a_definitions_options_hold_for_a_dispatcher_that_never_imported_it(processes):
+    program = "import queuety; queuety.enqueue('greet', {'name': 'you', 'seconds': 60})"
+    processes.python(program).succeed()
+    processes.drain()
+    (job,) = queuety.list_jobs()
+    assert (job.queue, job.status, job.attempts, len(events("start"))) == (
+        "default",
+        "buried",
+        5,
+        5,
+    )
+    assert "timeout of 0.3 s" in job.error
+
+
+def test_hooks_get_the_real_exception(processes):
+    queuety.chain([{"handler": Fail(), "backoff": 0}, record.job("never")]).catch(catch).dispatch()
+    processes.drain(workers=2)
+    assert len(events("failed", type="PaymentDeclined", message="attempt 3 was declined")) == 1
+    assert len(events("caught", type="PaymentDeclined", status="buried")) == 1
+    assert len(events()) == 5
+
+
+def test_quick_jobs_do_not_wait_behind_a_slow_one(processes):
+    queuety.batch(maybe_hold.job(number, slow=number == 1500) for number in range(3000))
+    processes.worker(workers=2)
+    until(lambda: queuety.stats()["completed"] == 2999)
+    open_gate()
+    until(lambda: queuety.stats()["completed"] == 3000)
+    assert sorted(labels("start")) == list(range(3000))
+    assert {job.attempts for job in queuety.list_jobs(limit=3000)} == {1}
+
+
+def test_slow_jobs_are_not_claimed_ahead(processes):
+    queuety.batch(hold.job(number) for number in range(5))
+    processes.worker(workers=2)
+    until(lambda: len(events("start")) == 2)
+    assert queuety.stats()["processing"] == 2
+
+
+def test_progress_shows_while_the_job_runs(processes):
+    job_id = report.dispatch(1000).id()
+    processes.worker()
+    until(lambda: queuety.get_job(job_id).progress == {"step": 1000, "of": 1000})
+    assert queuety.get_job(job_id).status == "processing"
+
+
+def test_megabytes_of_output_and_result_block_no_pipe(processes):
+    ids = queuety.batch([chatter.job(6), record.job("z" * (6 << 20)), chatter.job(9)])
+    processes.drain()
+    assert [len(queuety.wait(each) or "") >> 20 for each in ids] == [6, 6, 0]
+
+
+def test_hostile_text_stops_no_job_from_settling(processes):
+    ways = ["raises NUL", "raises a surrogate", "raises the unprintable"]
+    ways += ["returns NUL", "returns a surrogate"]
+    ids = queuety.batch(misbehave.job(how) for how in [*["well"] * 200, *ways, *["well"] * 200])
+    processes.drain()
+    assert [
+        (job.status, job.error or job.result) for job in map(queuety.get_job, ids[200:205])
+    ] == [
+        ("buried", r"ValueError: before\x00after"),
+        ("buried", r"ValueError: half \ud83d"),
+        ("buried", "Unprintable: <its __str__ raised>"),
+        ("completed", "before\0after"),
+        ("completed", None),
+    ]
+    assert queuety.stats()["completed"] == 402
+
+
+@pytest.mark.parametrize(("end", "status"), [("cancel", "cancelled"), ("bury", "buried")])
+def test_a_running_job_is_stopped_on_request(processes, end, status):
+    job_id = hold.dispatch().id()
+    processes.worker()
+    await_event("start")
+    assert getattr(queuety, end)(job_id)
+    until(lambda: queuety.get_job(job_id).status == status)
+    assert events("end")
+    assert not events("failed")
+    assert queuety.wait(record.dispatch("next"), timeout=30) == "next"
+
+
+def test_a_cancelled_job_keeps_its_key_until_it_has_stopped(processes):
+    job_id = overrun.dispatch("catch-all loop").unique().id()
+    processes.worker(kill_grace=1)
+    start = await_event("start")
+    queuety.cancel(job_id)
+    until(lambda: overrun.dispatch("catch-all loop").unique().delay(600).id() != job_id)
+    assert not is_alive(start["pid"])
+    assert queuety.get_job(job_id).status == "cancelled"
+
+
+def test_a_running_job_can_be_deleted(processes):
+    job_id = hold.dispatch().id()
+    processes.worker()
+    await_event("start")
+    queuety.delete(job_id)
+    until(lambda: not queuety.list_jobs())
+    assert events("end")
+
+
+def test_a_runner_is_replaced_after_so_many_jobs(processes):
+    queuety.batch(record.job(number) for number in range(25))
+    processes.drain(worker_max_jobs=10)
+    assert list(Counter(event["pid"] for event in events("start")).values()) == [10, 10, 5]
+
+
+def test_a_runner_is_replaced_when_it_has_grown(processes):
+    queuety.chain([swell.job(1), swell.job(200), swell.job(1)]).dispatch()
+    processes.drain(worker_max_memory=150)
+    small, large, fresh = (event["pid"] for event in events("start"))
+    assert small == large != fresh
+
+
+def test_a_worker_purges_what_is_past_its_retention(processes, travel):
+    travel(-8 * 86400)
+    record.dispatch("old")
+    queuety.drain()
+    travel(8 * 86400)
+    recent = record.dispatch("recent").id()
+    queuety.drain()
+    processes.worker()
+    until(lambda: [job.id for job in queuety.list_jobs()] == [recent])
