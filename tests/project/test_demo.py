@@ -1,0 +1,31 @@
+import hashlib
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
+
+
+def standard_library():
+    for folder, subfolders, names in os.walk(sysconfig.get_path("stdlib")):
+        subfolders[:] = set(subfolders) - {"site-packages", "dist-packages"}
+        yield from (Path(folder, name) for name in names if name.endswith(".py"))
+
+
+def test_the_report_matches_a_direct_computation_and_its_commands_work(processes):
+    output = processes.start(sys.executable, DEMO).succeed(patience=100)
+
+    contents = [path.read_bytes() for path in sorted(standard_library())]
+    lines, size = sum(len(each.splitlines()) for each in contents), sum(map(len, contents))
+    digests = "".join(hashlib.sha256(each).hexdigest() for each in contents)
+    assert f"{len(contents):,} files, {lines:,} lines, {size:,} bytes" in output
+    assert hashlib.sha256(digests.encode()).hexdigest() in output
+    assert "flaky_upload, is completed after attempt 2" in output
+    assert "stuck_import, is buried after attempt 1" in output
+
+    commands = output.partition("To look around:")[2]
+    shown = subprocess.run(["sh", "-ec", commands], capture_output=True, text=True, check=True)
+    assert "ConnectionError" in shown.stdout
+    assert "TimeoutException" in shown.stdout
