@@ -1,5 +1,6 @@
 """The `queuety` command."""
 
+import io
 import sys
 from typing import NoReturn
 
@@ -22,6 +23,8 @@ for module in (working, dispatching, reading, acting):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(commands.main(prog_name="queuety", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
