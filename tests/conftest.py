@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.databases import SQLiteDatabase
 from support.processes import Processes
+from support.proxy import Proxy
+from support.servers import Servers
 
 import queuety
 from queuety.cli import main
@@ -19,6 +22,21 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that uses a database runs on each, or on those that its `engines` mark names."""
+    if "engine" in metafunc.fixturenames:
+        mark = metafunc.definition.get_closest_marker("engines")
+        metafunc.parametrize("engine", mark.args if mark else ["sqlite", "postgres", "mysql"])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("QUEUETY_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+    return report
 
 
 @pytest.fixture(autouse=True)
@@ -42,10 +60,27 @@ def sqlite(tmp_path, monkeypatch):
     return _use(SQLiteDatabase(tmp_path), monkeypatch)
 
 
+@pytest.fixture(scope="session")
+def servers():
+    started = Servers()
+    yield started
+    started.remove()
+
+
 @pytest.fixture
-def database(sqlite):
+def database(engine, servers, tmp_path, monkeypatch):
     """An empty database, which this process and those that it starts will use."""
-    return sqlite
+    made = SQLiteDatabase(tmp_path) if engine == "sqlite" else servers.get(engine).new_database()
+    yield _use(made, monkeypatch)
+    made.drop()
+
+
+@pytest.fixture
+def server(database):
+    """The database's server, to kill, restart or reconfigure."""
+    if not database.server.is_ours:
+        pytest.skip("this needs a throwaway server")
+    return database.server
 
 
 def _use(database, monkeypatch):
@@ -91,3 +126,9 @@ def cli(capsys, monkeypatch):
         return Ran(exit.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def proxy(database, server):
+    with closing(Proxy(database.url)) as relay:
+        yield relay

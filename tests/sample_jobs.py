@@ -1,11 +1,13 @@
 """The app that the tests' workers run. Each job notes what it really did."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -173,6 +175,26 @@ _ballast = []
 def fan_out(count):
     for number in range(count):
         record.dispatch(f"child {number}")
+
+
+@queuety.task
+def keep_a_builder():
+    _ballast.append(record.dispatch("kept"))
+
+
+@queuety.task
+def ask_a_thread():
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(lambda: current_job().id).result()
+
+
+@queuety.task
+def terminate_a_child():
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[90])
+    child.start()
+    child.terminate()
+    child.join(10)
+    return child.exitcode
 
 
 def _crash_once(exception):

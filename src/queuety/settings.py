@@ -20,6 +20,12 @@ from queuety.model.text import without_password
 
 DEFAULT_DATABASE_URL = "sqlite:///queuety.db"
 
+_ENGINES = {
+    "sqlite": "sqlite",
+    **dict.fromkeys(["postgres", "postgresql"], "postgres"),
+    **dict.fromkeys(["mysql", "mariadb"], "mysql"),
+}
+
 # Where some settings came from, as an error message would say it, and their values.
 Source = tuple[str, Mapping[str, object]]
 
@@ -101,6 +107,12 @@ def check_settings(source: Source) -> dict[str, object]:
     return {key: _check(key, value, origin) for key, value in given.items() if value is not None}
 
 
+def engine_of(url: str) -> str:
+    """The kind of database in a URL, or nothing. A driver, as in `mysql+pymysql`, is ignored."""
+    scheme, found, _ = url.partition("://")
+    return _ENGINES.get(scheme.partition("+")[0], "") if found else ""
+
+
 def project_root() -> Path:
     """The folder of the nearest pyproject.toml, or else the working directory."""
     here = Path.cwd()
@@ -140,18 +152,23 @@ def _pyproject() -> Iterator[Source]:
     if not path.is_file():
         return
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("queuety", {})
+        tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {})
     except (OSError, ValueError) as error:
         raise SettingsError(f"cannot read {path}: {error}") from None
+    table = tools.get("queuety", {}) if isinstance(tools, dict) else None
     if not isinstance(table, dict):
         raise SettingsError(f"tool.queuety in {path} must be a table")
     yield f"[tool.queuety] of {path}", table
 
 
 def _database_url(value: object) -> str:
-    if not isinstance(value, str) or not value.startswith("sqlite:///"):
-        raise ValueError("must be a URL such as sqlite:///queuety.db")
-    path, mark, query = value.removeprefix("sqlite:///").partition("?")
+    url = value.strip() if isinstance(value, str) else ""
+    if engine_of(url) in ("postgres", "mysql"):
+        return url
+    _, found, rest = url.partition(":///")
+    if engine_of(url) != "sqlite" or not found:
+        raise ValueError("must start with sqlite:///, postgresql://, mysql:// or mariadb://")
+    path, mark, query = rest.partition("?")
     if path in ("", ":memory:"):
         raise ValueError("must name a file, which workers can open too")
     absolute = str(project_root() / unquote(path))

@@ -32,7 +32,10 @@ def test_a_known_job_gets_its_queue_and_has_its_payload_checked(cli):
 def test_an_ordinary_file_reads_like_a_clean_one(cli):
     timed = b'{"handler": "x", "at": "2099-01-31T09:00Z", "queue": "own"}'
     Path("jobs.jsonl").write_bytes(b"\xef\xbb\xbf" + GOOD + b"\r\n\r\n  \r\n" + timed)
-    assert cli("dispatch", "--file", "jobs.jsonl", "--queue", "q").out == "dispatched 2 jobs\n"
+    assert (
+        cli("dispatch", "--file", "jobs.jsonl", "--queue", "q", "--delay", 5).out
+        == "dispatched 2 jobs\n"
+    )
     second, first = queuety.list_jobs()
     assert (first.payload, first.queue) == ({"name": "á"}, "q")
     assert (second.available_at.year, second.queue) == (2099, "own")

@@ -247,6 +247,24 @@ def test_what_cannot_be_a_handler_is_refused():
         queuety.handler(send_fax)
 
 
+def test_code_that_would_not_run_as_written_is_refused():
+    def generator(payload):
+        yield
+
+    class NeedsArguments(SendEmail):
+        def __init__(self, server): ...
+
+    for define, reason in [
+        (lambda: queuety.task(generator), "yield"),
+        (lambda: queuety.register("generator", generator), "yield"),
+        (lambda: type("Generator", (Job,), {"handle": generator}), "yield"),
+        (lambda: queuety.task(SendEmail().handle), "is a method"),
+        (lambda: queuety.register("needs_arguments", NeedsArguments), "needs arguments"),
+    ]:
+        with pytest.raises(DefinitionError, match=reason):
+            define()
+
+
 def test_taking_over_a_name_warns():
     queuety.register("contested", send_fax)
     with pytest.warns(QueuetyWarning, match="belonged to"):

@@ -141,6 +141,31 @@ def test_a_datetime_in_a_named_zone_keeps_its_instant_and_offset():
     )
 
 
+class Odd(Enum):
+    RATIO = 1.5
+    PAIR = (1, 2)
+
+
+@dataclass
+class Holder:
+    odd: Odd
+
+
+@dataclass
+class Unusual(Job):
+    odd: Odd | None
+    by_name: dict[str, tuple[Odd, ...]]
+    mixed: list[Holder | Line]
+
+    def handle(self):
+        arrived.append(self)
+
+
+def test_any_enum_and_a_union_of_dataclasses_at_any_depth():
+    job = Unusual(Odd.PAIR, {"a": (Odd.RATIO,)}, [Line("a", Decimal(1)), Holder(Odd.RATIO)])
+    assert round_trip(job) == job
+
+
 def test_a_tuple_with_no_hint_arrives_as_a_list():
     assert round_trip("plain", {"pair": (1, 2)}) == {"pair": [1, 2]}
     assert round_trip(Everything(anything=(1, 2))).anything == [1, 2]
@@ -221,6 +246,10 @@ class Evolved(Job):
     kept: int
     added: str = "default"
 
+    def __post_init__(self):
+        if self.kept < 0:
+            raise ValueError("the field kept is negative")
+
     def handle(self):
         arrived.append(self)
 
@@ -240,7 +269,7 @@ def test_a_new_default_and_a_dropped_key_are_fine(database):
     assert arrived.pop() == Evolved(1, "default")
 
 
-@pytest.mark.parametrize("payload", [{"kept": "one"}, {}])
+@pytest.mark.parametrize("payload", [{"kept": "one"}, {}, {"kept": -1}])
 def test_a_payload_that_no_longer_fits_is_buried_at_once(database, payload):
     job = stored_by_older_code(database, payload)
     assert (job.status, job.attempts) == ("buried", 1)

@@ -1,10 +1,13 @@
 """Dispatching inside the caller's own transaction."""
 
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
+import sqlalchemy
 from sample_jobs import record
+from sqlalchemy import orm
 from support.databases import run
 
 import queuety
@@ -42,6 +45,37 @@ def test_the_job_commits_or_rolls_back_with_the_callers_data(database, connectio
     assert (queuety.get_job(job_id).payload, database.count("orders")) == ({"label": "a"}, 1)
 
 
+@pytest.fixture(params=["Connection", "Session", "scoped_session"])
+def alchemy(request, database, connection):
+    engine = sqlalchemy.create_engine(database.sqlalchemy_url, creator=database.connect)
+    sessions = orm.sessionmaker(engine)
+    kinds = {"Connection": engine.connect, "Session": sessions}
+    with closing(kinds.get(request.param, lambda: orm.scoped_session(sessions))()) as opened:
+        yield opened
+    engine.dispose()
+
+
+def test_through_sqlalchemy(database, alchemy):
+    alchemy.execute(sqlalchemy.text("INSERT INTO orders VALUES (1)"))
+    record.dispatch("rolled back").using(alchemy)
+    alchemy.rollback()
+    job_id = record.dispatch("alone in its transaction").using(alchemy)
+    assert queuety.list_jobs() == []
+    alchemy.commit()
+    assert ([job.id for job in queuety.list_jobs()], database.count("orders")) == ([job_id], 0)
+
+
+def test_with_autocommit_the_job_is_stored_at_once_unless_a_transaction_was_begun(database):
+    queuety.migrate()
+    with closing(database.connect(autocommit=True)) as connection:
+        stored = record.dispatch("a").using(connection)
+        assert queuety.get_job(stored).status == "pending"
+        run(connection, "BEGIN")
+        record.dispatch("b").using(connection)
+        run(connection, "ROLLBACK")
+    assert len(queuety.list_jobs()) == 1
+
+
 def test_a_duplicate_or_a_refusal_leaves_the_transaction_usable(database, connection):
     first = queuety.enqueue(record.job("a"), unique=True)
     run(connection, "INSERT INTO orders VALUES (1)")
@@ -71,9 +105,20 @@ def test_the_connections_own_habits_do_no_harm(sqlite):
     queuety.migrate()
     with closing(sqlite3.connect(sqlite.path, isolation_level=None)) as connection:
         connection.row_factory = lambda cursor, row: {"row": row}
+        connection.text_factory = bytes
         job_id = record.dispatch("a").unique().using(connection)
+        assert record.dispatch("a").unique().using(connection) == job_id
         assert not connection.in_transaction
     assert queuety.get_job(job_id).status == "pending"
+
+
+def test_a_deferred_transaction_waits_for_sqlites_lock(sqlite):
+    parent = record.dispatch("parent").id()
+    with closing(sqlite.connect()) as writer, closing(sqlite.connect()) as connection:
+        writer.execute("BEGIN IMMEDIATE")
+        connection.execute("BEGIN")
+        threading.Timer(0.2, writer.commit).start()
+        assert record.dispatch("child").after(parent).using(connection) > parent
 
 
 def test_other_dispatches_raise_at_the_deadline_while_sqlite_is_locked(sqlite):

@@ -1,13 +1,18 @@
 """Many threads and processes on one database."""
 
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 from sample_jobs import hold, record
 from support.events import await_event, events, labels, open_gate, until
+from support.processes import write
+from support.servers import free_port
 
 import queuety
 
@@ -43,7 +48,8 @@ def test_sixteen_processes_dispatch_and_work(processes):
     assert not any(word in each.output for each in workers for word in ("WARNING", "ERROR"))
 
 
-def test_no_transaction_is_open_while_a_job_runs(sqlite, processes):
+@pytest.mark.engines("sqlite")
+def test_no_transaction_is_open_while_a_job_runs(database, processes):
     hold.dispatch("in a worker")
     processes.worker()
     await_event("start")
@@ -51,7 +57,38 @@ def test_no_transaction_is_open_while_a_job_runs(sqlite, processes):
     processes.python("import queuety, sample_jobs; queuety.drain()")
     await_event("start", label="in drain")
     # This waits for every reader and writer, and says 1 if it gave up.
-    assert sqlite.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0] == 0
+    assert database.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0] == 0
+
+
+def race(processes, supervisors, producers, each):
+    """Put jobs through as fast as they will go: plain ones, unique ones and short chains."""
+    program = """
+        import sys, queuety
+        from sample_jobs import record
+        for start in range(int(sys.argv[1]), int(sys.argv[2]), 250):
+            jobs = [record.job(number) for number in range(start, start + 250)]
+            queuety.chain(jobs[:3]).dispatch()
+            queuety.enqueue(jobs[3], unique=True)
+            queuety.enqueue(jobs[4], after=queuety.batch(jobs[5:])[::50])
+            queuety.batch({"handler": "sample_jobs.nothing", "unique": key} for key in "cab")
+    """
+    workers = [
+        processes.queuety("work", "--workers", 1, app="sample_jobs") for _ in range(supervisors)
+    ]
+    for producer in [processes.python(program, n * each, (n + 1) * each) for n in range(producers)]:
+        assert producer.succeed(patience=100) == ""
+    processes.drain()
+    assert sorted(labels("start")) == list(range(producers * each))
+    assert not any(word in it.output for it in workers for word in ("WARNING", "ERROR"))
+
+
+def test_four_supervisors_and_four_producers_run_fifty_thousand_jobs_once_each(processes):
+    race(processes, supervisors=4, producers=4, each=12_500)
+
+
+@pytest.mark.engines("mysql")
+def test_no_deadlock_reaches_ten_workers_and_producers(processes):
+    race(processes, supervisors=10, producers=10, each=1000)
 
 
 def test_racing_unique_dispatches_make_one_job():
@@ -107,11 +144,12 @@ def test_two_parents_that_complete_at_once_on_two_workers_release_their_child_on
     assert [label for label in labels("start") if isinstance(label, int)] == list(range(10))
 
 
-def test_an_open_transaction_on_sqlite_makes_no_live_worker_look_dead(sqlite, processes):
+@pytest.mark.engines("sqlite")
+def test_an_open_transaction_on_sqlite_makes_no_live_worker_look_dead(database, processes):
     job_id = hold.dispatch().id()
     workers = [processes.worker(stale_timeout=1) for _ in range(2)]
     await_event("start")
-    with closing(sqlite.connect()) as connection:
+    with closing(database.connect()) as connection:
         child = record.dispatch("child").unique().after(job_id).using(connection)
         time.sleep(3)  # the stale timeout twice, and a probation
         connection.commit()
@@ -122,13 +160,51 @@ def test_an_open_transaction_on_sqlite_makes_no_live_worker_look_dead(sqlite, pr
     assert not any("recovered" in worker.output for worker in workers)
 
 
-def test_a_timeout_is_enforced_while_sqlite_is_locked(sqlite, processes):
+@pytest.mark.engines("sqlite")
+def test_a_timeout_is_enforced_while_sqlite_is_locked(database, processes):
     hold.dispatch().timeout(1)
     processes.worker()
     await_event("start")
-    with closing(sqlite.connect()) as connection:
+    with closing(database.connect()) as connection:
         connection.execute("BEGIN IMMEDIATE")
         await_event("end")
+
+
+WEB_APP = """
+    import os, queuety
+    queuety.enqueue("in the master")
+
+    def app(environ, start_response):
+        start_response("200 OK", [])
+        return [b"%d" % queuety.enqueue("in a worker", {"pid": os.getpid()})]
+"""
+
+
+def test_gunicorn_with_preload_and_threads(processes):
+    def get(_):
+        with urlopen(f"http://127.0.0.1:{port}") as response:
+            return int(response.read())
+
+    def stored():
+        return queuety.list_jobs(handler="in a worker", limit=100_000)
+
+    def pids():
+        return {job.payload["pid"] for job in stored()}
+
+    write("web.py", WEB_APP)
+    options = ["--preload", "--workers=2", "--threads=4"]
+    command = [
+        sys.executable,
+        "-m",
+        "gunicorn",
+        *options,
+        f"--bind=127.0.0.1:{(port := free_port())}",
+    ]
+    processes.start(*command, "web:app", HOME=str(Path.cwd())).await_output("Listening at")
+    with ThreadPoolExecutor(8) as pool:
+        ids = []
+        until(lambda: ids.extend(pool.map(get, range(50))) or len(pids()) == 2)
+    assert sorted(ids, reverse=True) == [job.id for job in stored()]
 
 
 def test_a_forked_child_neither_uses_nor_closes_its_parents_connections(processes):

@@ -4,6 +4,8 @@ import os
 
 from sample_jobs import nothing
 
+import pytest
+
 import queuety
 from queuety.front import default_client
 from queuety.model.attempts import Outcome, Verdict
@@ -20,7 +22,9 @@ def turn(tx, finished=(), count=100):
     """Settle and claim, as a supervisor does."""
     outcomes = [Outcome(job.id, job.claim, Verdict.COMPLETED) for job in finished]
     openings, durations = [Opening(1, 0.0, count)], {"sample_jobs.nothing": 0.0}
-    request = Request(outcomes, {}, {}, openings, count, durations, {}, audit=True, survey=True)
+    request = Request(
+        outcomes, {}, {}, openings, count, durations, {}, frozenset(), audit=True, survey=True
+    )
     return [job for each in exchange(tx, WORKER, request).deliveries for job in each.jobs]
 
 
@@ -59,6 +63,38 @@ def test_settling_claiming_and_upkeep_read_no_more_in_a_big_table(sqlite):
     assert max(fresh, analysed) < 1.2 * small
 
 
+ROWS_READ = {
+    "postgres": "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class "
+    "WHERE relname LIKE 'queuety%'",
+    "mysql": "SHOW SESSION STATUS LIKE 'Handler_read%'",
+}
+
+
+@pytest.mark.engines("postgres", "mysql")
+@pytest.mark.parametrize("analysed", ["never", "when empty", "when full"])
+def test_a_server_reads_only_the_rows_that_it_settles_and_claims(database, analysed):
+    def rows_read(tx):
+        tx.cursor.execute(ROWS_READ[database.engine])
+        return sum(int(row[-1]) for row in tx.cursor.fetchall())
+
+    def cost(tx):
+        before = rows_read(tx)
+        assert len(turn(tx, turn(tx))) == 100
+        upkeep(tx)
+        return rows_read(tx) - before
+
+    analyse = f"ANALYZE {'TABLE' * (database.engine == 'mysql')} queuety_jobs"
+    queuety.migrate()
+    if analysed == "when empty":
+        database.execute(analyse)
+    fill(database)
+    if analysed == "when full":
+        database.execute(analyse)
+    store = default_client._open()
+    store.write(lambda tx: turn(tx) and upkeep(tx))  # passes once over what filling left behind
+    assert 200 < store.write(cost) < 2500  # and there are 6,000 jobs in each state
+
+
 def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):
     def statements(count):
         claimed = store.write(turn, (), count)
@@ -69,7 +105,7 @@ def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):
     queuety.batch([nothing.job()] * 1000)
     store, texts, text = default_client._open(), [], Transaction.text
     monkeypatch.setattr(Transaction, "text", lambda *it: texts.append(it) or text(*it))
-    assert statements(400) == statements(1) < 12
+    assert statements(400) == statements(1) < 14
 
 
 def test_purging_commits_a_page_at_a_time(database, monkeypatch):

@@ -1,6 +1,5 @@
 import pytest
 from sample_jobs import record
-from sqlalchemy import text
 
 import queuety
 from queuety import DatabaseError, Queuety
@@ -9,11 +8,11 @@ from queuety.store.migrations import Migration
 
 pytestmark = pytest.mark.usefixtures("database")
 
-ADD_COLUMN = text("ALTER TABLE queuety_jobs ADD COLUMN extra INTEGER")
+ADD_COLUMN = "ALTER TABLE queuety_jobs ADD COLUMN extra INTEGER"
 
 
 def migrate_as_newer_code(*statements, oldest_code):
-    newer = [*migrations.MIGRATIONS, Migration(lambda dialect: statements, oldest_code)]
+    newer = [*migrations.MIGRATIONS, Migration(lambda engine: statements, oldest_code)]
     with pytest.MonkeyPatch.context() as patch, Queuety() as client:
         patch.setattr(migrations, "MIGRATIONS", newer)
         return client.migrate()
@@ -29,6 +28,17 @@ def test_the_migrations_make_the_tables_that_the_code_uses(database):
     assert len(used) > 5
     for table in used:
         database.execute(f"SELECT {', '.join(table.c.keys())} FROM {table.name}")
+
+
+def test_the_printed_sql_makes_a_whole_database_and_printing_it_makes_none(database, cli):
+    queuety.configure(auto_migrate=False, table_prefix="by_hand_")
+    script = cli("migrate", "--sql").out
+    with pytest.raises(DatabaseError, match="version 0"):
+        queuety.stats()
+    for statement in script.split(";")[:-1]:
+        database.execute(statement)
+    record.dispatch("a").unique()
+    assert (queuety.drain(), queuety.migrate()) == (1, 0)
 
 
 def test_with_auto_migrate_off_nothing_is_created():
@@ -56,7 +66,7 @@ def test_code_that_is_too_old_refuses():
 def test_a_failed_migration_is_not_recorded(database):
     queuety.migrate()
     with pytest.raises(DatabaseError, match="nowhere"):
-        migrate_as_newer_code(text("DELETE FROM nowhere"), oldest_code=99)
+        migrate_as_newer_code("DELETE FROM nowhere", oldest_code=99)
     assert migrate_as_newer_code(ADD_COLUMN, oldest_code=1) == 1
 
 

@@ -1,7 +1,12 @@
 """An empty database for one test, and a way into it that does not go through queuety."""
 
+import secrets
 import sqlite3
 from contextlib import closing
+from urllib.parse import unquote, urlsplit
+
+import psycopg
+import pymysql
 
 
 class Database:
@@ -19,19 +24,59 @@ class Database:
 
 class SQLiteDatabase(Database):
     engine = "sqlite"
+    server = None
 
     def __init__(self, folder):
         self.path = folder / "test.db"
-        self.url = f"sqlite:///{self.path}"
+        self.url = self.sqlalchemy_url = f"sqlite:///{self.path}"
 
-    def connect(self):
-        return sqlite3.connect(self.path, timeout=30, check_same_thread=False)
+    def connect(self, autocommit=False):
+        level = None if autocommit else ""
+        return sqlite3.connect(self.path, 30, isolation_level=level, check_same_thread=False)
 
     def freeze_between_transactions(self, process):
         """Frozen with SQLite's one write lock, it would hold up everybody until it woke."""
         with closing(self.connect()) as connection:
             connection.execute("BEGIN IMMEDIATE")
             process.freeze()
+
+    def drop(self):
+        """It goes with the test's folder."""
+
+
+class ServerDatabase(Database):
+    def __init__(self, server, options=""):
+        self.server = server
+        self.engine = server.engine
+        self.name = f"queuety_test_{secrets.token_hex(6)}"
+        self.url = urlsplit(server.url)._replace(path=f"/{self.name}").geturl()
+        driver = {"postgres": "postgresql+psycopg", "mysql": "mysql+pymysql"}[self.engine]
+        self.sqlalchemy_url = f"{driver}://{self.url.partition('://')[2].partition('?')[0]}"
+        self.administer(f"CREATE DATABASE {self.name} {options}")
+
+    def connect(self, autocommit=False, **options):
+        return connect(self.url, autocommit=autocommit, **options)
+
+    def administer(self, *statements):
+        with closing(connect(self.server.url, autocommit=True)) as connection:
+            return [run(connection, statement) for statement in statements][-1]
+
+    def freeze_between_transactions(self, process):
+        """Or in one, which the server will end."""
+        process.freeze()
+
+    def drop(self):
+        force = "WITH (FORCE)" if self.engine == "postgres" else ""
+        self.administer(f"DROP DATABASE {self.name} {force}")
+
+
+def connect(url, **options):
+    if url.startswith("postgres"):
+        return psycopg.connect(url, **options)
+    it = urlsplit(url)
+    login = {"user": unquote(it.username), "password": unquote(it.password or "")}
+    place = {"host": it.hostname, "port": it.port or 3306, "database": it.path[1:] or None}
+    return pymysql.connect(**login, **place, ssl_disabled="DISABLED" in it.query, **options)
 
 
 def run(connection, statement):

@@ -52,12 +52,18 @@ class Process:
             return psutil.Process(self.pid).children(recursive=True)
         return []
 
-    def runners(self):
+    def running(self, program):
         found = []
         for child in self.descendants():
             with suppress(psutil.Error):
-                found += [child] if "queuety.running" in child.cmdline() else []
+                found += [child] if program in " ".join(child.cmdline()) else []
         return found
+
+    def runners(self):
+        return self.running("queuety.running")
+
+    def is_waiting(self):
+        return psutil.Process(self.pid).status() == psutil.STATUS_SLEEPING
 
     def signal(self, number):
         self._popen.send_signal(number)

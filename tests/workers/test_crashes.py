@@ -2,6 +2,7 @@
 
 import random
 import signal
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -12,6 +13,9 @@ from support.events import await_event, events, labels, open_gate, until
 from support.processes import is_alive
 
 import queuety
+from queuety.front import default_client
+from queuety.worker.heartbeat import Heartbeat
+from queuety.worker.recovery import Recovery
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -118,6 +122,56 @@ def test_a_supervisor_that_wakes_stops_the_job_that_it_lost(database, processes)
     assert queuety.get_job(job_id).status == "processing"
     open_gate()
     assert queuety.wait(job_id, timeout=30) == second["pid"]
+
+
+def test_a_runner_that_wakes_starts_nothing_that_may_have_been_recovered(database, processes):
+    frozen = processes.worker(stale_timeout=1)
+    (runner,) = frozen.runners()
+    runner.suspend()
+    job_id = record.dispatch("once").id()
+    until(lambda: queuety.get_job(job_id).status == "processing")
+    time.sleep(0.2)  # for the batch to reach the runner's pipe, which nothing outside can see
+    database.freeze_between_transactions(frozen)
+    processes.drain()
+    runner.resume()
+    until(lambda: runner.status() == psutil.STATUS_SLEEPING)
+    frozen.signal(signal.SIGCONT)
+    queuety.wait(record.dispatch("next"), timeout=30)
+    assert labels("start") == ["once", "next"]
+
+
+def test_a_runner_frozen_between_jobs_is_replaced(processes):
+    (runner,) = processes.worker().runners()
+    runner.suspend()
+    job_id = record.dispatch("a").id()
+    queuety.wait(job_id, timeout=30)
+    assert (queuety.get_job(job_id).attempts, is_alive(runner.pid)) == (1, False)
+
+
+def test_a_probation_starts_again_after_a_gap_in_our_own_writes(travel):
+    store = default_client._open()
+    Heartbeat(store, (), stale_timeout=1).beat()
+    travel(60)
+    recovery = Recovery(store, Heartbeat(store, (), stale_timeout=1))
+    recovery.step()
+    time.sleep(1.1)  # the whole probation, but nobody can say that the database was there
+    recovery.step()
+    assert len(recovery.on_probation) == 1
+
+
+def test_a_warden_that_dies_is_replaced(processes):
+    def wardens():
+        return [it for it in worker.running("warden.py") if is_alive(it.pid)]
+
+    overrun.dispatch("C call")
+    worker = processes.worker()
+    runner = await_event("start")["pid"]
+    (first,) = wardens()
+    first.kill()
+    until(lambda: wardens() not in ([], [first]))
+    until(lambda: wardens()[0].status() == psutil.STATUS_SLEEPING and worker.is_waiting())
+    worker.signal(signal.SIGKILL)
+    until(lambda: not is_alive(runner))
 
 
 def test_sigkill_at_any_moment_loses_no_job(processes):

@@ -1,4 +1,6 @@
 import signal
+import subprocess
+from contextlib import closing
 
 import pytest
 from sample_jobs import hold, maybe_hold, overrun
@@ -42,6 +44,20 @@ def test_what_outlasts_the_grace_is_given_back(database, processes):
     assert standing(job_id) == ("pending", 0, [])
     assert database.count("queuety_workers") == 0
     until(lambda: not any(map(is_alive, [start["pid"], *start["children"]])), patience=5)
+
+
+def test_a_stopping_worker_waits_out_a_transaction_that_is_in_its_way(database, processes):
+    job_id = hold.dispatch().id()
+    worker = processes.worker()
+    await_event("start")
+    with closing(database.connect()) as connection:
+        hold.dispatch("child").after(job_id).using(connection)
+        worker.signal(signal.SIGTERM)
+        open_gate()
+        with pytest.raises(subprocess.TimeoutExpired):
+            worker.wait(5)  # longer than it gives the database once the grace is over
+    worker.succeed()
+    assert standing(job_id) == ("completed", 1, [])
 
 
 def test_a_second_signal_skips_the_wait(processes):

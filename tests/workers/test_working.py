@@ -6,19 +6,22 @@ from collections import Counter
 import pytest
 from sample_jobs import (
     Fail,
+    ask_a_thread,
     catch,
     chatter,
     fan_out,
     hold,
+    keep_a_builder,
     maybe_hold,
     misbehave,
     overrun,
     record,
     report,
     swell,
+    terminate_a_child,
 )
 from support.events import await_event, events, labels, open_gate, until
-from support.processes import is_alive
+from support.processes import is_alive, write
 
 import queuety
 
@@ -113,6 +116,27 @@ def test_progress_shows_while_the_job_runs(processes):
     processes.worker()
     until(lambda: queuety.get_job(job_id).progress == {"step": 1000, "of": 1000})
     assert queuety.get_job(job_id).status == "processing"
+
+
+def test_a_job_may_use_threads_and_processes_and_keep_a_builder(processes):
+    asked, forked = queuety.batch([ask_a_thread.job(), terminate_a_child.job()])
+    keep_a_builder.dispatch()
+    processes.drain()
+    assert (queuety.wait(asked), queuety.wait(forked), labels("start")) == (asked, -15, ["kept"])
+
+
+def test_a_job_is_unique_until_a_worker_that_knows_it_starts_it(processes, travel):
+    def dispatch():
+        return queuety.enqueue("later.job", unique=True, unique_while_processing=False)
+
+    travel(-3600)
+    first = dispatch()
+    queuety.drain()
+    assert dispatch() == first
+    write("later.py", "import queuety, sample_jobs\n@queuety.task\ndef job(): sample_jobs.hold()")
+    processes.worker(app="")
+    await_event("start", attempt=1)
+    assert dispatch() != first
 
 
 def test_megabytes_of_output_and_result_block_no_pipe(processes):

@@ -82,8 +82,12 @@ def resume(queue: str) -> None:
 
 
 @client_command("migrate")
-def migrate() -> None:
+@click.option("--sql", is_flag=True, help="Print every migration as SQL, and connect to nothing.")
+def migrate(sql: bool) -> None:
     """Create or upgrade the tables."""
+    if sql:
+        click.echo(client._sink.migration_script())
+        return
     count = client.migrate()
     click.echo(f"applied {plural(count, 'migration')}" if count else "already up to date")
 

@@ -94,13 +94,17 @@ class _Lines:
 
 def _dispatch_file(lines: _Lines, names: _Names, given: Mapping[str, object]) -> list[int]:
     try:
-        return client.batch(names.looked_up({**given, **item}) for item in lines)
+        return client.batch(names.looked_up(_with_flags(item, given)) for item in lines)
     except QueuetyError as error:
         if isinstance(error, DatabaseError | JobNotFound):  # found once every line has been read
             raise click.ClickException(f"{error}; nothing was dispatched") from error
         raise click.ClickException(
             f"line {lines.number}: {error}; nothing was dispatched"
         ) from error
+
+
+def _with_flags(item: dict[str, Any], given: Mapping[str, object]) -> dict[str, Any]:
+    return {**given, **({"delay": None} if "at" in item else {}), **item}
 
 
 def _parsed(text: str, what: str) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from queuety.defining.names import dotted_name
 from queuety.defining.parameters import attribute_of
 from queuety.defining.payloads import Arguments, TypedPayload
 from queuety.model.errors import PayloadError
+from queuety.model.faults import Fault
 from queuety.model.options import Options
 from queuety.model.warning import warn
 
@@ -67,7 +68,12 @@ class ClassDefinition(Definition):
         return arguments
 
     def rebuild(self, stored: bytes) -> Any:
-        return self.payload.call(self.target, self.payload.decode(stored))
+        arguments = self.payload.decode(stored)
+        try:
+            return self.payload.call(self.target, arguments)
+        except (TypeError, ValueError) as error:
+            problem = f"its constructor refused the payload: {Fault.of(error)}"
+            raise PayloadError(f"{self.name}: {problem}") from error
 
     def run(self, subject: Any) -> object:
         return subject.handle()

@@ -1,10 +1,13 @@
 """Values to JSON and back, guided by type hints."""
 
+import inspect
 import sys
 from collections.abc import Callable
+from dataclasses import is_dataclass
+from enum import EnumType
 from pathlib import PurePath
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from types import GenericAlias, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -41,23 +44,58 @@ def _restore(kind: Any, stored: Any) -> object:
 encode = msgspec.json.Encoder(enc_hook=simplify).encode
 
 
-def decoder(hint: object) -> Decode:
+def decoder(hint: Any) -> Decode:
     try:
         return msgspec.json.Decoder(hint, dec_hook=_restore).decode
     except TypeError:
-        if get_origin(hint) not in (Union, UnionType):
-            raise
-    return _first_that_fits([decoder(member) for member in get_args(hint)])
+        if decode := _by_parts(hint):
+            return decode
+        raise
+
+
+def _by_parts(hint: Any) -> Decode | None:
+    """For a hint with a union or an enum somewhere in it that msgspec does not take."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return _first_that_fits([decoder(part) for part in parts])
+    if origin in (list, set, frozenset) or (origin is tuple and parts[1:] == (...,)):
+        item, items = decoder(parts[0]), decoder(list[msgspec.Raw])
+        return lambda stored: origin(map(item, items(stored)))
+    if origin is dict:
+        value, pairs = decoder(parts[1]), decoder(GenericAlias(dict, (parts[0], msgspec.Raw)))
+        return lambda stored: {key: value(each) for key, each in pairs(stored).items()}
+    if isinstance(hint, EnumType):
+        return _member_of(hint)
+    return _by_fields(hint) if isinstance(hint, type) and is_dataclass(hint) else None
+
+
+def _member_of(enum: Any) -> Decode:
+    def decode(stored: bytes | msgspec.Raw) -> Any:
+        value = msgspec.json.decode(stored)
+        for member in enum:
+            if msgspec.json.decode(encode(member)) == value:
+                return member
+        raise msgspec.ValidationError(f"{value!r:.60} is not a {enum.__qualname__}")
+
+    return decode
+
+
+def _by_fields(kind: type) -> Decode:
+    hints, pairs = get_type_hints(kind), decoder(dict[str, msgspec.Raw])
+    fields = {name: decoder(hints[name]) for name in inspect.signature(kind).parameters}
+    return lambda stored: kind(
+        **{name: fields[name](each) for name, each in pairs(stored).items() if name in fields}
+    )
 
 
 def _first_that_fits(members: list[Decode]) -> Decode:
-    """For a union that msgspec will not choose from. A wrong choice is caught at dispatch."""
+    """A wrong choice is caught at dispatch."""
 
     def decode(stored: bytes | msgspec.Raw) -> Any:
         for member in members[:-1]:
             try:
                 return member(stored)
-            except msgspec.ValidationError:
+            except (msgspec.ValidationError, TypeError):
                 continue
         return members[-1](stored)
 

@@ -102,6 +102,11 @@ def check_hook(owner: str, hook: Callable[..., object] | None) -> None:
         raise DefinitionError(f"{owner}: failed must take (exception) or (job, exception)")
 
 
+def refuse_generator(owner: str, function: object) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise DefinitionError(f"{owner} has a yield in it, so calling it would run none of it")
+
+
 def accepts(function: Callable[..., object], arguments: int) -> bool:
     try:
         inspect.signature(function).bind(*[None] * arguments)

@@ -89,6 +89,9 @@ class Finder:
         )
 
     def _unknown(self, name: str) -> UnknownHandler:
+        package, is_program, _ = name.partition(".__main__.")
+        if is_program:
+            return UnknownHandler(f"{name} is found only with --app {package}.__main__")
         if self._packages:
             return UnknownHandler(f"the app ({', '.join(self._packages)}) does not define {name}")
         return UnknownHandler(f"{name} is not in the project's modules, and no app is set")

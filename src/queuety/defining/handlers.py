@@ -15,6 +15,7 @@ from queuety.defining.definition import (
     check_hook,
     declared_options,
     option_attributes,
+    refuse_generator,
 )
 from queuety.defining.names import chosen_name
 from queuety.defining.payloads import Arguments, PlainPayload
@@ -43,6 +44,7 @@ class HandlerDefinition(Definition):
         self._keywords = declared_options(name, keywords, OPTION_CHECKS)
         self._is_function = not hasattr(target, "handle")
         self._require_handler()
+        refuse_generator(name, getattr(target, "handle", target))
 
     @property
     def name(self) -> str:
@@ -100,6 +102,8 @@ class HandlerDefinition(Definition):
             problem = "is already a job; to give it a name, use job_name or name="
         elif inspect.isclass(target) and self._is_function:
             problem = "has no handle(payload) method"
+        elif inspect.isclass(target) and not accepts(target, 0):
+            problem = "needs arguments to be built; register an instance of it instead"
         elif self._is_function and not (callable(target) and accepts(target, 1)):
             problem = "is not a function of one payload"
         else:

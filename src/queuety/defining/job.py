@@ -5,6 +5,7 @@ from typing import Any, ClassVar, ParamSpec
 
 from queuety.defining import registry
 from queuety.defining.classes import ClassDefinition
+from queuety.defining.definition import refuse_generator
 from queuety.defining.names import chosen_name
 from queuety.defining.preparing import Dispatchable, start_chain, start_dispatch
 from queuety.dispatching.chains import ChainBuilder
@@ -30,6 +31,7 @@ class Job:
         super().__init_subclass__(**kwargs)
         pinned = vars(cls).get("job_name")  # not inherited: two classes cannot share a name
         definition = ClassDefinition(cls, chosen_name(pinned) if isinstance(pinned, str) else None)
+        refuse_generator(cls.__qualname__, cls.handle)
         cls.__queuety__ = definition
         if cls.handle is Job.handle:
             definition.unreachable = "it has no handle() method"

@@ -124,7 +124,7 @@ class TypedPayload:
     def _field(self, target: Callable[..., object], name: str) -> Field:
         try:
             return Field(hint_of(target, self._parameters[name]))
-        except (NameError, AttributeError, TypeError) as error:
+        except (NameError, AttributeError, TypeError, RecursionError) as error:
             problem = f"has a type hint that cannot be used: {error}"
             raise PayloadError(f"{self._handler}: field {name} {problem}") from None
 

@@ -18,7 +18,7 @@ def encode_or_drop(value: object, limit: int, what: str) -> bytes | None:
         require_no_nan(plain)
         stored = codec.encode(plain)
         if len(stored) > limit:
-            raise Mismatch(f"takes {len(stored):,} bytes, and max_payload_bytes is {limit:,}")
+            raise Mismatch(f"takes {len(stored):,} bytes, and the limit is {limit:,}")
     except Mismatch as mismatch:
         log.warning("%s was dropped: it %s", what, mismatch)
     except Exception as error:

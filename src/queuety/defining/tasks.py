@@ -1,6 +1,7 @@
 """Typed functions as jobs."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
@@ -12,6 +13,7 @@ from queuety.defining.definition import (
     call_hook,
     check_hook,
     declared_options,
+    refuse_generator,
 )
 from queuety.defining.names import chosen_name, dotted_name
 from queuety.defining.payloads import Arguments, TypedPayload
@@ -32,6 +34,9 @@ class TaskDefinition(Definition):
         self, function: Callable[..., object], name: str | None, keywords: dict[str, Any]
     ) -> None:
         super().__init__(function, None if name is None else chosen_name(name))
+        refuse_generator(self.name, function)
+        if inspect.ismethod(function) and name is None:
+            raise DefinitionError(f"{self.name} is a method, whose name others share; give name=")
         self._hook = keywords.pop("failed", None)
         check_hook(self.name, self._hook)
         self._options = Options(**declared_options(self.name, keywords, OPTION_CHECKS))

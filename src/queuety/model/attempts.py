@@ -36,6 +36,7 @@ class ClaimedJob(Struct, array_like=True, gc=False):
     owner_kind: Owner | None
     options: bytes | None
     payload: bytes
+    on_trial: bool = False  # the runner only says whether it could have started it
 
     @property
     def is_hook(self) -> bool:
@@ -49,7 +50,7 @@ class Verdict(IntEnum):
     DEFERRED = 3
     GIVEN_BACK = 4  # never started, or stopped through no fault of its own
     UNKNOWN = 5  # this runner has no such definition
-    RESOLVED = 6  # not started, because its definition's options must be stored first
+    RESOLVED = 6  # not started, because what its definition says must be known first
 
 
 NOT_RUN = frozenset({Verdict.GIVEN_BACK, Verdict.UNKNOWN, Verdict.RESOLVED})

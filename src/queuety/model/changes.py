@@ -41,6 +41,7 @@ class Change(Struct, gc=False):
     unknown: bool = False
     max_attempts: int | None = None
     has_hook: bool = False
+    dependents: Sequence[int] = ()  # of a completed job, filled in when they are locked
     hook_ids: Sequence[int] = ()  # filled in when the hooks are queued
 
 

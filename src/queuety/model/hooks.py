@@ -1,5 +1,7 @@
 """The jobs that run `failed()` and a chain's catch handler after a burial."""
 
+from dataclasses import replace
+
 from msgspec import Struct, json
 
 from queuety.model.faults import Fault
@@ -16,6 +18,9 @@ CATCH_HOOK = "queuety.catch"
 _HOOK_PRIORITY = Priority.URGENT + 1
 _HOOK_OPTIONS = json.encode(Options(backoff=(1.0, 10.0)))
 
+_FAILURES_KEPT = 3
+HOOK_OVERHEAD_BYTES = 2_500_000  # the most by which a hook's payload can exceed its job's
+
 
 class Burial(Struct):
     """A hook's payload. It is complete, because the job may be retried or deleted meanwhile."""
@@ -26,9 +31,10 @@ class Burial(Struct):
 
 
 def hook_job(handler: str, burial: Burial) -> JobSpec:
+    job = replace(burial.job, failures=burial.job.failures[-_FAILURES_KEPT:])
     return JobSpec(
         handler,
-        json.encode(burial),
+        json.encode(Burial(job, burial.fault, burial.catch)),
         burial.job.queue,
         _HOOK_PRIORITY,
         DEFAULT_MAX_ATTEMPTS,

@@ -43,9 +43,12 @@ class CurrentJob:
 _NO_JOB = ClaimedJob(0, 0, "", DEFAULT_QUEUE, 1, 1, True, None, None, b"{}")
 _STAND_IN = CurrentJob(_NO_JOB, lambda job, data: None)
 
-running_job: ContextVar[CurrentJob] = ContextVar("queuety_job", default=_STAND_IN)
+running_job: ContextVar[CurrentJob] = ContextVar("queuety_job")
+
+# A new thread has an empty context. Where only one job runs at a time, it belongs to that one.
+only_job = [_STAND_IN]
 
 
 def current_job() -> CurrentJob:
     """The job that is running here, or a harmless stand-in if there is none."""
-    return running_job.get()
+    return running_job.get(only_job[0])

@@ -19,13 +19,15 @@ from queuety.model.options import (
     overruled_attempts,
 )
 from queuety.model.signals import BuryJob, DeferJob, RetryJob
-from queuety.running.current import CurrentJob, running_job
+from queuety.running.current import CurrentJob, only_job, running_job
 from queuety.running.hooks import HeldException, run_hook
 from queuety.running.interrupts import Interrupter, timeout_message
 from queuety.running.terms import Terms, terms_of
 from queuety.settings import Settings
 
 log = logging.getLogger("queuety")
+
+_MAX_PROGRESS_BYTES = 65_536
 
 
 class Observer(Protocol):
@@ -38,10 +40,13 @@ class Observer(Protocol):
 
 
 class Executor:
-    def __init__(self, settings: Settings, finder: Finder, observer: Observer) -> None:
+    def __init__(
+        self, settings: Settings, finder: Finder, observer: Observer, *, owns_process: bool = False
+    ) -> None:
         self.interrupter = Interrupter()
         self.interrupted = False  # whether the last job was cut short, or should have been
         self.expects_hooks = False  # whether its burial will queue hooks that want its exception
+        self._owns_process = owns_process
         self._finder = finder
         self._observer = observer
         self._max_bytes = settings.max_payload_bytes
@@ -54,7 +59,9 @@ class Executor:
         interrupter = self.interrupter
         interrupter.fired = self.expects_hooks = False
         error: BaseException | None = None
-        context = running_job.set(CurrentJob(job, self._report_progress))
+        context = running_job.set(current := CurrentJob(job, self._report_progress))
+        if self._owns_process:
+            only_job[0] = current
         try:
             try:
                 outcome = self._attempt(job)
@@ -83,6 +90,8 @@ class Executor:
             return Outcome(job.id, job.claim, Verdict.COMPLETED)
         self._held = None
         definition = seen or self._find(job)
+        if job.on_trial:
+            return Outcome(job.id, job.claim, Verdict.RESOLVED)
         try:
             subject = definition.rebuild(job.payload)
         except PayloadError as error:
@@ -122,7 +131,9 @@ class Executor:
 
     def _report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None:
         with self.interrupter.held_off():
-            if encoded := encode_or_drop(data, self._max_bytes, f"the progress of job {job.id}"):
+            if encoded := encode_or_drop(
+                data, _MAX_PROGRESS_BYTES, f"the progress of job {job.id}"
+            ):
                 self._observer.progressed(job, encoded)
 
     def _outcome_of(self, job: ClaimedJob, error: BaseException) -> Outcome:

@@ -35,7 +35,7 @@ from queuety.settings import Settings
 class Runner:
     def __init__(self, link: SupervisorLink, settings: Settings, finder: Finder) -> None:
         self._link = link
-        self._executor = Executor(settings, finder, observer=self)
+        self._executor = Executor(settings, finder, observer=self, owns_process=True)
         self._ticket = 0
         self._paused = False
         signal.signal(INTERRUPT_SIGNAL, self._executor.interrupter.on_signal)

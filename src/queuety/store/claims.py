@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import case, exists, func, null, select, update
@@ -11,37 +11,40 @@ from sqlalchemy import case, exists, func, null, select, update
 from queuety.model.attempts import Candidate, Claim, ClaimedJob
 from queuety.model.options import Options, dispatched_options, max_attempts_of
 from queuety.model.statuses import State
-from queuety.store import uniqueness
+from queuety.store import locks, uniqueness
 from queuety.store.queues import paused as paused_now
 from queuety.store.sql import SECOND, OneOf, Param, now
-from queuety.store.tables import in_state, jobs, paused_queues
+from queuety.store.tables import in_state, job_columns, jobs, paused_queues, through
 from queuety.store.transaction import Transaction
 
 _PROMOTED_AT_ONCE = 2000
+_BUSY_SECONDS = 0.05
 
 _is_due = in_state(State.SCHEDULED) & (jobs.c.available_at < now)
 
 _NEXT_DUE = select(func.min(jobs.c.available_at) - now).where(in_state(State.SCHEDULED))
-_DUE = (
+_DUE = through(
+    "scheduled",
     select(jobs.c.id)
     .where(_is_due)
     .order_by(jobs.c.available_at)
     .limit(_PROMOTED_AT_ONCE)
-    .with_for_update(skip_locked=True)
+    .with_for_update(skip_locked=True),
 )
 _PROMOTE = update(jobs).where(OneOf(jobs.c.id, "ids")).values(state=State.READY.value)
 
 # One queue at a time, so that this reads the start of the ready index and sorts nothing.
-_CANDIDATES = (
+_CANDIDATES = through(
+    "ready",
     select(
-        *(jobs.c[name] for name in Candidate.__struct_fields__[:-2]),
+        *job_columns(Candidate.__struct_fields__[:-2]),
         case((jobs.c.unique_until_start == 1, jobs.c.unique_key)),
         func.length(jobs.c.payload),
     )
     .where(in_state(State.READY), jobs.c.queue == Param("queue"))
-    .order_by(jobs.c.priority.desc(), jobs.c.id)
+    .order_by(jobs.c.niceness, jobs.c.id)
     .limit(Param("limit"))
-    .with_for_update(skip_locked=True)
+    .with_for_update(skip_locked=True),
 )
 _RESOLVE = (
     update(jobs)
@@ -64,7 +67,7 @@ _CLAIMED = (
     select(
         *(
             jobs.c["attempts" if name == "attempt" else name]
-            for name in ClaimedJob.__struct_fields__
+            for name in ClaimedJob.__struct_fields__[:-1]
         )
     )
     .where(OneOf(jobs.c.id, "ids"))
@@ -91,7 +94,9 @@ def promote_due(tx: Transaction) -> Promotion:
     """Make ready some of the jobs whose time has come."""
     due: list[int] = []
     until_next = tx.scalar(_NEXT_DUE)
-    if until_next is not None and until_next < 0 and (due := tx.column(_DUE)):
+    if until_next is not None and until_next < 0:
+        if not (due := tx.column(_DUE)):  # another transaction has them all
+            return Promotion(False, _BUSY_SECONDS)
         tx.execute(_PROMOTE, ids=due)
         until_next = tx.scalar(_NEXT_DUE)
     next_due = math.inf if until_next is None else max(int(until_next), 0) / SECOND
@@ -105,7 +110,8 @@ def candidates(tx: Transaction, queues: Sequence[str], limit: int) -> list[Candi
     for queue in queues:
         if queue not in paused and len(found) < limit:
             found += tx.structs(Candidate, _CANDIDATES, queue=queue, limit=limit - len(found))
-    return found
+    busy = locks.busy_keys(tx, (job.key_to_free for job in found))
+    return [job for job in found if job.key_to_free not in busy] if busy else found
 
 
 def resolve(
@@ -120,9 +126,17 @@ def resolve(
     tx.execute_many(_RESOLVE, ({"ids": ids, "max_attempts": n} for n, ids in by_attempts.items()))
 
 
-def claim(tx: Transaction, worker_id: int, chosen: Sequence[Candidate]) -> list[ClaimedJob]:
-    uniqueness.end_at_start(tx, {job.key_to_free: job.id for job in chosen if job.key_to_free})
-    return claim_ids(tx, worker_id, [job.id for job in chosen])
+def claim(
+    tx: Transaction, worker_id: int, chosen: Sequence[Candidate], known: Container[str]
+) -> list[ClaimedJob]:
+    """A job gives up its unique key only to a worker that is `known` to have its handler."""
+    freed = {job.key_to_free: job.id for job in chosen if job.key_to_free and job.handler in known}
+    uniqueness.end_at_start(tx, freed)
+    on_trial = {job.id for job in chosen if job.key_to_free and job.key_to_free not in freed}
+    claimed = claim_ids(tx, worker_id, [job.id for job in chosen])
+    for job in claimed if on_trial else ():
+        job.on_trial = job.id in on_trial
+    return claimed
 
 
 def claim_ids(tx: Transaction, worker_id: int, ids: Sequence[int]) -> list[ClaimedJob]:

@@ -2,19 +2,19 @@
 
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from threading import Event
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import QueuePool
 
-from queuety.model.errors import DatabaseError
+from queuety.model.errors import DatabaseError, JobNotFound, JobStateError
 from queuety.settings import Settings
+from queuety.store.borrowing import driver_connection
 from queuety.store.engines import engine_for
 from queuety.store.forks import fork_gate
 from queuety.store.sql import micros
-from queuety.store.transaction import Transaction
+from queuety.store.transaction import Busy, Transaction
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,15 +23,14 @@ Work = Callable[Concatenate[Transaction, P], T]
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
-        self.engine = engine_for(settings.database_url)
-        self.prefix = settings.table_prefix
+    def __init__(self, settings: Settings, *, for_worker: bool = False) -> None:
+        self.engine = engine_for(settings, for_worker=for_worker)
         self._clock_offset = 0
         self._pool = QueuePool(
             self.engine.connect, max_overflow=-1, reset_on_return=None, use_lifo=True
         )
         fork_gate.guard(self._pool)
-        weakref.finalize(self, self._pool.dispose).atexit = False
+        weakref.finalize(self, self._pool.dispose)
 
     def read(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._transact(self.engine.begin_read, lambda tx: work(tx, *args, **kwargs))
@@ -45,17 +44,17 @@ class Database:
     ) -> T:
         """Run `work` in the caller's transaction, which stays theirs to commit or roll back."""
         try:
-            with self.engine.borrow(connection) as cursor:
-                return work(self._transaction(cursor), *args, **kwargs)
+            with self.engine.borrow(driver_connection(connection)) as cursor:
+                return self._run(lambda tx: work(tx, *args, **kwargs), cursor, is_borrowed=True)
         except self.engine.error as error:
-            raise self._failure(error) from error
+            raise self._failure(self.engine.describe(error)) from error
 
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         """Call `changed` soon after there may be new work, until told to stop."""
         try:
             self.engine.watch(changed, stop)
         except self.engine.error as error:
-            raise self._failure(error) from error
+            raise self._failure(self.engine.describe(error)) from error
 
     def travel(self, seconds: float) -> None:
         """Move the database's clock, as this object sees it. For tests."""
@@ -64,41 +63,65 @@ class Database:
     def close(self) -> None:
         self._pool.dispose()
 
-    def _transact(self, begin: str, work: Callable[[Transaction], T]) -> T:
-        deadline = time.monotonic() + self.engine.lock_timeout
+    def _transact(self, begin: Sequence[str], work: Callable[[Transaction], T]) -> T:
+        deadline = time.monotonic() + self.engine.timeout
+        has_reconnected = False
         while True:
             try:
                 with fork_gate:
                     return self._attempt(begin, work)
-            except self.engine.error as error:
-                if not self.engine.is_contention(error):
-                    raise self._failure(error) from error
-                if time.monotonic() > deadline:
-                    raise DatabaseError(self.engine.describe_lock_timeout()) from error
-            time.sleep(0.001)
+            except (Busy, self.engine.error) as error:
+                if not self._is_contention(error):
+                    # A pooled connection may have died while idle, and then so have the others.
+                    self._pool.dispose()
+                    if has_reconnected:
+                        raise self._failure(self.engine.describe(error)) from error
+                    has_reconnected = True
+                elif time.monotonic() > deadline:
+                    raise self._failure(self.engine.describe_lock_timeout()) from error
+            time.sleep(self.engine.retry_pause)
 
-    def _attempt(self, begin: str, work: Callable[[Transaction], T]) -> T:
+    def _attempt(self, begin: Sequence[str], work: Callable[[Transaction], T]) -> T:
         pooled = self._pool.connect()
         connection: Any = pooled.dbapi_connection
+        is_clean = False  # after anything unforeseen, it may be in the middle of a statement
         try:
             cursor = connection.cursor()
-            cursor.execute(begin)
-            result = work(self._transaction(cursor))
-            connection.commit()
+            for statement in begin:
+                cursor.execute(statement)
+            result = self._run(work, cursor, is_borrowed=False)
+            self._commit(connection, wrote=begin is self.engine.begin_write)
+            is_clean = True
             return result
-        except BaseException:
-            reusable = False
-            with suppress(self.engine.error):
+        except Exception as error:
+            if isinstance(error, JobNotFound | JobStateError) or self._is_contention(error):
                 connection.rollback()
-                reusable = True
-            if not reusable:
-                pooled.invalidate()
+                is_clean = True
             raise
         finally:
-            pooled.close()
+            pooled.close() if is_clean else pooled.invalidate()
 
-    def _failure(self, error: Exception) -> DatabaseError:
-        return DatabaseError(f"{self.engine.label}: {error}")
+    def _run(self, work: Callable[[Transaction], T], cursor: object, *, is_borrowed: bool) -> T:
+        tx = Transaction(self.engine, cursor, self._clock_offset, is_borrowed)
+        result = work(tx)
+        if tx.has_news:
+            self.engine.announce(tx)
+        return result
 
-    def _transaction(self, cursor: object) -> Transaction:
-        return Transaction(self.engine, cursor, self.prefix, self._clock_offset)
+    def _commit(self, connection: Any, *, wrote: bool) -> None:
+        try:
+            connection.commit()
+        except self.engine.error as error:
+            if not wrote or self.engine.is_contention(error):
+                raise
+            self._pool.dispose()
+            # Never tried again, which could store a job twice.
+            problem = f"a commit may or may not have taken effect: {self.engine.describe(error)}"
+            raise self._failure(problem) from error
+
+    def _is_contention(self, error: Exception) -> bool:
+        is_drivers = isinstance(error, self.engine.error)
+        return isinstance(error, Busy) or (is_drivers and self.engine.is_contention(error))
+
+    def _failure(self, problem: str) -> DatabaseError:
+        return DatabaseError(f"{self.engine.label}: {problem}")

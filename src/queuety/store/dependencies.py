@@ -1,27 +1,26 @@
 """Jobs that wait for other jobs. Each counts its unfinished parents in `waiting_on`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 from sqlalchemy import case, insert, select, update
 
 from queuety.model.changes import Change, on_request
 from queuety.model.errors import JobNotFound
-from queuety.model.statuses import State
+from queuety.model.statuses import LIVE, State
 from queuety.model.submission import JobSpec
-from queuety.store.rows import lock_jobs
+from queuety.store import locks
 from queuety.store.sql import OneOf, Param, now
 from queuety.store.tables import dependencies, in_state, jobs
 from queuety.store.transaction import Transaction
 
-_PARENTS = (
-    select(jobs.c.id, jobs.c.state)
-    .where(OneOf(jobs.c.id, "ids"))
-    .order_by(jobs.c.id)
-    .with_for_update(read=True)
-)
+_NO_WAY_BACK = (State.CANCELLED, State.DELETED)
+
 _LINK = insert(dependencies).values(parent_id=Param("parent_id"), job_id=Param("job_id"))
-_DEPENDENTS = select(dependencies.c.job_id).where(OneOf(dependencies.c.parent_id, "ids"))
+_EDGES = select(dependencies.c.parent_id, dependencies.c.job_id).where(
+    OneOf(dependencies.c.parent_id, "ids")
+)
 _is_freed = in_state(State.WAITING) & (jobs.c.waiting_on == Param("completed"))
 _freed_state = case((jobs.c.available_at > now, State.SCHEDULED.value), else_=State.READY.value)
 _COUNT_DOWN = (
@@ -37,8 +36,7 @@ _COUNT_DOWN = (
 def lock_parents(tx: Transaction, specs: Sequence[JobSpec]) -> dict[int, State]:
     """The states of the jobs to be waited for. None can end before the new edges are visible."""
     wanted = sorted({parent for spec in specs for parent in spec.after})
-    found = tx.rows(_PARENTS, ids=wanted) if wanted else []
-    parents = {parent: State(state) for parent, state in found}
+    parents = {parent: State(state) for parent, state in locks.share_jobs(tx, wanted).items()}
     for parent in wanted:
         if parent not in parents:
             raise JobNotFound(parent)
@@ -50,29 +48,63 @@ def link(tx: Transaction, edges: Iterable[tuple[int, int]]) -> None:
     tx.execute_many(_LINK, ({"parent_id": one, "job_id": other} for one, other in unique_edges))
 
 
+def lock_dependents(tx: Transaction, changes: Sequence[Change]) -> set[int]:
+    """Lock those that a completion will count down, and note them on its change."""
+    completed = {change.job.id: change for change in changes if change.state is State.COMPLETED}
+    dependents = _dependents_of(tx, list(completed))
+    for parent, ids in dependents.items():
+        completed[parent].dependents = ids
+    busy = locks.busy_ids(tx, chain.from_iterable(dependents.values()))
+    return {parent for parent, ids in dependents.items() if not busy.isdisjoint(ids)}
+
+
 def release_dependents(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
-    completed = [change.job.id for change in changes if change.state is State.COMPLETED]
     by_count: dict[int, list[int]] = defaultdict(list)
-    for job_id, count in Counter(_dependents_of(tx, completed)).items():
+    for job_id, count in Counter(chain.from_iterable(it.dependents for it in changes)).items():
         by_count[count].append(job_id)
     tx.execute_many(_COUNT_DOWN, ({"ids": ids, "completed": n} for n, ids in by_count.items()))
+    tx.has_news |= bool(by_count)
     return ()
 
 
+def lock_descendants(tx: Transaction, changes: Sequence[Change]) -> set[int]:
+    """Lock all that a cancellation will reach."""
+    return {job_id for job_id in _never_to_complete(changes) if not _lock_all_behind(tx, job_id)}
+
+
 def cancel_dependents(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
-    never_to_complete = [
-        change.job.id
-        for change in changes
-        if change.state in (State.CANCELLED, State.DELETED)
-        and change.job.state is not State.COMPLETED
-    ]
-    return cancellations(tx, _dependents_of(tx, never_to_complete))
+    return cancellations(tx, _next_behind(tx, _never_to_complete(changes)))
 
 
-def cancellations(tx: Transaction, waiting: list[int]) -> list[Change]:
-    stranded = [job for job in lock_jobs(tx, waiting) if job.state is not State.CANCELLED]
+def cancellations(tx: Transaction, waiting: Collection[int]) -> list[Change]:
+    stranded = [job for job in locks.lock_jobs(tx, waiting) if job.state is not State.CANCELLED]
     return [on_request(job, State.CANCELLED) for job in stranded]
 
 
-def _dependents_of(tx: Transaction, parents: list[int]) -> list[int]:
-    return tx.column(_DEPENDENTS, ids=parents) if parents else []
+def _never_to_complete(changes: Sequence[Change]) -> list[int]:
+    return [
+        change.job.id
+        for change in changes
+        if change.state in _NO_WAY_BACK and change.job.state is not State.COMPLETED
+    ]
+
+
+def _lock_all_behind(tx: Transaction, job_id: int) -> bool:
+    seen, level = {job_id}, {job_id}
+    while level := _next_behind(tx, list(level)) - seen:
+        locked, busy = locks.try_jobs(tx, level)
+        if busy or locks.busy_keys(tx, (job.unique_key for job in locked if job.state in LIVE)):
+            return False
+        seen |= level
+    return True
+
+
+def _next_behind(tx: Transaction, parents: list[int]) -> set[int]:
+    return set(chain.from_iterable(_dependents_of(tx, parents).values()))
+
+
+def _dependents_of(tx: Transaction, parents: list[int]) -> dict[int, list[int]]:
+    dependents: dict[int, list[int]] = defaultdict(list)
+    for parent, job_id in tx.rows(_EDGES, ids=parents) if parents else ():
+        dependents[parent].append(job_id)
+    return dependents

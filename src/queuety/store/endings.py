@@ -8,9 +8,10 @@ from queuety.model.changes import StoredJob, on_request, on_retry
 from queuety.model.errors import JobNotFound, JobStateError
 from queuety.model.statuses import LIVE, State
 from queuety.store import uniqueness
-from queuety.store.rows import lock_jobs, remove_jobs
+from queuety.store.locks import lock_jobs
+from queuety.store.rows import remove_jobs
 from queuety.store.sql import Param, micros, now
-from queuety.store.tables import in_state, jobs
+from queuety.store.tables import in_state, jobs, through
 from queuety.store.transaction import Transaction
 from queuety.store.transitions import transition
 
@@ -29,12 +30,13 @@ _BURIED = (
     .order_by(jobs.c.id)
     .limit(PAGE)
 )
-_EXPIRED = (
+_EXPIRED = through(
+    "finished",
     select(jobs.c.id)
     .where(in_state(State.COMPLETED, State.CANCELLED), jobs.c.finished_at <= now - Param("age"))
-    .order_by(jobs.c.finished_at)
+    .order_by(jobs.c.state, jobs.c.finished_at)
     .limit(PAGE)
-    .with_for_update(skip_locked=True)
+    .with_for_update(skip_locked=True),
 )
 
 
@@ -61,7 +63,8 @@ def retry(tx: Transaction, job_id: int) -> int:
 def retry_page(tx: Transaction, after: int) -> tuple[int, int | None]:
     """Retry the next buried jobs. Return how many, and the id to go on from if there are more."""
     ids = tx.column(_BURIED, after=after)
-    buried = [job for job in lock_jobs(tx, ids) if job.state is State.BURIED]
+    locked = sorted(lock_jobs(tx, ids), key=lambda job: job.id)
+    buried = [job for job in locked if job.state is State.BURIED]
     retried = sum(job.id == live for job, live in zip(buried, _revive(tx, buried), strict=True))
     return retried, ids[-1] if len(ids) == PAGE else None
 

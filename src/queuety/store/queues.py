@@ -21,6 +21,7 @@ def pause(tx: Transaction, queue: str) -> None:
 
 def resume(tx: Transaction, queue: str) -> None:
     tx.execute(_RESUME, queue=queue)
+    tx.has_news = True
 
 
 def paused(tx: Transaction) -> set[str]:

@@ -14,7 +14,7 @@ from queuety.model.statuses import JobStatus, Priority, State, states_of
 from queuety.model.text import plural
 from queuety.store.failures import failures_of
 from queuety.store.sql import OneOf, Param, from_stored, now
-from queuety.store.tables import dependencies, in_state, jobs, paused_queues
+from queuety.store.tables import dependencies, in_state, job_columns, jobs, paused_queues
 from queuety.store.transaction import Transaction
 
 
@@ -42,7 +42,7 @@ class _Row(msgspec.Struct, array_like=True):
 _ALL = select(
     jobs.c.available_at >= now,
     jobs.c.queue.in_(select(paused_queues.c.queue)),
-    *(jobs.c[name] for name in _Row.__struct_fields__[2:]),
+    *job_columns(_Row.__struct_fields__[2:]),
 )
 _BY_ID = _ALL.where(jobs.c.id == Param("id"))
 _STANDING = select(jobs.c.state, jobs.c.queue).where(jobs.c.id == Param("id"))

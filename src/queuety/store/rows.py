@@ -1,27 +1,19 @@
-"""The rows of the jobs table: adding, locking and removing them."""
+"""The rows of the jobs table: adding and removing them."""
 
 from collections.abc import Sequence
 from itertools import repeat
 
-from sqlalchemy import case, delete, select
+from sqlalchemy import delete
 
-from queuety.model.changes import StoredJob
 from queuety.model.statuses import State
 from queuety.model.submission import JobSpec
 from queuety.store.engines.base import NewJob
-from queuety.store.sql import SECOND, OneOf, micros, now, to_stored
+from queuety.store.sql import OneOf, micros, to_stored
 from queuety.store.tables import dependencies, failures, jobs
 from queuety.store.transaction import Transaction
 
 _READY, _SCHEDULED, _WAITING = State.READY.value, State.SCHEDULED.value, State.WAITING.value
 
-_unknown_for = case((jobs.c.unknown_since.is_not(None), (now - jobs.c.unknown_since) // SECOND))
-_LOCK = (
-    select(*(jobs.c[name] for name in StoredJob.__struct_fields__[:-1]), _unknown_for)
-    .where(OneOf(jobs.c.id, "ids"))
-    .order_by(jobs.c.id)
-    .with_for_update()
-)
 _REMOVALS = (
     delete(failures).where(OneOf(failures.c.job_id, "ids")),
     delete(dependencies).where(OneOf(dependencies.c.job_id, "ids")),
@@ -32,12 +24,8 @@ _REMOVALS = (
 def insert_rows(
     tx: Transaction, specs: Sequence[JobSpec], waiting_on: Sequence[int] = ()
 ) -> list[int]:
+    tx.has_news = True
     return tx.engine.insert_jobs(tx, list(map(_row, specs, waiting_on or repeat(0))))
-
-
-def lock_jobs(tx: Transaction, ids: list[int]) -> list[StoredJob]:
-    """Those of the jobs that exist. Nobody else can change them until the transaction ends."""
-    return tx.structs(StoredJob, _LOCK, ids=ids) if ids else []
 
 
 def remove_jobs(tx: Transaction, ids: list[int]) -> None:
@@ -50,7 +38,7 @@ def _row(spec: JobSpec, waiting_on: int) -> NewJob:
     return (
         _WAITING if waiting_on else _SCHEDULED if spec.delay or spec.at else _READY,
         spec.queue,
-        spec.priority,
+        -spec.priority,
         spec.handler,
         spec.max_attempts,
         int(spec.resolved),

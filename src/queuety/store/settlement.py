@@ -1,36 +1,54 @@
 """Recording how attempts went. Only the holder of a job's current claim is heard."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import update
 
-from queuety.model.attempts import Outcome
-from queuety.model.changes import Change, after_attempt
-from queuety.store.rows import lock_jobs
-from queuety.store.sql import Param
+from queuety.model.attempts import Claim, Outcome
+from queuety.model.changes import Change, StoredJob, after_attempt
+from queuety.store import locks
+from queuety.store.sql import Blob, Param
 from queuety.store.tables import jobs
 from queuety.store.transaction import Transaction
-from queuety.store.transitions import transition
+from queuety.store.transitions import try_transition
 
 _PROGRESS = (
     update(jobs)
     .where(jobs.c.id == Param("id"), jobs.c.claim == Param("claim"))
-    .values(progress=Param("data"))
+    .values(progress=Blob("data"))
 )
 
 
-def settle(tx: Transaction, outcomes: Sequence[Outcome]) -> list[Change]:
-    """Return what was changed, which leaves out every outcome whose claim has been lost."""
+class Settlement(NamedTuple):
+    """An outcome whose claim has been lost is in neither list."""
+
+    changes: list[Change]
+    deferred: list[Outcome]  # another transaction is in their way, so they must be brought again
+
+
+def settle(tx: Transaction, outcomes: Sequence[Outcome]) -> Settlement:
+    locked, busy = locks.try_jobs(tx, [outcome.job_id for outcome in outcomes])
+    changes = [after_attempt(job, outcome) for job, outcome in _still_claimed(locked, outcomes)]
+    if busy := busy | try_transition(tx, changes):
+        changes = [change for change in changes if change.job.id not in busy]
+    return Settlement(changes, [outcome for outcome in outcomes if outcome.job_id in busy])
+
+
+def save_progress(tx: Transaction, reports: Mapping[Claim, bytes]) -> dict[Claim, bytes]:
+    """Return the reports that another transaction is in the way of."""
+    busy = locks.busy_ids(tx, (job_id for job_id, _ in reports))
+    free = (
+        {"id": job_id, "claim": token, "data": data}
+        for (job_id, token), data in reports.items()
+        if job_id not in busy
+    )
+    tx.execute_many(_PROGRESS, free)
+    return {claim: data for claim, data in reports.items() if claim[0] in busy}
+
+
+def _still_claimed(
+    locked: Sequence[StoredJob], outcomes: Sequence[Outcome]
+) -> list[tuple[StoredJob, Outcome]]:
     by_claim = {(outcome.job_id, outcome.claim): outcome for outcome in outcomes}
-    changes = [
-        after_attempt(job, outcome)
-        for job in lock_jobs(tx, [outcome.job_id for outcome in outcomes])
-        if (outcome := by_claim.get((job.id, job.claim or 0)))
-    ]
-    transition(tx, changes)
-    return changes
-
-
-def save_progress(tx: Transaction, reports: Iterable[tuple[int, int, bytes]]) -> None:
-    """Each report is a job's id, its claim and the data."""
-    tx.execute_many(_PROGRESS, ({"id": id, "claim": it, "data": data} for id, it, data in reports))
+    return [(job, outcome) for job in locked if (outcome := by_claim.get((job.id, job.claim or 0)))]

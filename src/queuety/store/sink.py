@@ -33,6 +33,9 @@ class DatabaseSink:
     def migrate(self) -> int:
         return store.migrations.migrate(self._database or store.database.Database(self.settings))
 
+    def migration_script(self) -> str:
+        return store.migrations.script(store.database.Database(self.settings).engine)
+
     def close(self) -> None:
         if self._database is not None:
             self._database.close()

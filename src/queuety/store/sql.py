@@ -27,12 +27,18 @@ class Param(ColumnElement[Any]):
         self.param_name = name
 
 
+class Blob(Param):
+    """A parameter that is bytes, or None."""
+
+    inherit_cache = False
+
+
 class OneOf(ColumnElement[bool]):
     """`column IN (...)` for a list parameter, with one text for lists of any length."""
 
     inherit_cache = False
 
-    def __init__(self, column: ColumnElement[Any], name: str) -> None:
+    def __init__(self, column: Any, name: str) -> None:
         self.column = column
         self.values = Param(name)
 

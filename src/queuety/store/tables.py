@@ -1,8 +1,9 @@
 """The tables as statements see them. Their types and indexes are in `migrations/`."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, TableClause, column, table
+from sqlalchemy import ColumnElement, Integer, Select, TableClause, column, table
 
 from queuety.model.statuses import State
 
@@ -17,7 +18,7 @@ def _table(name: str, columns: str) -> TableClause:
 
 jobs = _table(
     "jobs",
-    """id state queue priority handler attempts max_attempts resolved waiting_on
+    """id state queue niceness handler attempts max_attempts resolved waiting_on
     worker_id claim stop_as unique_key unique_until_start owner_kind owner_id
     created_at available_at started_at finished_at unknown_since
     error options progress result payload""",
@@ -28,6 +29,15 @@ failures = _table("failures", "id job_id attempt failed_at type_name message tra
 workers = _table("workers", "id host pid queues stale_after started_at heartbeat_at")
 paused_queues = _table("paused_queues", "queue")
 schema = _table("schema", "version oldest_code")
+
+
+def job_columns(names: Iterable[str]) -> list[ColumnElement[Any]]:
+    return [-jobs.c.niceness if name == "priority" else jobs.c[name] for name in names]
+
+
+def through(index: str, statement: Select[Any]) -> Select[Any]:
+    """Insist on an index of the jobs table, where an engine would lock whatever else it read."""
+    return statement.with_hint(jobs, f"FORCE INDEX ({jobs.name}_{index})", "mysql")
 
 
 def in_state(*states: State, of: Any = jobs) -> ColumnElement[bool]:

@@ -1,13 +1,10 @@
 """Running statements on one connection, ours or the caller's."""
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-from sqlalchemy import ClauseElement, Dialect
-
-from queuety.store.tables import PREFIX
+from sqlalchemy import ClauseElement
 
 if TYPE_CHECKING:
     from queuety.store.engines.base import Engine
@@ -15,18 +12,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@lru_cache(maxsize=1024)
-def compiled(statement: ClauseElement, dialect: Dialect, prefix: str) -> str:
-    text = statement.compile(dialect=dialect, compile_kwargs={"literal_binds": True})
-    return str(text).replace(PREFIX, prefix)
+class Busy(Exception):
+    """Another transaction has a row that this one needs. It lets go of its own, and starts over."""
 
 
 class Transaction:
-    def __init__(self, engine: "Engine", cursor: Any, prefix: str, clock_offset: int) -> None:
+    def __init__(self, engine: "Engine", cursor: Any, clock_offset: int, is_borrowed: bool) -> None:
         self.engine = engine
         self.cursor = cursor
-        self.prefix = prefix
         self.clock_offset = clock_offset
+        self.is_borrowed = is_borrowed  # so it may last long, and see the past
+        self.has_news = False  # for idle workers
 
     def execute(self, statement: ClauseElement, /, **params: object) -> int:
         """Run a statement and return how many rows it matched."""
@@ -35,7 +31,7 @@ class Transaction:
 
     def execute_many(self, statement: ClauseElement, each: Iterable[Mapping[str, object]]) -> None:
         if params := [self._bound(one) for one in each]:
-            self.cursor.executemany(self.text(statement), params)
+            self.engine.execute_many(self.cursor, self.text(statement), params)
 
     def rows(self, statement: ClauseElement, /, **params: object) -> list[Any]:
         self.execute(statement, **params)
@@ -53,10 +49,8 @@ class Transaction:
         return msgspec.convert(rows, list[kind], strict=False)  # type: ignore[valid-type]
 
     def text(self, statement: ClauseElement) -> str:
-        return compiled(statement, self.engine.dialect, self.prefix)
+        return self.engine.text(statement)
 
     def _bound(self, params: Mapping[str, object]) -> dict[str, object]:
-        as_list = self.engine.list_parameter
-        bound = {key: as_list(it) if isinstance(it, list) else it for key, it in params.items()}
-        bound["clock_offset"] = self.clock_offset
-        return bound
+        adapt = self.engine.parameter
+        return {key: adapt(it) for key, it in params.items()} | {"clock_offset": self.clock_offset}

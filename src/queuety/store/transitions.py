@@ -7,24 +7,30 @@ from sqlalchemy import case, func, null, update
 
 from queuety.model.changes import Change
 from queuety.model.statuses import LIVE, State
-from queuety.store.dependencies import cancel_dependents, cancellations, release_dependents
+from queuety.store import dependencies, uniqueness
 from queuety.store.failures import record_failures
 from queuety.store.hooks import queue_hooks
 from queuety.store.rows import remove_jobs
-from queuety.store.sql import OneOf, Param, micros, now
+from queuety.store.sql import Blob, OneOf, Param, micros, now
 from queuety.store.tables import jobs
-from queuety.store.transaction import Transaction
-from queuety.store.uniqueness import release_keys
+from queuety.store.transaction import Busy, Transaction
 
 # Each sees a batch of changes once they are written, and returns any changes that they call for.
 Consequence = Callable[[Transaction, Sequence[Change]], Sequence[Change]]
 
 CONSEQUENCES: tuple[Consequence, ...] = (
     record_failures,
-    release_keys,
-    release_dependents,
-    cancel_dependents,
+    uniqueness.release_keys,
+    dependencies.release_dependents,
+    dependencies.cancel_dependents,
     queue_hooks,
+)
+
+# Each locks the rows that a consequence will write, and returns the jobs for which it could not.
+LOCKS: tuple[Callable[[Transaction, Sequence[Change]], set[int]], ...] = (
+    uniqueness.lock_keys,
+    dependencies.lock_dependents,
+    dependencies.lock_descendants,
 )
 
 _unclaim = update(jobs).where(OneOf(jobs.c.id, "ids"))
@@ -34,7 +40,7 @@ _COMPLETE = _unclaim.ordered_values(
     *_NO_CLAIM,
     ("state", State.COMPLETED.value),
     ("finished_at", now),
-    ("result", Param("result")),
+    ("result", Blob("result")),
     ("error", null()),
     ("unknown_since", null()),
 )
@@ -52,16 +58,28 @@ _MOVE = _unclaim.ordered_values(
 )
 
 
+def try_transition(tx: Transaction, changes: Sequence[Change]) -> set[int]:
+    """Apply changes to jobs that this transaction has locked. Return the jobs that must wait."""
+    busy = {job_id for lock in LOCKS for job_id in lock(tx, changes)}
+    _apply(tx, [change for change in changes if change.job.id not in busy] if busy else changes)
+    return busy
+
+
 def transition(tx: Transaction, changes: Sequence[Change]) -> None:
-    """Apply changes to jobs that this transaction has locked."""
+    """Apply them all, or none."""
+    if try_transition(tx, changes):
+        raise Busy
+
+
+def cancel_waiting(tx: Transaction, ids: list[int]) -> None:
+    transition(tx, dependencies.cancellations(tx, ids))
+
+
+def _apply(tx: Transaction, changes: Sequence[Change]) -> None:
     while changes:
         _complete(tx, [change for change in changes if change.state is State.COMPLETED])
         _move(tx, [change for change in changes if change.state is not State.COMPLETED])
         changes = [next for consequence in CONSEQUENCES for next in consequence(tx, changes)]
-
-
-def cancel_waiting(tx: Transaction, ids: list[int]) -> None:
-    transition(tx, cancellations(tx, ids))
 
 
 def _complete(tx: Transaction, changes: Sequence[Change]) -> None:
@@ -77,6 +95,7 @@ def _move(tx: Transaction, changes: Sequence[Change]) -> None:
         if change.state is not State.DELETED:
             alike[tuple(_new_values(change).items())].append(change.job.id)
     tx.execute_many(_MOVE, (dict(values, ids=ids) for values, ids in alike.items()))
+    tx.has_news |= any(change.state in LIVE for change in changes)
     remove_jobs(tx, [change.job.id for change in changes if change.state is State.DELETED])
 
 

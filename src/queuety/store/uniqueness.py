@@ -1,11 +1,14 @@
 """Unique keys. Each is a row that names the live job which holds it."""
 
+import os
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from sqlalchemy import delete, select, update
 
 from queuety.model.changes import Change
 from queuety.model.statuses import LIVE
+from queuety.store import locks
 from queuety.store.sql import OneOf, Param
 from queuety.store.tables import jobs, unique_keys
 from queuety.store.transaction import Transaction
@@ -13,6 +16,7 @@ from queuety.store.transaction import Transaction
 _key = unique_keys.c.unique_key
 
 _HOLDERS = select(_key, unique_keys.c.job_id).where(OneOf(_key, "keys"))
+_LOCKED_HOLDERS = _HOLDERS.order_by(_key).with_for_update(read=True)
 _ASSIGN = update(unique_keys).where(_key == Param("key")).values(job_id=Param("job_id"))
 _RELEASE = delete(unique_keys).where(OneOf(_key, "keys"))
 _FORGET = update(jobs).where(OneOf(jobs.c.id, "ids")).values(unique_key=None)
@@ -20,12 +24,18 @@ _FORGET = update(jobs).where(OneOf(jobs.c.id, "ids")).values(unique_key=None)
 
 def reserve(tx: Transaction, keys: Iterable[str]) -> dict[str, int]:
     """Take the keys that are free, to be `assign`ed, and return who holds the others."""
-    wanted = sorted(set(keys))
-    if not wanted:
-        return {}
+    wanted = set(keys)
+    found: dict[str, int | None] = {}
+    if wanted and not tx.is_borrowed:  # then a plain read is up to date, and holds up no twin
+        found.update(tx.rows(_HOLDERS, keys=list(wanted)))
     insert = tx.engine.insert_if_absent(unique_keys, "unique_key")
-    tx.execute_many(insert, ({"unique_key": key} for key in wanted))
-    return {key: job_id for key, job_id in tx.rows(_HOLDERS, keys=wanted) if job_id is not None}
+    while missing := sorted(wanted - found.keys()):  # again if a twin ended between the two steps
+        tx.execute_many(insert, ({"unique_key": key} for key in missing))
+        found.update(_as_text(tx.rows(_LOCKED_HOLDERS, keys=missing)))
+    holders = {key: job_id for key, job_id in found.items() if job_id is not None}
+    if tx.is_borrowed:  # so that a twin which has not started will see what the caller is writing
+        locks.share_jobs(tx, holders.values())
+    return holders
 
 
 def assign(tx: Transaction, holders: dict[str, int]) -> None:
@@ -33,18 +43,31 @@ def assign(tx: Transaction, holders: dict[str, int]) -> None:
 
 
 def end_at_start(tx: Transaction, holders: dict[str, int]) -> None:
-    """For jobs that are unique only until they first start."""
+    """For jobs that are unique only until they first start. Their keys must be locked."""
     if holders:
         tx.execute(_RELEASE, keys=list(holders))
         tx.execute(_FORGET, ids=list(holders.values()))
 
 
+def lock_keys(tx: Transaction, changes: Sequence[Change]) -> set[int]:
+    freed = _freed_keys(changes)
+    return {freed[key] for key in locks.busy_keys(tx, freed)}
+
+
 def release_keys(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
-    keys = [
-        change.job.unique_key
+    if freed := _freed_keys(changes):
+        tx.execute(_RELEASE, keys=list(freed))
+    return ()
+
+
+def _as_text(holders: list[Any]) -> list[Any]:
+    """A borrowed connection may have been told to return text as bytes."""
+    return [(os.fsdecode(key), job_id) for key, job_id in holders]
+
+
+def _freed_keys(changes: Sequence[Change]) -> dict[str, int]:
+    return {
+        change.job.unique_key: change.job.id
         for change in changes
         if change.job.unique_key and change.job.state in LIVE and change.state not in LIVE
-    ]
-    if keys:
-        tx.execute(_RELEASE, keys=keys)
-    return ()
+    }

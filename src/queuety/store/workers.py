@@ -9,7 +9,7 @@ from queuety.model.faults import Fault
 from queuety.model.statuses import State
 from queuety.store.claims import held_by
 from queuety.store.settlement import settle
-from queuety.store.sql import SECOND, Param, micros, now
+from queuety.store.sql import SECOND, Blob, Param, micros, now
 from queuety.store.tables import in_state, jobs, workers
 from queuety.store.transaction import Transaction
 
@@ -35,8 +35,8 @@ _is_stale = workers.c.heartbeat_at + workers.c.stale_after < now
 
 _BEAT = update(workers).where(_is_it).values(heartbeat_at=now)
 _JOIN = insert(workers).values(
-    {name: Param(name) for name in ("id", "host", "pid", "queues", "stale_after")}
-    | {"started_at": now, "heartbeat_at": now}
+    {name: Param(name) for name in ("id", "host", "pid", "stale_after")}
+    | {"queues": Blob("queues"), "started_at": now, "heartbeat_at": now}
 )
 _LEAVE = delete(workers).where(_is_it)
 _SERVED = select(workers.c.queues).where(~_is_stale)
@@ -87,4 +87,4 @@ def recover(tx: Transaction, suspect: Suspect) -> list[Change]:
         for job_id, claim in held_by(tx, suspect.id)
     ]
     tx.execute(_LEAVE, id=suspect.id)
-    return settle(tx, lost)
+    return settle(tx, lost).changes  # any that had to wait now have no worker, and so come up again

@@ -19,7 +19,10 @@ from queuety.worker.wakeups import Alarm
 
 log = logging.getLogger("queuety")
 
-_POLL_SECONDS = 0.5  # polling gives correctness; wake-ups only give latency
+# Polling gives correctness; wake-ups only give latency. It is quickest just after one, which may
+# have stood for several jobs, or found them locked by a worker that then took only some.
+_POLL_SECONDS = (0.008, 0.5)
+_DEFERRED_SECONDS = 0.03
 _AUDIT_SECONDS = 0.2
 _LINGER_SECONDS = 0.02  # how long news may wait for company while no runner is short of work
 _LONGEST_BACKOFF = 1.0
@@ -44,16 +47,19 @@ class Courier:
         self._may_have_work = True
         self._asked_for: set[int] = set()  # the runners that the last exchange could have fed
         self._last_claimed = 0
+        self._stirred_at = 0.0
         self._poll_at = self._audit_at = self._retry_at = self._start_by = self._backoff = 0.0
         self._thread = threading.Thread(target=self._carry, name="queuety exchange", daemon=True)
         self._thread.start()
 
     @property
     def is_idle(self) -> bool:
-        return self._in_flight is None and not self._pool.ledger.outcomes
+        ledger = self._pool.ledger
+        return self._in_flight is None and not (ledger.outcomes or ledger.deferred)
 
     def notice_change(self) -> None:
         """Called from any thread when the database may have new work."""
+        self._stirred_at = time.monotonic()
         if not self._may_have_work:
             self._may_have_work = True
             self._alarm.ring()
@@ -121,6 +127,7 @@ class Courier:
             limit=int(min(room, 2 * (self._last_claimed + len(openings)))),
             durations=dict(pool.ledger.durations),
             manifest=pool.ready.manifest if pool.ready else {},
+            known=pool.ledger.known,
             audit=audit,
             survey=self.surveys and bool(openings) and pool.is_idle,
         )
@@ -143,6 +150,8 @@ class Courier:
         if self._backoff:
             log.info("the database is back")
         self._backoff = 0.0
+        self._pool.ledger.deferred = reply.deferred
+        self._pool.ledger.put_back([], reply.unsaved_progress)
         if reply.claims is not None:
             self._reconcile(reply.claims)
         for delivery in (*reply.hooks, *reply.deliveries):
@@ -155,13 +164,22 @@ class Courier:
         self._may_have_work |= reply.may_have_more
         self.has_work = reply.has_work
         self.found_nothing = bool(request.openings) and not (claimed or reply.next_due == 0)
-        self._poll_at = time.monotonic() + min(_POLL_SECONDS, reply.next_due + 0.001)
+        self._plan_next_poll(request, reply)
+
+    def _plan_next_poll(self, request: Request, reply: Reply) -> None:
+        now = time.monotonic()
+        if reply.deliveries:
+            self._stirred_at = now
+        quickest, slowest = _POLL_SECONDS
+        pause = max(quickest, now - self._stirred_at) if request.openings else slowest
+        longest = _DEFERRED_SECONDS if reply.deferred else slowest
+        self._poll_at = now + min(pause, longest, reply.next_due + 0.001)
 
     def _reconcile(self, stored: dict[Claim, bool]) -> None:
         """Compare what we hold with what the database says that we do."""
         ledger = self._pool.ledger
         running = self._pool.claims()
-        known = running | {(outcome.job_id, outcome.claim) for outcome in ledger.outcomes}
+        known = running | ledger.claims()
         for stray in stored.keys() - known:  # claimed by a commit that we never heard back from
             ledger.add(Outcome.given_back(*stray))
         if unwanted := {claim for claim in running if stored.get(claim, True)}:  # or lost
@@ -180,4 +198,6 @@ def _uncounted(request: Request, reply: Reply) -> int:
     """What a quota of jobs leaves out: those that never ran, and hooks yet to be claimed."""
     queued_hooks = sum(len(change.hook_ids) for change in reply.changes)
     claimed_hooks = sum(len(delivery.jobs) for delivery in reply.hooks)
-    return sum(each.verdict in NOT_RUN for each in request.outcomes) + queued_hooks - claimed_hooks
+    not_run = sum(each.verdict in NOT_RUN for each in request.outcomes)
+    not_run -= sum(each.verdict in NOT_RUN for each in reply.deferred)
+    return not_run + queued_hooks - claimed_hooks

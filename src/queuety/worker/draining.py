@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from queuety.defining.finding import Finder
-from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome
+from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome, Verdict
 from queuety.model.changes import Change
 from queuety.model.errors import DatabaseError
 from queuety.running.executor import Executor
@@ -17,7 +17,7 @@ from queuety.running.terms import Terms
 from queuety.settings import Settings
 from queuety.store import claims, queues, settlement
 from queuety.store.database import Database
-from queuety.store.transaction import Transaction
+from queuety.store.transaction import Busy, Transaction
 from queuety.worker.background import Background
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.journal import Journal
@@ -34,6 +34,7 @@ class Drain:
         self._heartbeat = Heartbeat(database, self._queues, settings.stale_timeout)
         self._executor = Executor(settings, Finder(settings.app), observer=self)
         self._journal = Journal()
+        self._known: set[str] = set()
 
     def run(self) -> int:
         """Return how many attempts were made, hooks aside."""
@@ -45,6 +46,8 @@ class Drain:
                 outcome = self._executor.execute(job)
                 if os.getpid() != process:  # the job forked, and this is its child returning
                     os._exit(0)
+                if outcome.verdict is Verdict.RESOLVED:
+                    self._known.add(job.handler)
                 count += not job.is_hook and outcome.verdict not in NOT_RUN
                 todo += self._exchange(outcome, claim_more=not todo)
         return count
@@ -54,7 +57,7 @@ class Drain:
 
     def progressed(self, job: ClaimedJob, data: bytes) -> None:
         try:
-            self._database.write(settlement.save_progress, [(job.id, job.claim, data)])
+            self._database.write(settlement.save_progress, {(job.id, job.claim): data})
         except DatabaseError as error:
             log.warning("the progress of job %d was dropped: %s", job.id, error)
 
@@ -66,7 +69,9 @@ class Drain:
     def _settle_and_claim(
         self, tx: Transaction, outcome: Outcome | None, claim_more: bool
     ) -> tuple[list[Change], list[ClaimedJob]]:
-        changes = settlement.settle(tx, [outcome] if outcome else [])
+        changes, deferred = settlement.settle(tx, [outcome] if outcome else [])
+        if deferred:
+            raise Busy
         hook_ids = [hook_id for change in changes for hook_id in change.hook_ids]
         if hook_ids or not claim_more:
             return changes, claims.claim_ids(tx, self._heartbeat.worker.id, hook_ids)
@@ -78,7 +83,7 @@ class Drain:
         served = self._queues or queues.with_ready_jobs(tx)
         heads = [job for queue in served for job in claims.candidates(tx, [queue], 1)]
         first = sorted(heads, key=lambda job: (-job.priority, job.id))[:1]
-        return claims.claim(tx, self._heartbeat.worker.id, first)
+        return claims.claim(tx, self._heartbeat.worker.id, first, self._known)
 
     @contextmanager
     def _as_worker(self) -> Iterator[None]:

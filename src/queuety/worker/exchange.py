@@ -22,12 +22,15 @@ class Request(Struct):
     limit: int  # how many candidates to consider
     durations: dict[str, float]
     manifest: Manifest
+    known: frozenset[str]  # the handlers that the runners have
     audit: bool  # whether to read back the worker's claims
     survey: bool  # whether to find out if its queues have any work left
 
 
 class Reply(Struct):
     changes: list[Change]
+    deferred: list[Outcome]
+    unsaved_progress: dict[Claim, bytes]
     hooks: list[Delivery] = field(default_factory=list)
     deliveries: list[Delivery] = field(default_factory=list)
     may_have_more: bool = False
@@ -37,8 +40,8 @@ class Reply(Struct):
 
 
 def exchange(tx: Transaction, worker: Worker, request: Request) -> Reply:
-    settlement.save_progress(tx, ((*claim, data) for claim, data in request.progress.items()))
-    reply = Reply(settlement.settle(tx, request.outcomes))
+    unsaved_progress = settlement.save_progress(tx, request.progress)
+    reply = Reply(*settlement.settle(tx, request.outcomes), unsaved_progress)
     if request.audit:
         reply.claims = claims.held_by(tx, worker.id)
     if request.hook_takers:
@@ -67,7 +70,7 @@ def _claim_next(tx: Transaction, worker: Worker, request: Request, reply: Reply)
     claims.resolve(tx, found, request.manifest)
     assignments = plan(found, request.openings, request.durations)
     chosen = [job for each in assignments.values() for job in each.jobs]
-    claimed = {job.id: job for job in claims.claim(tx, worker.id, chosen)}
+    claimed = {job.id: job for job in claims.claim(tx, worker.id, chosen, request.known)}
     reply.deliveries = [
         Delivery(runner, [claimed[job.id] for job in each.jobs], each.seconds)
         for runner, each in assignments.items()

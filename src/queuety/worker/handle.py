@@ -16,6 +16,7 @@ from queuety.worker.process import RunnerProcess
 
 SLOW = 2 * HORIZON  # a job that has run this long has no others waiting behind it
 _REMINDER = 0.05  # between interrupts, in case one came just before the job could hear it
+_SILENCE_SECONDS = 5.0  # between jobs; any longer, and the runner is frozen
 _EXIT_SECONDS = 5.0  # for the app's exit handlers
 
 
@@ -35,6 +36,7 @@ class RunnerHandle:
         self._pace = HORIZON  # the seconds expected of each of its jobs
         self._has_hooks = False  # which stay with the runner that holds their exception
         self._current: Started | None = None
+        self._between_jobs_since = 0.0
         self._interrupt_at = math.inf
         self._kill_at = math.inf
         self._killed = False
@@ -70,6 +72,8 @@ class RunnerHandle:
         if self.is_stopping or (not delivery.are_hooks and (self.retiring or self.awaits_hooks_of)):
             return False
         jobs = delivery.jobs
+        if not self.jobs:
+            self._between_jobs_since = time.monotonic()
         tickets = range(self._next_ticket, self._next_ticket + len(jobs))
         self._next_ticket = tickets.stop
         self.jobs.update(zip(tickets, jobs, strict=True))
@@ -152,8 +156,10 @@ class RunnerHandle:
 
     def _finish(self, report: Finished) -> None:
         job = self.jobs.pop(report.ticket)
-        self._current = None
-        if report.seconds:
+        self._current, self._between_jobs_since = None, time.monotonic()
+        if report.outcome.verdict is Verdict.RESOLVED:
+            self._ledger.known |= {job.handler}
+        elif report.seconds:
             self._jobs_run += 1
             remember(self._ledger.durations, job.handler, report.seconds)
         if report.interrupted:
@@ -168,6 +174,8 @@ class RunnerHandle:
 
     def _watch_job(self, now: float, settings: Settings) -> float:
         if self._current is None:
+            if self.jobs and now > self._between_jobs_since + _SILENCE_SECONDS:
+                self.kill()
             return math.inf
         started_at, timeout = self._current.at, self._current.terms.timeout
         deadline = started_at + timeout if timeout else math.inf

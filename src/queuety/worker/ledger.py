@@ -9,9 +9,14 @@ from queuety.model.attempts import Claim, ClaimedJob, Outcome
 class Ledger:
     def __init__(self) -> None:
         self.outcomes: list[Outcome] = []
+        self.deferred: list[Outcome] = []  # told once, but another transaction was in the way
         self.progress: dict[Claim, bytes] = {}
         self.durations: dict[str, float] = {}
+        self.known: frozenset[str] = frozenset()  # handlers
         self.since = math.inf  # when the oldest of this news came
+
+    def claims(self) -> set[Claim]:
+        return {(outcome.job_id, outcome.claim) for outcome in self.deferred + self.outcomes}
 
     def add(self, outcome: Outcome) -> None:
         if not self.outcomes:
@@ -26,8 +31,8 @@ class Ledger:
         self.progress[claim] = data
 
     def take(self) -> tuple[list[Outcome], dict[Claim, bytes]]:
-        taken = self.outcomes, self.progress
-        self.outcomes, self.progress, self.since = [], {}, math.inf
+        taken = self.deferred + self.outcomes, self.progress
+        self.deferred, self.outcomes, self.progress, self.since = [], [], {}, math.inf
         return taken
 
     def put_back(self, outcomes: list[Outcome], progress: dict[Claim, bytes]) -> None:

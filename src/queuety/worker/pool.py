@@ -123,7 +123,7 @@ class Pool:
         elif greeting and not runner.is_welcomed:
             runner.is_welcomed, self._stillbirths = True, 0
             if self.ready is None:
-                self.ready = greeting
+                self.ready, self.ledger.known = greeting, frozenset(greeting.manifest)
                 # Replacements must agree with us, whatever has been edited by then.
                 self._flags = dataclasses.asdict(greeting.settings)
 

@@ -58,7 +58,7 @@ class Supervisor:
         self._stop_requests += 1
 
     def _work(self, pool: Pool) -> None:
-        database = Database(pool.settings)
+        database = Database(pool.settings, for_worker=True)
         migrations.require_schema(database, auto_migrate=pool.settings.auto_migrate)
         heartbeat = Heartbeat(database, self._queues, pool.settings.stale_timeout)
         heartbeat.beat()
@@ -91,16 +91,22 @@ class Supervisor:
         if running := len(pool.claims()):
             log.info("stopping: waiting up to %g s for %s", grace, plural(running, "running job"))
         deadline = time.monotonic() + grace
-        while pool.runners and self._stop_requests < 2 and time.monotonic() < deadline:
+        while (
+            _has_business(pool, courier) and self._stop_requests < 2 and time.monotonic() < deadline
+        ):
             _turn(pool, courier, deadline)
         pool.kill()
         deadline = time.monotonic() + _LAST_WORDS_SECONDS
-        while pool.runners or not courier.is_idle:
+        while _has_business(pool, courier):
             if time.monotonic() > deadline:
                 raise DatabaseError(
-                    "stopped without reaching the database; other workers will recover the jobs"
+                    "stopped before every job was settled; other workers will recover the rest"
                 )
             _turn(pool, courier, deadline)
+
+
+def _has_business(pool: Pool, courier: Courier) -> bool:
+    return bool(pool.runners) or not courier.is_idle
 
 
 def _turn(pool: Pool, courier: Courier, deadline: float = math.inf) -> None:

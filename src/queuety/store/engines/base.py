@@ -1,31 +1,51 @@
 """What the store asks of an engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from threading import Event
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from sqlalchemy import Dialect, Insert, TableClause
+from sqlalchemy import ClauseElement, Dialect, Insert, TableClause
 
+from queuety.model.errors import OptionError, SettingsError
+from queuety.settings import Settings
+from queuety.store.tables import PREFIX
 from queuety.store.transaction import Transaction
+
+DEFAULT_TIMEOUT = 30.0
 
 # The values of a new job's row. They are followed by its time, if it has one, and its delay.
 NEW_JOB_COLUMNS = (
-    *("state", "queue", "priority", "handler", "max_attempts", "resolved", "waiting_on"),
+    *("state", "queue", "niceness", "handler", "max_attempts", "resolved", "waiting_on"),
     *("unique_key", "unique_until_start", "owner_kind", "owner_id", "options", "payload"),
 )
 NewJob = tuple[object, ...]
 
 
+class Index(NamedTuple):
+    name: str
+    columns: str
+    where: str = ""  # a condition on `state`
+    only_if_partial: bool = False  # not worth having if it must hold every row
+
+
 class Engine(ABC):
     dialect: ClassVar[Dialect]
     error: ClassVar[type[Exception]]
-    begin_read: ClassVar[str]
-    begin_write: ClassVar[str]
+    column_types: ClassVar[Mapping[str, str]]  # for serial, name, hash, text and bytes
+    retry_pause: ClassVar[float]
 
+    begin_read: Sequence[str]
+    begin_write: Sequence[str]
     label: str  # names the database in messages, so holds no password
-    lock_timeout: float
+    timeout: float  # the longest wait for a lock, or for an answer
+
+    def __init__(self, settings: Settings, for_worker: bool) -> None:
+        self.prefix = settings.table_prefix
+        self._texts: dict[ClauseElement, str] = {}
+
+    # Connections
 
     @abstractmethod
     def connect(self) -> Any:
@@ -42,21 +62,76 @@ class Engine(ABC):
     @abstractmethod
     def describe_lock_timeout(self) -> str: ...
 
+    def describe(self, error: Exception) -> str:
+        return " ".join(str(error).split())
+
+    # Statements
+
+    def text(self, statement: ClauseElement) -> str:
+        if statement not in self._texts:
+            self._texts[statement] = self._compile(statement).replace(PREFIX, self.prefix)
+        return self._texts[statement]
+
     @abstractmethod
-    def list_parameter(self, values: list[Any]) -> object:
-        """A list in the form that `OneOf` takes."""
+    def parameter(self, value: object) -> object:
+        """A value in the form that its `Param`, `Blob` or `OneOf` takes."""
+
+    def execute_many(self, cursor: Any, text: str, each: Sequence[Mapping[str, object]]) -> None:
+        cursor.executemany(text, each)
 
     @abstractmethod
     def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:
         """Insert the rows, many to a statement, and return their ids in order."""
 
     @abstractmethod
-    def insert_if_absent(self, table: TableClause, *columns: str) -> Insert:
-        """An insert of these parameters that does nothing where their key exists."""
+    def insert_if_absent(self, table: TableClause, key: str) -> Insert:
+        """An insert of the parameter of that name, which does nothing where the key exists."""
+
+    def _compile(self, statement: ClauseElement) -> str:
+        return str(statement.compile(dialect=self.dialect, compile_kwargs={"literal_binds": True}))
+
+    # The schema
 
     @abstractmethod
     def has_table(self, tx: Transaction, name: str) -> bool: ...
 
     @abstractmethod
+    def migration_lock(self, tx: Transaction) -> AbstractContextManager[object]: ...
+
+    def create_table(self, name: str, columns: Sequence[str], *indexes: Index) -> list[str]:
+        return [
+            f"CREATE TABLE {name} {self._listed(columns)}",
+            *(
+                f"CREATE INDEX {name}_{index.name} ON {name} ({index.columns})"
+                + (index.where and f" WHERE {index.where}")
+                for index in indexes
+            ),
+        ]
+
+    def _listed(self, columns: Sequence[str]) -> str:
+        return "(\n    " + ",\n    ".join(columns).format_map(self.column_types) + "\n)"
+
+    # Wake-ups
+
+    def announce(self, tx: Transaction) -> None:  # noqa: B027
+        """Have `watch` hear of this transaction's commit, if it would not by itself."""
+
+    @abstractmethod
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         """Call `changed` soon after there may be new work, until told to stop."""
+
+
+def timeout_in(options: dict[str, str]) -> float:
+    """Take out of a URL's options the one that every engine has."""
+    text = options.pop("timeout", str(DEFAULT_TIMEOUT))
+    if not text.replace(".", "", 1).isdecimal() or float(text) > 86400:
+        raise SettingsError(f"timeout in database_url must be 0 to 86400 seconds, not {text!r}")
+    return float(text)
+
+
+def wrong_connection(connection: object, driver: str) -> OptionError:
+    kind = type(connection)
+    return OptionError(
+        f"the connection must be {driver}'s, or a SQLAlchemy Connection or Session that uses "
+        f"{driver}, not a {kind.__module__}.{kind.__qualname__}"
+    )

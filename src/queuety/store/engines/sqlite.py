@@ -1,8 +1,9 @@
 """SQLite: one writer at a time, a write-ahead log, and every commit synced."""
 
+import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -17,11 +18,10 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from queuety.model.errors import DatabaseError, OptionError, SettingsError
-from queuety.store.engines.base import NEW_JOB_COLUMNS, Engine, NewJob
+from queuety.settings import Settings
+from queuety.store.engines.base import NEW_JOB_COLUMNS, Engine, NewJob, timeout_in, wrong_connection
 from queuety.store.sql import Clock, OneOf, Param
 from queuety.store.transaction import Transaction
-
-DEFAULT_LOCK_TIMEOUT = 30.0
 
 _CLOCK = "(CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER) * 1000)"
 _ROWS_PER_INSERT = 200
@@ -45,14 +45,26 @@ def _one_of(element: OneOf, compiler: SQLCompiler, **options: Any) -> str:
 class SQLite(Engine):
     dialect = sqlite.dialect(paramstyle="named")
     error = sqlite3.Error
-    begin_read = "BEGIN"
-    begin_write = "BEGIN IMMEDIATE"  # a read that turns into a write would not wait for the lock
+    begin_read = ("BEGIN",)
+    begin_write = ("BEGIN IMMEDIATE",)  # a read that turns into a write would not wait for the lock
+    retry_pause = 0.001
+    column_types = {  # noqa: RUF012
+        "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",  # or a purged job's id would be used again
+        "name": "TEXT",
+        "hash": "TEXT",
+        "text": "TEXT",
+        "bytes": "BLOB",
+    }
 
-    def __init__(self, url: str) -> None:
-        path, _, query = url.removeprefix("sqlite:///").partition("?")
+    def __init__(self, settings: Settings, for_worker: bool) -> None:
+        super().__init__(settings, for_worker)
+        path, _, query = settings.database_url.removeprefix("sqlite:///").partition("?")
+        options = dict(parse_qsl(query, keep_blank_values=True))
         self._path = Path(unquote(path))
         self.label = str(self._path)
-        self.lock_timeout = _lock_timeout(query)
+        self.timeout = timeout_in(options)
+        if options:
+            raise SettingsError(f"a SQLite database_url takes only ?timeout=SECONDS, not ?{query}")
 
     def connect(self) -> sqlite3.Connection:
         if not self._path.parent.is_dir():
@@ -74,7 +86,7 @@ class SQLite(Engine):
     @contextmanager
     def borrow(self, connection: object) -> Iterator[sqlite3.Cursor]:
         if not isinstance(connection, sqlite3.Connection):
-            raise OptionError(f"the connection must be sqlite3's, not {type(connection).__name__}")
+            raise wrong_connection(connection, "sqlite3")
         with closing(connection.cursor()) as cursor:
             cursor.row_factory = None
             self._require_same_file(cursor)
@@ -84,8 +96,10 @@ class SQLite(Engine):
             else:
                 # As for an INSERT of the caller's own: committed now only in autocommit mode.
                 undo, finish = ["ROLLBACK"], ["COMMIT"] if _autocommits(connection) else []
-                cursor.execute(self.begin_write)
+                cursor.execute("BEGIN IMMEDIATE")
             try:
+                # Takes the write lock, for which a transaction that had only read would not wait.
+                cursor.execute(f"DELETE FROM {self.prefix}schema WHERE 0")
                 yield cursor
             except BaseException:
                 finish = undo if connection.in_transaction else []
@@ -100,28 +114,30 @@ class SQLite(Engine):
 
     def describe_lock_timeout(self) -> str:
         return (
-            f"{self.label}: another transaction has kept the database locked for "
-            f"{self.lock_timeout:g} s; if it is your own, dispatch with using(connection), "
-            "and run `queuety migrate` before the first time"
+            f"another transaction has kept the database locked for {self.timeout:g} s; if it is "
+            "your own, dispatch with using(connection), and run `queuety migrate` beforehand"
         )
 
-    def list_parameter(self, values: list[Any]) -> str:
-        return json.encode(values).decode()
+    def parameter(self, value: object) -> object:
+        return json.encode(value).decode() if isinstance(value, list) else value
 
     def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:
         ids: list[int] = []
         for start in range(0, len(rows), _ROWS_PER_INSERT):
             chunk = rows[start : start + _ROWS_PER_INSERT]
             values = [tx.clock_offset, *chain.from_iterable(chunk)]
-            last = tx.cursor.execute(_insert(tx.prefix, len(chunk)), values).lastrowid
+            last = tx.cursor.execute(_insert(self.prefix, len(chunk)), values).lastrowid
             ids += range(last - len(chunk) + 1, last + 1)  # no other writer can come between
         return ids
 
-    def insert_if_absent(self, table: TableClause, *columns: str) -> Insert:
-        return _insert_or_ignore(table, columns)
+    def insert_if_absent(self, table: TableClause, key: str) -> Insert:
+        return _insert_or_ignore(table, key)
 
     def has_table(self, tx: Transaction, name: str) -> bool:
         return bool(tx.cursor.execute("SELECT 1 FROM pragma_table_info(?)", [name]).fetchall())
+
+    def migration_lock(self, tx: Transaction) -> AbstractContextManager[object]:
+        return nullcontext()  # every write has the only lock there is
 
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         seen = None
@@ -133,19 +149,14 @@ class SQLite(Engine):
                     changed()
 
     def _require_same_file(self, cursor: sqlite3.Cursor) -> None:
-        theirs = cursor.execute("PRAGMA database_list").fetchall()[0][2]
+        theirs = os.fsdecode(cursor.execute("PRAGMA database_list").fetchall()[0][2])
         if not theirs or not self._path.samefile(theirs):
             raise OptionError(
                 f"the connection is to {theirs or 'memory'}, but workers read {self.label}"
             )
 
 
-def _lock_timeout(query: str) -> float:
-    options = dict(parse_qsl(query, keep_blank_values=True))
-    timeout = options.pop("timeout", str(DEFAULT_LOCK_TIMEOUT))
-    if options or not timeout.replace(".", "", 1).isdecimal():
-        raise SettingsError(f"a SQLite database_url takes only ?timeout=SECONDS, not ?{query}")
-    return float(timeout)
+ENGINE = SQLite
 
 
 def _autocommits(connection: sqlite3.Connection) -> bool:
@@ -153,8 +164,8 @@ def _autocommits(connection: sqlite3.Connection) -> bool:
 
 
 @cache
-def _insert_or_ignore(table: TableClause, columns: tuple[str, ...]) -> Insert:
-    return sqlite.insert(table).values({it: Param(it) for it in columns}).on_conflict_do_nothing()
+def _insert_or_ignore(table: TableClause, key: str) -> Insert:
+    return sqlite.insert(table).values({key: Param(key)}).on_conflict_do_nothing()
 
 
 @cache

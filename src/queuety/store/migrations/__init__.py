@@ -3,25 +3,24 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ClauseElement, func, insert, select
+from sqlalchemy import func, select
 
 from queuety.model.errors import DatabaseError
 from queuety.store.database import Database
+from queuety.store.engines.base import Engine
 from queuety.store.migrations import m001_jobs
-from queuety.store.sql import Param
-from queuety.store.tables import schema
+from queuety.store.tables import PREFIX, schema
 from queuety.store.transaction import Transaction
 
 
 class Migration(NamedTuple):
-    statements: Callable[[str], Sequence[ClauseElement]]  # for the dialect of that name
+    statements: Callable[[Engine], Sequence[str]]
     oldest_code: int  # code that knows this many migrations can still use the result
 
 
 MIGRATIONS = [Migration(m001_jobs.statements, oldest_code=1)]
 
 _VERSION = select(func.max(schema.c.version), func.max(schema.c.oldest_code))
-_RECORD = insert(schema).values(version=Param("version"), oldest_code=Param("oldest_code"))
 
 
 def require_schema(database: Database, *, auto_migrate: bool) -> None:
@@ -38,21 +37,39 @@ def migrate(database: Database) -> int:
     """Apply what is missing and return how many that was. With none missing, take no lock."""
     if database.read(_usable_version) >= len(MIGRATIONS):
         return 0
-    return database.write(_apply_missing)
+    try:
+        return database.write(_apply_missing)
+    except DatabaseError as error:
+        hint = "the tables were being set up, and `queuety migrate --sql` prints what that takes"
+        raise DatabaseError(f"{error} ({hint})") from error
+
+
+def script(engine: Engine) -> str:
+    """Every migration as SQL, for someone else to apply."""
+    return "\n".join(
+        f"-- Migration {version}\n\n" + "".join(f"{it};\n\n" for it in _statements(engine, version))
+        for version in range(1, len(MIGRATIONS) + 1)
+    ).rstrip()
+
+
+def _statements(engine: Engine, version: int) -> list[str]:
+    migration = MIGRATIONS[version - 1]
+    record = f"INSERT INTO {schema.name} VALUES ({version}, {migration.oldest_code})"
+    return [it.replace(PREFIX, engine.prefix) for it in (*migration.statements(engine), record)]
 
 
 def _apply_missing(tx: Transaction) -> int:
-    applied = _usable_version(tx)  # again, now that nobody else can be applying them
-    missing = MIGRATIONS[applied:]
-    for version, migration in enumerate(missing, applied + 1):
-        for statement in migration.statements(tx.engine.dialect.name):
-            tx.execute(statement)
-        tx.execute(_RECORD, version=version, oldest_code=migration.oldest_code)
+    with tx.engine.migration_lock(tx):
+        # Read again, now that nobody else can be applying them.
+        missing = range(_usable_version(tx) + 1, len(MIGRATIONS) + 1)
+        for version in missing:
+            for statement in _statements(tx.engine, version):
+                tx.cursor.execute(statement)
     return len(missing)
 
 
 def _usable_version(tx: Transaction) -> int:
-    if not tx.engine.has_table(tx, f"{tx.prefix}schema"):
+    if not tx.engine.has_table(tx, f"{tx.engine.prefix}schema"):
         return 0
     ((version, oldest_code),) = tx.rows(_VERSION)
     if (oldest_code or 0) > len(MIGRATIONS):

@@ -1,0 +1,237 @@
+"""MySQL and MariaDB, through PyMySQL. A /*M! comment */ is SQL to MariaDB only."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import pymysql
+from pymysql.constants import CLIENT, ER, SERVER_STATUS
+from sqlalchemy import ClauseElement, Insert, TableClause
+from sqlalchemy.dialects import mysql
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from queuety.model.errors import SettingsError
+from queuety.model.hooks import HOOK_OVERHEAD_BYTES
+from queuety.settings import Settings
+from queuety.store.engines.base import NEW_JOB_COLUMNS, Index, NewJob, wrong_connection
+from queuety.store.engines.mysql_options import connect_arguments
+from queuety.store.engines.server import Server
+from queuety.store.sql import Blob, Clock, OneOf, Param
+from queuety.store.transaction import Busy, Transaction
+
+_CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+
+_OLDEST = {"MySQL": "8.0.17", "MariaDB": "10.6"}  # for the collation, and for SKIP LOCKED
+
+# Plain utf8mb4_bin would take "a" and "a " for the same queue.
+_TABLE_OPTIONS = (
+    "ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARSET=utf8mb4"
+    " /*!80017 COLLATE=utf8mb4_0900_bin */ /*M! COLLATE=utf8mb4_nopad_bin */"
+)
+
+
+@compiles(Clock, "mysql")
+def _clock(element: Clock, compiler: SQLCompiler, **options: Any) -> str:
+    return _CLOCK
+
+
+@compiles(OneOf, "mysql")
+def _one_of(element: OneOf, compiler: SQLCompiler, **options: Any) -> str:
+    column, values = (compiler.process(it, **options) for it in (element.column, element.values))
+    return f"{column} IN {values}"
+
+
+@compiles(Blob, "mysql")
+def _blob(element: Blob, compiler: SQLCompiler, **options: Any) -> str:
+    # The driver would double it as hex, and 8 MiB would no longer fit MariaDB's default packet.
+    return f"FROM_BASE64(%({element.param_name})s)"
+
+
+class MySQL(Server):
+    dialect = mysql.base.MySQLDialect(paramstyle="pyformat")
+    error = pymysql.Error
+    begin_read = ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION READ ONLY")
+    begin_write = ("BEGIN",)
+    column_types = {  # noqa: RUF012
+        "serial": "BIGINT AUTO_INCREMENT PRIMARY KEY",
+        "name": "VARCHAR(255)",
+        "hash": "VARCHAR(32) CHARACTER SET ascii",
+        "text": "MEDIUMTEXT",
+        "bytes": "LONGBLOB",
+    }
+
+    def __init__(self, settings: Settings, for_worker: bool) -> None:
+        super().__init__(settings, for_worker)
+        self._arguments = connect_arguments(self.address)
+        self._max_payload_bytes = settings.max_payload_bytes
+        self._has_snapshot_isolation = False
+
+    def connect(self) -> Any:
+        connection = pymysql.connect(
+            **self._arguments,
+            connect_timeout=self.timeout,
+            read_timeout=self.timeout,
+            write_timeout=self.timeout,
+            charset="utf8mb4",
+            autocommit=True,
+            client_flag=CLIENT.FOUND_ROWS,
+        )
+        try:
+            with closing(connection.cursor()) as cursor:
+                self._set_up_session(cursor, self._supported_product(cursor))
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def borrow(self, connection: object) -> Iterator[Any]:
+        with super().borrow(connection) as cursor, self._seeing_new_commits(cursor):
+            yield cursor
+
+    def is_contention(self, error: Exception) -> bool:
+        return bool(error.args) and error.args[0] in (ER.LOCK_DEADLOCK, ER.LOCK_WAIT_TIMEOUT)
+
+    def describe(self, error: Exception) -> str:
+        return " ".join(str(error.args[-1]).split()) or "the connection is closed"
+
+    def parameter(self, value: object) -> object:
+        return b64encode(value).decode() if isinstance(value, bytes) else value
+
+    def insert_if_absent(self, table: TableClause, key: str) -> Insert:
+        return _insert_or_lock(table, key)
+
+    def has_table(self, tx: Transaction, name: str) -> bool:
+        where = "table_schema = DATABASE() AND table_name = %s"
+        return bool(
+            tx.cursor.execute(f"SELECT 1 FROM information_schema.tables WHERE {where}", [name])
+        )
+
+    @contextmanager
+    def migration_lock(self, tx: Transaction) -> Iterator[None]:
+        name = f"{self.prefix}schema of {self._database_name}"[:64]
+        if not _one(tx.cursor, "SELECT GET_LOCK(%s, 1)", name):
+            raise Busy
+        try:
+            yield
+            tx.cursor.execute("COMMIT")  # or the next to get the lock might not see the version
+        finally:
+            with suppress(self.error):
+                tx.cursor.execute("DO RELEASE_LOCK(%s)", [name])
+
+    def create_table(self, name: str, columns: Sequence[str], *indexes: Index) -> list[str]:
+        """One statement, safe to repeat, since no rollback undoes half of a migration here."""
+        keys = [
+            # In place of a partial index, one that starts with the state.
+            f"KEY {name}_{index.name} ({'state, ' if index.where else ''}"
+            f"{index.columns.removeprefix('state, ')})"
+            for index in indexes
+            if not index.only_if_partial
+        ]
+        return [
+            f"CREATE TABLE IF NOT EXISTS {name} {self._listed([*columns, *keys])} {_TABLE_OPTIONS}"
+        ]
+
+    def _compile(self, statement: ClauseElement) -> str:
+        """Find listed rows by their index. A scan, however short, would lock other people's."""
+        text = super()._compile(statement)
+        where = getattr(statement, "whereclause", None)
+        if not isinstance(where, OneOf):
+            return text
+        table = where.column.table.name
+        index = f"{table}_job" if where.column.name == "job_id" else "PRIMARY"
+        text = text.replace("DELETE FROM", f"DELETE {table} FROM")  # the form that takes a hint
+        text = re.sub(rf"(FROM|UPDATE) {table}\b", rf"\g<0> FORCE INDEX ({index})", text, count=1)
+        return f"/*M! SET STATEMENT in_predicate_conversion_threshold = 0 FOR */ {text}"
+
+    def _supported_product(self, cursor: Any) -> str:
+        version = str(_one(cursor, "SELECT VERSION()"))
+        product = "MariaDB" if "mariadb" in version.lower() else "MySQL"
+        if _numbers(version) < _numbers(_OLDEST[product]):
+            raise self._too_old(product, version.partition("-")[0], _OLDEST[product])
+        return product
+
+    def _set_up_session(self, cursor: Any, product: str) -> None:
+        # With either, the server frees our locks if we freeze or vanish.
+        idle = "idle_transaction_timeout" if product == "MariaDB" else "wait_timeout"
+        cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")  # no gap locks
+        cursor.execute(
+            f"SET {idle} = {round(self.timeout)}, net_write_timeout = {round(self.timeout)},"
+            " innodb_lock_wait_timeout = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
+        )
+        self._require_room(_one(cursor, "SELECT @@max_allowed_packet"))
+        if not self._database_name:
+            variable = "SHOW VARIABLES LIKE 'innodb_snapshot_isolation'"
+            self._has_snapshot_isolation = bool(cursor.execute(variable))
+            self._database_name = self._database_of(cursor)
+
+    def _require_room(self, packet: int) -> None:
+        """Refuse now, rather than when a worker holds a result that it can never store."""
+        needed = (self._max_payload_bytes + HOOK_OVERHEAD_BYTES) * 4 // 3
+        if needed > packet:
+            raise SettingsError(
+                f"{self.label}: max_payload_bytes of {self._max_payload_bytes:,} needs a "
+                f"max_allowed_packet of {needed:,}, and the server's is {packet:,}; change either"
+            )
+
+    @contextmanager
+    def _seeing_new_commits(self, cursor: Any) -> Iterator[None]:
+        """Newer MariaDB would end the caller's transaction for locking a twin newer than it."""
+        if not (
+            self._has_snapshot_isolation and _one(cursor, "SELECT @@innodb_snapshot_isolation")
+        ):
+            yield
+            return
+        cursor.execute("SET innodb_snapshot_isolation = OFF")
+        try:
+            yield
+        finally:
+            with suppress(self.error):
+                cursor.execute("SET innodb_snapshot_isolation = ON")
+
+    def _database_of(self, cursor: Any) -> str:
+        return str(_one(cursor, "SELECT DATABASE()"))
+
+    def _their_cursor(self, connection: Any) -> tuple[Any, bool]:
+        if not isinstance(connection, pymysql.connections.Connection):
+            raise wrong_connection(connection, "PyMySQL")
+        is_idle = not vars(connection)["server_status"] & SERVER_STATUS.SERVER_STATUS_IN_TRANS
+        return connection.cursor(pymysql.cursors.Cursor), connection.get_autocommit() and is_idle
+
+    def _values(self, tx: Transaction, rows: Sequence[NewJob]) -> Iterable[str]:
+        now = f"{_CLOCK} + {tx.clock_offset}"
+        blobs = ("options", "payload")
+        given = ",".join("FROM_BASE64(%s)" if it in blobs else "%s" for it in NEW_JOB_COLUMNS)
+        template = f"({given}, coalesce(%s, {now} + %s), {now})"
+        return (tx.cursor.mogrify(template, tuple(map(self.parameter, row))) for row in rows)
+
+    def _insert(self, cursor: Any, statement: str, count: int) -> Iterable[int]:
+        # InnoDB numbers the rows of such an insert in one step, whatever its lock mode.
+        cursor.execute(statement)
+        first = cursor.lastrowid
+        step = _one(cursor, "SELECT @@auto_increment_increment") if count > 1 else 1
+        return range(first, first + count * step, step)
+
+
+ENGINE = MySQL
+
+
+def _one(cursor: Any, query: str, *parameters: object) -> Any:
+    cursor.execute(query, parameters)
+    return cursor.fetchone()[0]
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+@cache
+def _insert_or_lock(table: TableClause, key: str) -> Insert:
+    # INSERT IGNORE would share the lock, and two that shared it on a freed key would deadlock.
+    return (
+        mysql.insert(table).values({key: Param(key)}).on_duplicate_key_update({key: table.c[key]})
+    )

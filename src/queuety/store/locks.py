@@ -1,0 +1,71 @@
+"""Locking rows without waiting for them.
+
+A caller's transaction may hold a row for as long as it likes, so workers pass over such rows and
+come back to them. Whoever must have a row raises `Busy`, and starts over holding nothing. Only a
+dispatch waits, and it goes in one order: parents by id, unique keys by hash, then twins by id.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from sqlalchemy import case, select
+
+from queuety.model.changes import StoredJob
+from queuety.store.sql import SECOND, OneOf, now
+from queuety.store.tables import jobs, unique_keys
+from queuety.store.transaction import Busy, Transaction
+
+_unknown_for = case((jobs.c.unknown_since.is_not(None), (now - jobs.c.unknown_since) // SECOND))
+_JOBS = (
+    select(*(jobs.c[name] for name in StoredJob.__struct_fields__[:-1]), _unknown_for)
+    .where(OneOf(jobs.c.id, "wanted"))
+    .with_for_update(skip_locked=True)
+)
+_IDS = select(jobs.c.id).where(OneOf(jobs.c.id, "wanted"))
+_KEYS = select(unique_keys.c.unique_key).where(OneOf(unique_keys.c.unique_key, "wanted"))
+_LOCK_IDS, _LOCK_KEYS = (each.with_for_update(skip_locked=True) for each in (_IDS, _KEYS))
+_SHARE = (
+    select(jobs.c.id, jobs.c.state)
+    .where(OneOf(jobs.c.id, "wanted"))
+    .order_by(jobs.c.id)
+    .with_for_update(read=True)
+)
+
+
+def try_jobs(tx: Transaction, ids: Collection[int]) -> tuple[list[StoredJob], set[int]]:
+    """The jobs that were locked, and the ids of those that are busy. The rest do not exist."""
+    if not ids:
+        return [], set()
+    locked = tx.structs(StoredJob, _JOBS, wanted=list(ids))
+    return locked, _existing(tx, _IDS, set(ids).difference([job.id for job in locked]))
+
+
+def lock_jobs(tx: Transaction, ids: Collection[int]) -> list[StoredJob]:
+    """Those of the jobs that exist. Nobody else can change them until the transaction ends."""
+    locked, busy = try_jobs(tx, ids)
+    if busy:
+        raise Busy
+    return locked
+
+
+def busy_ids(tx: Transaction, ids: Iterable[int]) -> set[int]:
+    """Lock these jobs, and return those that could not be."""
+    return _existing(tx, _IDS, _not_locked(tx, _LOCK_IDS, set(ids)))
+
+
+def busy_keys(tx: Transaction, keys: Iterable[str | None]) -> set[str]:
+    """Lock these unique keys, and return those that could not be."""
+    return _existing(tx, _KEYS, _not_locked(tx, _LOCK_KEYS, set(filter(None, keys))))
+
+
+def share_jobs(tx: Transaction, ids: Collection[int]) -> dict[int, int]:
+    """Wait for the jobs and return their states. None starts or ends until the transaction does."""
+    return dict(tx.rows(_SHARE, wanted=sorted(ids))) if ids else {}
+
+
+def _not_locked(tx: Transaction, lock: Any, wanted: set[Any]) -> set[Any]:
+    return wanted and wanted.difference(tx.column(lock, wanted=list(wanted)))
+
+
+def _existing(tx: Transaction, find: Any, wanted: set[Any]) -> set[Any]:
+    return wanted and set(tx.column(find, wanted=list(wanted)))

@@ -1,0 +1,144 @@
+"""A caller's open transaction holds up the jobs that it names, and no others."""
+
+import time
+from contextlib import closing
+
+import psycopg
+import pymysql
+import pytest
+from sample_jobs import hold, record, report
+from support.databases import run
+from support.events import await_event, labels, open_gate, until
+
+import queuety
+from queuety import DatabaseError, Queuety
+
+pytestmark = pytest.mark.engines("postgres", "mysql")
+
+
+@pytest.fixture
+def connection(database):
+    queuety.migrate()
+    with closing(database.connect()) as opened:
+        yield opened
+
+
+def status(job_id):
+    return queuety.get_job(job_id).status
+
+
+def test_other_jobs_keep_settling_for_two_stale_timeouts(connection, processes):
+    parent, twin, elder = (hold.dispatch(it).unique().id() for it in ("parent", "twin", "elder"))
+    middle = record.dispatch("middle").after(elder).id()
+    workers = [processes.worker(workers=2, stale_timeout=1) for _ in range(2)]
+    until(lambda: len(labels("start")) == 3)
+    held = [
+        record.dispatch("child").after(parent, middle).using(connection),
+        record.dispatch("new").unique().using(connection),
+    ]
+    assert hold.dispatch("twin").unique().using(connection) == twin
+    open_gate()
+    deadline, others = time.monotonic() + 3, []
+    while time.monotonic() < deadline:
+        others.append(record.dispatch(len(others)).unique().id())
+        queuety.wait(record.dispatch("other").after(others[-1]), timeout=10)
+    assert hold.dispatch("twin").unique().id() == twin
+    assert list(map(status, [parent, twin, elder])) == ["processing"] * 3
+    connection.commit()
+    for job_id in [twin, *held]:
+        queuety.wait(job_id, timeout=30)
+    assert {job.attempts for job in queuety.list_jobs(limit=10_000)} == {1}
+    assert not any(word in it.output for it in workers for word in ("WARNING", "ERROR"))
+
+
+@pytest.mark.parametrize("delay", [0, 0.001])
+def test_a_pending_twin_starts_only_after_the_callers_commit(connection, delay):
+    twin = record.dispatch("twin").unique(while_processing=False).delay(delay).id()
+    assert record.dispatch("twin").unique(while_processing=False).using(connection) == twin
+    record.dispatch("other")
+    assert queuety.drain() == 1
+    connection.commit()
+    assert queuety.drain() == 1
+
+
+def test_the_callers_old_snapshot_neither_hides_a_twin_nor_shows_a_finished_one(connection):
+    finished = record.dispatch("finished").unique().id()
+    run(connection, "SELECT count(*) FROM queuety_unique_keys")
+    queuety.drain()
+    newer = record.dispatch("newer").unique().id()
+    assert record.dispatch("newer").unique().using(connection) == newer
+    assert record.dispatch("finished").unique().using(connection) > finished
+    record.dispatch("child").after(finished, newer).using(connection)
+    connection.commit()
+    assert queuety.drain() == 3
+
+
+@pytest.mark.engines("mysql")
+def test_nor_does_mariadbs_snapshot_isolation_end_the_transaction(connection):
+    # The default from MariaDB 11.6 on. Where there is no such variable, there is no such danger.
+    variable = "SHOW VARIABLES LIKE 'innodb_snapshot_isolation'"
+    if run(connection, variable):
+        run(connection, "SET innodb_snapshot_isolation = ON")
+    before = run(connection, variable)
+    run(connection, "SELECT count(*) FROM queuety_unique_keys")
+    twin = record.dispatch("a").unique().id()
+    assert record.dispatch("a").unique().using(connection) == twin
+    assert run(connection, variable) == before
+
+
+@pytest.mark.engines("postgres")
+def test_under_repeatable_read_a_newer_twin_is_an_error_and_no_more(connection):
+    run(connection, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    record.dispatch("a").unique()
+    with pytest.raises(DatabaseError, match="could not serialize"):
+        record.dispatch("a").unique().using(connection)
+    record.dispatch("b").using(connection)
+    connection.commit()
+    assert queuety.drain() == 2
+
+
+def test_a_dependent_that_commits_after_its_parent_has_run_is_released(connection, processes):
+    parent = report.dispatch(50).id()
+    processes.worker()
+    until(lambda: status(parent) == "processing")
+    child = record.dispatch("child").after(parent).using(connection)
+    open_gate()
+    queuety.wait(record.dispatch("next"), timeout=30)
+    connection.commit()
+    assert queuety.wait(child, timeout=30) == "child"
+    assert queuety.get_job(parent).progress == {"step": 50, "of": 50}
+
+
+def test_a_cancellation_reaches_a_dependent_that_commits_later(connection, processes):
+    first = queuety.chain([hold.job(), record.job("second"), record.job("third")]).dispatch()
+    processes.worker()
+    await_event("start")
+    last = record.dispatch("last").after(queuety.list_jobs()[0].id).using(connection)
+    queuety.cancel(first)
+    queuety.wait(record.dispatch("other"), timeout=30)
+    connection.commit()
+    until(lambda: status(last) == "cancelled")
+    assert queuety.stats()["cancelled"] == 4
+
+
+def test_what_must_have_a_locked_job_raises_at_the_deadline(database, connection):
+    parent = record.dispatch("parent").id()
+    record.dispatch("child").after(parent).using(connection)
+    url = f"{database.url}{'&' if '?' in database.url else '?'}timeout=2"
+    with Queuety(url) as client, pytest.raises(DatabaseError, match="locked for 2 s"):
+        client.cancel(parent)
+
+
+def test_a_connection_to_another_database_is_refused(database):
+    other = database.server.new_database()
+    with closing(other.connect()) as wrong, pytest.raises(queuety.OptionError, match=other.name):
+        record.dispatch("a").using(wrong)
+    other.drop()
+
+
+def test_the_connections_own_row_format_does_no_harm(database, connection):
+    if database.engine == "postgres":
+        connection.row_factory = psycopg.rows.dict_row
+    else:
+        connection.cursorclass = pymysql.cursors.DictCursor
+    assert len(queuety.batch([{"handler": "x", "unique": "a"}] * 2, connection=connection)) == 2
