@@ -1,16 +1,19 @@
 PYTHON ?= python3
 
-.PHONY: test lint demo bench clean
+.PHONY: test lint chaos demo bench clean
 
 test: lint
 	.venv/bin/python -m compileall -q src tests/sample_jobs.py tests/support
-	.venv/bin/pytest -n 4 $(ARGS)
+	.venv/bin/pytest -n 5 --dist worksteal $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+chaos: .venv/ready
+	PYTHONPATH=$(CURDIR)/tests .venv/bin/python -m soak $(ARGS)
 
 demo: .venv-run/ready
 	.venv-run/bin/python examples/demo.py

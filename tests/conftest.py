@@ -70,9 +70,9 @@ def servers():
 @pytest.fixture
 def database(engine, servers, tmp_path, monkeypatch):
     """An empty database, which this process and those that it starts will use."""
-    made = SQLiteDatabase(tmp_path) if engine == "sqlite" else servers.get(engine).new_database()
+    made = SQLiteDatabase(tmp_path) if engine == "sqlite" else servers.database(engine)
     yield _use(made, monkeypatch)
-    made.drop()
+    made.empty()
 
 
 @pytest.fixture
@@ -95,7 +95,9 @@ def travel(database):
 
 
 @pytest.fixture
-def processes(tmp_path_factory):
+def processes(request, tmp_path_factory):
+    if "database" in request.fixturenames:
+        request.getfixturevalue("database")  # so that it is emptied after they have ended
     started = Processes(tmp_path_factory.mktemp("logs"))
     yield started
     started.end()

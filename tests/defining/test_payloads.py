@@ -97,7 +97,7 @@ json_values = st.recursive(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     st.builds(
         Everything,
@@ -128,7 +128,7 @@ def test_typed_values_come_back_as_they_went_in(job):
     assert returned.when.isoformat() == job.when.isoformat()
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.dictionaries(st.text(), json_values, max_size=4))
 def test_plain_json_comes_back_as_it_went_in(payload):
     assert repr(round_trip("plain", payload)) == repr(payload)

@@ -1,6 +1,7 @@
 """URLs, accounts, poolers, and servers that are set up in their own ways."""
 
 import re
+import secrets
 import threading
 from contextlib import closing
 from urllib.parse import quote
@@ -23,16 +24,19 @@ PASSWORD = "s3cret@/:?#% é+"
 @pytest.fixture
 def account(database, server):
     """The URL of a user with an awkward password and no right to create anything."""
-    name = database.name
+    name = f"user_{secrets.token_hex(4)}"
     if database.engine == "postgres":
         database.execute(f"CREATE USER {name} PASSWORD '{PASSWORD}'")
-        database.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
-        rights = f"ALTER DEFAULT PRIVILEGES GRANT {{}} ON TABLES TO {name}"
+        database.execute(
+            f"REVOKE ALL ON SCHEMA public FROM PUBLIC; GRANT USAGE ON SCHEMA public TO {name}"
+        )
+        rights = f"ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT {{}} ON TABLES TO {name}"
     else:
         database.execute(f"CREATE USER {name}@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'")
-        rights = f"GRANT {{}} ON {name}.* TO {name}@'127.0.0.1'"
+        rights = f"GRANT {{}} ON {database.name}.* TO {name}@'127.0.0.1'"
     database.execute(rights.format("SELECT, INSERT, UPDATE, DELETE"))
-    return f"{database.engine}://{name}:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}/{name}"
+    login = f"{name}:{quote(PASSWORD, safe='')}"
+    return f"{database.engine}://{login}@127.0.0.1:{server.port}/{database.name}"
 
 
 def exercise(client, processes, **settings):
@@ -57,7 +61,7 @@ def test_everything_works_for_a_user_with_no_ddl_rights(database, account, cli, 
         database.execute(statement)
     with Queuety(account) as client:
         output = exercise(client, processes, database_url=account)
-    assert f"{database.name}@127.0.0.1" in output
+    assert database.name in output
     assert "s3cret" not in output + error
 
 

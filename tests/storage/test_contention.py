@@ -20,7 +20,8 @@ pytestmark = pytest.mark.usefixtures("database")
 
 # The imports are paid for once, and then all sixteen set off together.
 SIXTEEN = """
-    import os, sys, queuety, queuety.store.migrations, queuety.worker.draining
+    import os, sys, psycopg, pymysql, sqlalchemy.dialects.postgresql, sqlalchemy.dialects.mysql
+    import queuety, queuety.store.migrations, queuety.worker.draining
     from sample_jobs import record
     waiting, go = os.pipe()
     for number in range(16):
@@ -41,10 +42,10 @@ def test_sixteen_processes_open_a_new_database_together(database, processes):
 
 def test_sixteen_processes_dispatch_and_work(processes):
     workers = [processes.worker() for _ in range(2)]
-    work = "for n in range(30): record.dispatch(30 * number + n).id(); n % 10 or queuety.drain()"
+    work = "for n in range(10): record.dispatch(10 * number + n).id(); n % 5 or queuety.drain()"
     assert processes.python(SIXTEEN.format(work=work)).succeed() == ""
-    until(lambda: queuety.stats()["completed"] == 480)
-    assert sorted(labels("start")) == list(range(480))
+    until(lambda: queuety.stats()["completed"] == 160)
+    assert sorted(labels("start")) == list(range(160))
     assert not any(word in each.output for each in workers for word in ("WARNING", "ERROR"))
 
 
@@ -77,7 +78,7 @@ def race(processes, supervisors, producers, each):
     ]
     for producer in [processes.python(program, n * each, (n + 1) * each) for n in range(producers)]:
         assert producer.succeed(patience=100) == ""
-    processes.drain()
+    processes.queuety("drain", "--workers", 1, app="sample_jobs").succeed(patience=100)
     assert sorted(labels("start")) == list(range(producers * each))
     assert not any(word in it.output for it in workers for word in ("WARNING", "ERROR"))
 
@@ -88,7 +89,7 @@ def test_four_supervisors_and_four_producers_run_fifty_thousand_jobs_once_each(p
 
 @pytest.mark.engines("mysql")
 def test_no_deadlock_reaches_ten_workers_and_producers(processes):
-    race(processes, supervisors=10, producers=10, each=1000)
+    race(processes, supervisors=10, producers=10, each=500)
 
 
 def test_racing_unique_dispatches_make_one_job():

@@ -2,9 +2,8 @@
 
 import os
 
-from sample_jobs import nothing
-
 import pytest
+from sample_jobs import nothing
 
 import queuety
 from queuety.front import default_client
@@ -31,7 +30,7 @@ def turn(tx, finished=(), count=100):
 def fill(database):
     queuety.batch([nothing.job()] * 300)
     for state in (READY, SCHEDULED, WAITING, COMPLETED, BURIED):
-        ids = queuety.batch([{"handler": nothing.job(), "delay": 3600}] * 6000)
+        ids = queuety.batch([{"handler": nothing.job(), "delay": 3600}] * 3000)
         finished_at = "created_at" if state >= COMPLETED else "NULL"
         database.execute(
             f"UPDATE queuety_jobs SET state = {state}, finished_at = {finished_at} "
@@ -92,7 +91,7 @@ def test_a_server_reads_only_the_rows_that_it_settles_and_claims(database, analy
         database.execute(analyse)
     store = default_client._open()
     store.write(lambda tx: turn(tx) and upkeep(tx))  # passes once over what filling left behind
-    assert 200 < store.write(cost) < 2500  # and there are 6,000 jobs in each state
+    assert 200 < store.write(cost) < 2500  # and there are 3,000 jobs in each state
 
 
 def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):

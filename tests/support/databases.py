@@ -40,7 +40,7 @@ class SQLiteDatabase(Database):
             connection.execute("BEGIN IMMEDIATE")
             process.freeze()
 
-    def drop(self):
+    def empty(self):
         """It goes with the test's folder."""
 
 
@@ -64,6 +64,12 @@ class ServerDatabase(Database):
     def freeze_between_transactions(self, process):
         """Or in one, which the server will end."""
         process.freeze()
+
+    def empty(self):
+        if self.engine == "mysql":
+            self.administer(f"DROP DATABASE {self.name}", f"CREATE DATABASE {self.name}")
+        else:
+            self.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
 
     def drop(self):
         force = "WITH (FORCE)" if self.engine == "postgres" else ""

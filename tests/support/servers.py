@@ -35,6 +35,15 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def _roomy_memory():
+    """A folder in memory, where creating tables for every test is quick, if there is one."""
+    return (
+        "/dev/shm"
+        if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 4e9
+        else None
+    )
+
+
 class ExistingServer:
     is_ours = False
 
@@ -56,7 +65,7 @@ class Throwaway(ExistingServer):
     def __init__(self):
         self.program = find_program(*self.program_names)
         self.port = free_port()
-        self.folder = Path(tempfile.mkdtemp(prefix="queuety-server-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="queuety-server-", dir=_roomy_memory()))
         if USER:
             shutil.chown(self.folder, USER)
         self._process = None
@@ -207,6 +216,13 @@ class Servers:
 
     def __init__(self):
         self._started = {}
+        self._databases = {}
+
+    def database(self, engine):
+        """The same one each time, since emptying it is far quicker than making another."""
+        if engine not in self._databases:
+            self._databases[engine] = self.get(engine).new_database()
+        return self._databases[engine]
 
     def get(self, engine):
         if engine not in self._started:
@@ -217,5 +233,7 @@ class Servers:
         return self._started[engine]
 
     def remove(self):
+        for database in self._databases.values():
+            database.drop()
         for server in self._started.values():
             server.remove()

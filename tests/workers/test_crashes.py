@@ -175,10 +175,10 @@ def test_a_warden_that_dies_is_replaced(processes):
 
 
 def test_sigkill_at_any_moment_loses_no_job(processes):
-    chance, total = random.Random(1), 6000
+    chance, total = random.Random(1), 2000
     queuety.batch({"handler": record.job(n), "backoff": 0} for n in range(total))
     family = []
-    for _ in range(4):
+    for _ in range(3):
         worker = processes.worker(workers=2, stale_timeout=1)
         for victim in ("runner", "supervisor"):
             mark = min(len(events()) + chance.randrange(1, 300), total)

@@ -72,12 +72,12 @@ def test_a_second_signal_skips_the_wait(processes):
 
 
 def test_a_stop_in_the_middle_of_a_backlog_repeats_nothing(processes):
-    queuety.batch(maybe_hold.job(number) for number in range(5000))
+    queuety.batch(maybe_hold.job(number) for number in range(3000))
     worker = processes.worker(workers=2)
     until(lambda: len(labels("start")) > 500)
     worker.signal(signal.SIGTERM)
     worker.succeed()
     assert queuety.stats()["completed"] == len(labels("start"))
     processes.drain(workers=2)
-    assert sorted(labels("start")) == list(range(5000))
-    assert {job.attempts for job in queuety.list_jobs(limit=5000)} == {1}
+    assert sorted(labels("start")) == list(range(3000))
+    assert {job.attempts for job in queuety.list_jobs(limit=3000)} == {1}

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import case, exists, func, null, select, update
+from sqlalchemy import case, func, null, select, update
 
 from queuety.model.attempts import Candidate, Claim, ClaimedJob
 from queuety.model.options import Options, dispatched_options, max_attempts_of
@@ -22,7 +22,9 @@ _BUSY_SECONDS = 0.05
 
 _is_due = in_state(State.SCHEDULED) & (jobs.c.available_at < now)
 
-_NEXT_DUE = select(func.min(jobs.c.available_at) - now).where(in_state(State.SCHEDULED))
+_NEXT_DUE = through(
+    "scheduled", select(func.min(jobs.c.available_at) - now).where(in_state(State.SCHEDULED))
+)
 _DUE = through(
     "scheduled",
     select(jobs.c.id)
@@ -73,15 +75,18 @@ _CLAIMED = (
     .where(OneOf(jobs.c.id, "ids"))
     .order_by(jobs.c.id)
 )
-_HELD_BY = select(jobs.c.id, jobs.c.claim, jobs.c.stop_as).where(
-    in_state(State.RUNNING), jobs.c.worker_id == Param("worker_id")
+_HELD_BY = through(
+    "ready",
+    select(jobs.c.id, jobs.c.claim, jobs.c.stop_as).where(
+        in_state(State.RUNNING), jobs.c.worker_id == Param("worker_id")
+    ),
 )
 _served = OneOf(jobs.c.queue, "queues")
 _open = _served & jobs.c.queue.not_in(select(paused_queues.c.queue))
 _HAS_WORK = select(
-    exists().where(in_state(State.READY), _open)
-    | exists().where(_is_due, _open)
-    | exists().where(in_state(State.RUNNING), _served)
+    through("ready", select(jobs.c.id).where(in_state(State.READY), _open)).exists()
+    | through("scheduled", select(jobs.c.id).where(_is_due, _open)).exists()
+    | through("ready", select(jobs.c.id).where(in_state(State.RUNNING), _served)).exists()
 )
 
 

@@ -1,11 +1,14 @@
 """The tables as statements see them. Their types and indexes are in `migrations/`."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Integer, Select, TableClause, column, table
+from sqlalchemy import ColumnElement, Integer, TableClause, column, table
+from sqlalchemy.sql.selectable import HasHints
 
 from queuety.model.statuses import State
+
+S = TypeVar("S", bound=HasHints)
 
 # Statements are written with this prefix, and get the configured one as they are compiled.
 PREFIX = "queuety_"
@@ -35,8 +38,11 @@ def job_columns(names: Iterable[str]) -> list[ColumnElement[Any]]:
     return [-jobs.c.niceness if name == "priority" else jobs.c[name] for name in names]
 
 
-def through(index: str, statement: Select[Any]) -> Select[Any]:
-    """Insist on an index of the jobs table, where an engine would lock whatever else it read."""
+def through(index: str, statement: S) -> S:
+    """Insist on an index of the jobs table, on the engine whose indexes each hold every job.
+
+    Its estimates count entries that have long moved on, and a scan locks whatever it reads.
+    """
     return statement.with_hint(jobs, f"FORCE INDEX ({jobs.name}_{index})", "mysql")
 
 

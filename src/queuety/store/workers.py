@@ -10,7 +10,7 @@ from queuety.model.statuses import State
 from queuety.store.claims import held_by
 from queuety.store.settlement import settle
 from queuety.store.sql import SECOND, Blob, Param, micros, now
-from queuety.store.tables import in_state, jobs, workers
+from queuety.store.tables import in_state, jobs, through, workers
 from queuety.store.transaction import Transaction
 
 
@@ -43,10 +43,11 @@ _SERVED = select(workers.c.queues).where(~_is_stale)
 _STALE = select(workers.c.id, workers.c.heartbeat_at, workers.c.stale_after // SECOND).where(
     _is_stale
 )
-_ROWLESS = (
+_ROWLESS = through(
+    "ready",
     select(jobs.c.worker_id, null(), null())
     .where(in_state(State.RUNNING), jobs.c.worker_id.not_in(select(workers.c.id)))
-    .distinct()
+    .distinct(),
 )
 _LOCK = (
     select(workers.c.heartbeat_at, workers.c.host, workers.c.pid).where(_is_it).with_for_update()

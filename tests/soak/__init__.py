@@ -1,0 +1,1 @@
+"""A seeded soak: jobs go through while workers and the server are killed and frozen."""

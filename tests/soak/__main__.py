@@ -1,0 +1,129 @@
+"""Put jobs through each database while runners, supervisors and the server are killed or frozen."""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, chdir, redirect_stdout
+from pathlib import Path
+
+from support.databases import SQLiteDatabase
+from support.processes import Processes
+from support.servers import MySQL, PostgreSQL
+
+import queuety
+from soak.audit import problems
+from soak.faults import Fleet, Havoc
+from soak.producer import Producer
+from soak.runs import Runs
+
+SERVERS = {"postgres": PostgreSQL, "mysql": MySQL}
+STALL_SECONDS = 10  # with no job ending, after the last fault, before the rest count as stuck
+
+
+class Soak:
+    def __init__(self, engine, options, cleanup):
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        cleanup.enter_context(chdir(folder))
+        database = _new_database(engine, folder, cleanup)
+        os.environ["QUEUETY_DATABASE_URL"] = database.url
+        self.client = cleanup.enter_context(queuety.Queuety())
+        self.client.migrate()
+        cleanup.callback(_quietly, (processes := Processes(folder)).end)
+        self.options = options
+        self.runs = Runs()
+        self.fleet = Fleet(processes, options.without)
+        self.havoc = Havoc(database, self.fleet, self.runs, options.seed)
+        self.producer = Producer(self.client, options.seed, self.runs)
+        cleanup.callback(self.producer.stopping.set)
+
+    def run(self):
+        """Return what went wrong."""
+        self.producer.start()
+        deadline = time.monotonic() + self.options.seconds
+        while not self._has_had_enough() and time.monotonic() < deadline:
+            self._tick()
+            self.havoc.strike_if_due()
+        self.producer.stopping.set()
+        self._let_it_finish()
+        self.jobs = {job.id: job for job in self.client.list_jobs(limit=10**9)}
+        return [
+            *([] if self._has_had_enough() else ["too few jobs or faults in the time allowed"]),
+            *(f"a supervisor died by itself: {output}" for output in self.fleet.deaths),
+            *problems(self.jobs, self.runs.of_job, self.producer.acknowledged, self.havoc.faults),
+        ]
+
+    def summary(self):
+        hits = Counter(fault.kind for fault in self.havoc.hits())
+        repeats = sum(len(runs) - 1 for runs in self.runs.of_job.values())
+        return (
+            f"{len(self.jobs):,} jobs, {len(self.havoc.faults)} faults, {hits.total()} of them "
+            f"on a running job, {repeats:,} repeated runs\n  "
+            + ", ".join(f"{kind} {count}" for kind, count in sorted(hits.items()))
+        )
+
+    def _has_had_enough(self):
+        hits = self.havoc.hits()
+        has_every_kind = {fault.kind for fault in hits} == set(self.havoc.kinds)
+        has_the_jobs = len(self.runs.of_job) >= self.options.jobs
+        return has_the_jobs and has_every_kind and len(hits) >= self.options.hits
+
+    def _tick(self):
+        time.sleep(0.02)
+        self.fleet.replace_the_dead()
+        self.runs.catch_up()
+        return self.havoc.thaw_what_is_due()
+
+    def _let_it_finish(self):
+        while not self._tick() or self.producer.is_alive():
+            pass
+        counts, moved_at = None, time.monotonic()
+        while time.monotonic() < moved_at + STALL_SECONDS:
+            time.sleep(0.5)
+            if counts != (counts := self.client.stats()):
+                moved_at = time.monotonic()
+            self._tick()
+            if not counts["pending"] + counts["processing"]:
+                return
+
+
+def _new_database(engine, folder, cleanup):
+    if engine == "sqlite":
+        return SQLiteDatabase(folder)
+    server = SERVERS[engine]()
+    cleanup.callback(server.remove)
+    return server.new_database()
+
+
+def _quietly(action):
+    with redirect_stdout(None):
+        action()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engine", action="append", choices=["sqlite", *SERVERS])
+    parser.add_argument("--jobs", type=int, default=100_000, help="at least this many")
+    parser.add_argument("--hits", type=int, default=100, help="faults that must hit a running job")
+    parser.add_argument("--seconds", type=int, default=900, help="the limit for each database")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--without", choices=["fencing", "recovery"], help="to see it fail")
+    options = parser.parse_args()
+    failed = False
+    for engine in options.engine or ["sqlite", *SERVERS]:
+        began = time.monotonic()
+        with ExitStack() as cleanup:
+            soak = Soak(engine, options, cleanup)
+            found = soak.run()
+        print(f"{engine}, seed {options.seed}, {time.monotonic() - began:.0f} s: {soak.summary()}")
+        kinds = Counter(problem.partition(":")[0] for problem in found)
+        print(
+            f"  FAILED: {dict(kinds)}" if found else "  ok", *found[:10], sep="\n    ", flush=True
+        )
+        failed |= bool(found)
+    sys.exit(failed)
+
+
+main()

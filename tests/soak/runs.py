@@ -1,0 +1,39 @@
+"""The jobs' own log, read as it grows."""
+
+import json
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Run:
+    job: int
+    attempt: int
+    runner: int
+    supervisor: int
+    began: float
+    ended: float = math.inf
+
+
+class Runs:
+    def __init__(self):
+        self.of_job = defaultdict(list)
+        self.latest = {}  # by runner
+        self._log = Path("events.jsonl")
+        self._log.touch()
+        self._read = 0
+
+    def catch_up(self):
+        with self._log.open("rb") as log:
+            log.seek(self._read)
+            whole, newline, _ = log.read().rpartition(b"\n")
+        self._read += len(whole + newline)
+        for it in map(json.loads, whole.splitlines()):
+            if it["kind"] == "start":
+                run = Run(it["job"], it["attempt"], it["pid"], it["supervisor"], it["at"])
+                self.latest[run.runner] = run
+                self.of_job[run.job].append(run)
+            else:
+                self.latest[it["pid"]].ended = it["at"]

@@ -1,0 +1,28 @@
+"""A short run of `make chaos`, and proof that it can fail."""
+
+import sys
+
+import pytest
+from support.servers import MySQL, PostgreSQL, find_program
+
+SHORT = [sys.executable, "-m", "soak", "--jobs=2000", "--hits=10", "--seconds=90"]
+
+
+def soak(processes, engine, *options):
+    if engine != "sqlite":
+        find_program(*{"postgres": PostgreSQL, "mysql": MySQL}[engine].program_names)
+    process = processes.start(*SHORT, f"--engine={engine}", *options)
+    return process.wait(190), process.output
+
+
+def test_a_short_soak_finds_nothing_wrong(processes, engine):
+    code, output = soak(processes, engine)
+    assert (code, output.split()[-1]) == (0, "ok"), output
+
+
+@pytest.mark.parametrize(
+    ("safeguard", "problem"), [("fencing", "late result"), ("recovery", "stuck")]
+)
+def test_it_fails_without_a_safeguard(processes, safeguard, problem):
+    code, output = soak(processes, "postgres", f"--without={safeguard}")
+    assert (code, f"'{problem}':" in output) == (1, True), output
