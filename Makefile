@@ -4,7 +4,7 @@ PYTHON ?= python3
 
 test: lint
 	.venv/bin/python -m compileall -q src tests/sample_jobs.py tests/support
-	.venv/bin/pytest -n 5 --dist worksteal $(ARGS)
+	.venv/bin/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -14,6 +14,7 @@ lint: .venv/ready
 
 chaos: .venv/ready
 	PYTHONPATH=$(CURDIR)/tests .venv/bin/python -m soak $(ARGS)
+	.venv/bin/pytest -m scale
 
 demo: .venv-run/ready
 	.venv-run/bin/python examples/demo.py

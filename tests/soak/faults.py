@@ -71,6 +71,8 @@ class Havoc:
             self._strike_server(kind)
         else:
             self._strike(kind, verb, getattr(self._chance.choice(running), target))
+        if kind not in {fault.kind for fault in self.hits()}:
+            self._deck.append(kind)  # it has never hit a job, so it gets another go
         self._next_at = time.monotonic() + self._chance.uniform(0.2, 0.9)
 
     def thaw_what_is_due(self):
@@ -103,6 +105,7 @@ class Havoc:
 
     def _strike_server(self, kind):
         server, seconds = self._database.server, self._chance.uniform(0.2, 3.5)
+        self._runs.catch_up()
         candidates = self._running()
         if server is None:  # the nearest that SQLite comes to it
             with closing(self._database.connect()) as connection, suppress(connection.Error):

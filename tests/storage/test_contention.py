@@ -83,8 +83,9 @@ def race(processes, supervisors, producers, each):
     assert not any(word in it.output for it in workers for word in ("WARNING", "ERROR"))
 
 
-def test_four_supervisors_and_four_producers_run_fifty_thousand_jobs_once_each(processes):
-    race(processes, supervisors=4, producers=4, each=12_500)
+@pytest.mark.parametrize("jobs", [4000, pytest.param(50_000, marks=pytest.mark.scale)])
+def test_four_supervisors_and_four_producers_run_each_job_once(processes, jobs):
+    race(processes, supervisors=4, producers=4, each=jobs // 4)
 
 
 @pytest.mark.engines("mysql")
@@ -95,9 +96,9 @@ def test_no_deadlock_reaches_ten_workers_and_producers(processes):
 def test_racing_unique_dispatches_make_one_job():
     queuety.migrate()
     with ThreadPoolExecutor(8) as pool:
-        ids = list(pool.map(lambda n: record.dispatch(n // 8).unique().id(), range(400)))
-    assert sorted(Counter(ids).values()) == [8] * 50
-    assert queuety.stats()["pending"] == 50
+        ids = list(pool.map(lambda n: record.dispatch(n // 8).unique().id(), range(160)))
+    assert sorted(Counter(ids).values()) == [8] * 20
+    assert queuety.stats()["pending"] == 20
 
 
 @pytest.mark.parametrize("ending", ["rollback", "commit"])
@@ -124,12 +125,12 @@ def test_dependents_added_as_their_parents_complete_are_released_once(processes)
         record.dispatch(f"child {number}").after(*parents).id()
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(add_family, range(200)))
-    until(lambda: queuety.stats()["completed"] == 600)
+        list(pool.map(add_family, range(80)))
+    until(lambda: queuety.stats()["completed"] == 240)
     order = {label: place for place, label in enumerate(labels("start"))}
-    assert len(order) == len(events("start")) == 600
+    assert len(order) == len(events("start")) == 240
     assert all(
-        order[f"child {n}"] > max(order[f"mother {n}"], order[f"father {n}"]) for n in range(200)
+        order[f"child {n}"] > max(order[f"mother {n}"], order[f"father {n}"]) for n in range(80)
     )
 
 

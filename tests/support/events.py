@@ -27,11 +27,11 @@ def labels(kind):
 
 def until(condition, patience=PATIENCE):
     """Wait until the condition gives something true, and return that."""
-    deadline = time.monotonic() + patience
+    began = time.monotonic()
     while not (found := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > patience:
             raise AssertionError(f"still not so after {patience} s: {condition}")
-        time.sleep(0.01)
+        time.sleep(min(0.01 + waited / 8, 0.1))
     return found
 
 

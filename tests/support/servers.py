@@ -35,15 +35,6 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def _roomy_memory():
-    """A folder in memory, where creating tables for every test is quick, if there is one."""
-    return (
-        "/dev/shm"
-        if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 4e9
-        else None
-    )
-
-
 class ExistingServer:
     is_ours = False
 
@@ -65,7 +56,7 @@ class Throwaway(ExistingServer):
     def __init__(self):
         self.program = find_program(*self.program_names)
         self.port = free_port()
-        self.folder = Path(tempfile.mkdtemp(prefix="queuety-server-", dir=_roomy_memory()))
+        self.folder = Path(tempfile.mkdtemp(prefix="queuety-server-"))
         if USER:
             shutil.chown(self.folder, USER)
         self._process = None

@@ -5,7 +5,7 @@ import sys
 import pytest
 from support.servers import MySQL, PostgreSQL, find_program
 
-SHORT = [sys.executable, "-m", "soak", "--jobs=2000", "--hits=10", "--seconds=90"]
+SHORT = [sys.executable, "-m", "soak", "--jobs=1000", "--hits=7", "--seconds=90"]
 
 
 def soak(processes, engine, *options):

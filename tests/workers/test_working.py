@@ -45,8 +45,10 @@ def test_a_backlog_runs_once_each_and_what_jobs_dispatch_is_drained_too(processe
 
 
 def test_queues_are_drained_in_strict_order_and_the_rest_are_named(processes):
-    for queue in ["default", "critical", "forgotten"] * 100:
-        queuety.enqueue(record.job(queue), queue=queue, priority=3 * (queue == "default"))
+    queuety.batch(
+        {"handler": record.job(queue), "queue": queue, "priority": 3 * (queue == "default")}
+        for queue in ["default", "critical", "forgotten"] * 100
+    )
     output = processes.drain("--queue", "critical,default")
     assert labels("start") == ["critical"] * 100 + ["default"] * 100
     assert "queues: critical, default, with 1 runner" in output

@@ -1,5 +1,6 @@
 """The commands that run jobs."""
 
+import gc
 import os
 import re
 from collections.abc import Callable
@@ -55,8 +56,11 @@ def _supervise(
     names = re.split(", *", ",".join(queue)) if queue else [DEFAULT_QUEUE]
     queues = [values.checked("--queue", values.queue_name, name) for name in dict.fromkeys(names)]
     load_settings(("a flag", flags))  # so that a bad setting is refused before anything starts
+    gc.disable()  # these imports make many objects and no garbage
     from queuety.worker.supervisor import Supervisor, Until  # only here: it loads SQLAlchemy
 
+    gc.freeze()
+    gc.enable()
     show_logs()
     runners = workers or min(_usable_cores(), _MOST_BY_DEFAULT)
     Supervisor(check_settings(("a flag", flags)), queues, runners, Until[until]).run()
