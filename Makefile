@@ -3,7 +3,7 @@ PYTHON ?= python3
 .PHONY: test lint chaos demo bench clean
 
 test: lint
-	.venv/bin/python -m compileall -q src tests/sample_jobs.py tests/support
+	.venv/bin/python -m compileall -q src tests/*_jobs.py tests/support
 	.venv/bin/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/ready
@@ -14,13 +14,14 @@ lint: .venv/ready
 
 chaos: .venv/ready
 	PYTHONPATH=$(CURDIR)/tests .venv/bin/python -m soak $(ARGS)
-	.venv/bin/pytest -m scale
+	.venv/bin/pytest -m scale -rP
 
 demo: .venv-run/ready
 	.venv-run/bin/python examples/demo.py
 
 bench: .venv-run/ready
 	.venv-run/bin/python benchmarks/drain.py $(ARGS)
+	.venv-run/bin/python benchmarks/held.py $(ARGS)
 
 clean:
 	rm -rf .venv .venv-run build dist

@@ -32,19 +32,27 @@ def bare_commits(folder: Path) -> float:
         return BASELINE_ROWS / (time.perf_counter() - began)
 
 
-def drain(folder: Path, jobs: int) -> float:
-    """Time the whole `queuety drain` command, its start and exit included."""
-    url = f"sqlite:///{folder}/queue.db"
-    command = [sys.executable, "-m", "queuety", "drain", "--app", "bench_jobs"]
+def command(name: str, url: str) -> list[str]:
+    return [sys.executable, "-m", "queuety", name, "--app", "bench_jobs", "--database-url", url]
+
+
+def drain(url: str, jobs: int) -> float:
+    """Time `queuety drain` from its launch until the database shows the last job finished."""
     with queuety.Queuety(url) as client:
         client.batch(NoOp(number) for number in range(jobs))
-        began = time.perf_counter()
-        subprocess.run([*command, "--database-url", url], cwd=HERE, check=True, capture_output=True)
-        seconds = time.perf_counter() - began
+        began = time.time()
+        subprocess.run(command("drain", url), cwd=HERE, check=True, capture_output=True)
+        last = client.list_jobs(limit=5000)  # more than all its runners can have at once
+        seconds = max(job.finished_at.timestamp() for job in last) - began
         completed = client.stats()["completed"]
     if completed != jobs:
-        sys.exit(f"only {completed:,} of {jobs:,} jobs completed")
+        sys.exit(f"{completed:,} jobs completed, not {jobs:,}")
     return jobs / seconds
+
+
+def use_default_settings() -> None:
+    for variable in [name for name in os.environ if name.startswith("QUEUETY_")]:
+        del os.environ[variable]
 
 
 def main() -> None:
@@ -52,15 +60,14 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
-    for variable in [name for name in os.environ if name.startswith("QUEUETY_")]:
-        del os.environ[variable]  # default settings
+    use_default_settings()
 
     loops, drains = [], []
     for run in range(1, arguments.runs + 1):
         # Beside the project, since the system's temporary folder may be in memory.
         with tempfile.TemporaryDirectory(dir=HERE) as folder:
             loops.append(bare_commits(Path(folder)))
-            drains.append(drain(Path(folder), arguments.jobs))
+            drains.append(drain(f"sqlite:///{folder}/queue.db", arguments.jobs))
         print(f"run {run}: bare loop {loops[-1]:,.0f} commits/s, drain {drains[-1]:,.0f} jobs/s")
 
     loop, rate = statistics.median(loops), statistics.median(drains)

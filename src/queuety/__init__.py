@@ -1,8 +1,10 @@
 """Background jobs for Python, kept in the SQL database you already have."""
 
+from queuety import middleware
 from queuety.client import Queuety
 from queuety.defining.handlers import Handler, handler, register
 from queuety.defining.job import Job
+from queuety.defining.pipeline import Middleware, add_middleware
 from queuety.defining.tasks import Task, task
 from queuety.dispatching.chains import ChainBuilder
 from queuety.dispatching.pending import PendingJob
@@ -50,6 +52,7 @@ recover = _client.recover
 resume = _client.resume
 retry = _client.retry
 retry_buried = _client.retry_buried
+set_budget = _client.set_budget
 stats = _client.stats
 wait = _client.wait
 
@@ -71,6 +74,7 @@ __all__ = [
     "JobRecord",
     "JobStateError",
     "JobStatus",
+    "Middleware",
     "OptionError",
     "PayloadError",
     "PendingJob",
@@ -84,6 +88,7 @@ __all__ = [
     "TimeoutException",
     "WaitTimeout",
     "WorkerLost",
+    "add_middleware",
     "batch",
     "bury",
     "cancel",
@@ -100,6 +105,7 @@ __all__ = [
     "handler",
     "is_paused",
     "list_jobs",
+    "middleware",
     "migrate",
     "pause",
     "purge",
@@ -108,6 +114,7 @@ __all__ = [
     "resume",
     "retry",
     "retry_buried",
+    "set_budget",
     "stats",
     "task",
     "wait",

@@ -13,6 +13,8 @@ from queuety.dispatching.pending import PendingJob
 from queuety.dispatching.sinks import Sink, preferring
 from queuety.dispatching.specs import DispatchKeywords, JobId, job_id_of
 from queuety.model import values
+from queuety.model.errors import OptionError
+from queuety.model.limits import Kind
 from queuety.model.records import JobRecord
 from queuety.model.statuses import JobStatus, State
 from queuety.model.values import Duration, checked, optional
@@ -153,6 +155,16 @@ class Queuety:
 
     def is_paused(self, queue: str) -> bool:
         return checked("queue", values.queue_name, queue) in self._open().read(store.queues.paused)
+
+    def set_budget(
+        self, units: int | None, *, queue: str | None = None, group: values.Key | None = None
+    ) -> None:
+        """Cap the sum of `cost_units` that is processing in a queue or a group. None lifts it."""
+        if (queue is None) == (group is None):
+            raise OptionError("a budget is for a queue or for a group; give one of them")
+        kind = Kind.QUEUE if group is None else Kind.GROUP
+        name = optional("group", values.key, group) or checked("queue", values.queue_name, queue)
+        self._open().write(store.budgets.put, kind, name, optional("units", values.count, units))
 
     def migrate(self) -> int:
         """Create or upgrade the tables, and return how many migrations that took."""

@@ -42,6 +42,8 @@ class Settings:
     retention_days: float = 7.0
     worker_max_jobs: int | None = None
     worker_max_memory: int | None = None
+    worker_idle_timeout: float = 15.0
+    memory_headroom_mb: int = 64
     max_payload_bytes: int = 8 * 1024 * 1024
     table_prefix: str = "queuety_"
     auto_migrate: bool = True
@@ -59,6 +61,8 @@ class SettingKeywords(TypedDict, total=False):
     retention_days: float
     worker_max_jobs: int | None
     worker_max_memory: int | None
+    worker_idle_timeout: values.Duration
+    memory_headroom_mb: int
     max_payload_bytes: int
     table_prefix: str
     auto_migrate: bool
@@ -222,6 +226,8 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "retention_days": _days,
     "worker_max_jobs": _count_or_off,
     "worker_max_memory": _count_or_off,
+    "worker_idle_timeout": values.seconds,
+    "memory_headroom_mb": lambda value: _count_or_off(value) or 0,
     "max_payload_bytes": values.count,
     "table_prefix": _table_prefix,
     "auto_migrate": _switch,

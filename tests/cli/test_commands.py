@@ -31,7 +31,7 @@ def test_status(cli, buried):
     record.dispatch("a")
     queuety.pause("mail")
     assert cli("status").out.splitlines() == [
-        "queue     pending  processing  completed  buried  cancelled  paused  served",
+        "queue     pending  processing  completed  buried  cancelled  paused  served  waiting_for",
         "default         1           0          0       0          0  no      no",
         "mail            0           0          0       0          0  yes     no",
         "payments        0           0          0       1          0  no      no",
@@ -134,5 +134,6 @@ def test_a_worker_on_a_file_that_is_not_a_database_says_so_in_one_line(processes
 
 
 def test_every_command_takes_the_app_and_the_database():
-    for command in commands.commands.values():
+    budget = commands.commands["budget"]
+    for command in {*commands.commands.values(), *budget.commands.values()} - {budget}:
         assert {"app", "database_url"} <= {option.name for option in command.params}

@@ -29,3 +29,10 @@ def test_the_report_matches_a_direct_computation_and_its_commands_work(processes
     shown = subprocess.run(["sh", "-ec", commands], capture_output=True, text=True, check=True)
     assert "ConnectionError" in shown.stdout
     assert "TimeoutException" in shown.stdout
+
+
+def test_the_quota_example_gets_no_429_and_without_its_limit_does(processes):
+    limited = processes.start(sys.executable, DEMO.with_name("quota.py")).succeed()
+    assert "40 calls were answered 200, and 0 were answered 429" in limited
+    unlimited = processes.start(sys.executable, DEMO.with_name("quota.py"), "--no-limit").succeed()
+    assert " 0 were answered 429" not in unlimited

@@ -74,6 +74,8 @@ def test_everything_works_for_a_user_with_no_ddl_rights(database, account, cli, 
         (lambda url: url.replace("%23", "#"), "%23"),
         (lambda url: url.replace("%3F", "?"), "%3F"),
         (lambda url: url + "?sslmod=require", "sslmod"),
+        (lambda url: url + "?autocommit=true", "autocommit"),
+        (lambda url: url.replace("s3cret", "1234?s3cret="), "%3F"),
         (lambda url: url + "?sslmode=perhaps", "perhaps"),
         (lambda url: url + "?timeout=soon", "timeout"),
     ],
@@ -87,7 +89,10 @@ def test_urls_as_providers_and_sqlalchemy_spell_them(database):
     rest = database.url.partition("://")[2].partition("?")[0]
     spellings = {
         "postgres": ["postgres://{}?sslmode=prefer&pgbouncer=true", " postgresql+psycopg://{}\n"],
-        "mysql": ["mariadb://{}?reconnect=true", "mysql+pymysql://{}?charset=utf8mb4"],
+        "mysql": [
+            "mariadb://{}?reconnect=true",
+            "mysql+pymysql://{}?charset=utf8mb4&ssl_disabled=true",
+        ],
     }
     for url in spellings[database.engine]:
         with Queuety(url.format(rest)) as client:

@@ -1,6 +1,8 @@
 """A caller's open transaction holds up the jobs that it names, and no others."""
 
+import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
@@ -119,6 +121,83 @@ def test_a_cancellation_reaches_a_dependent_that_commits_later(connection, proce
     connection.commit()
     until(lambda: status(last) == "cancelled")
     assert queuety.stats()["cancelled"] == 4
+
+
+def test_callers_that_race_for_a_key_keep_their_transactions_when_the_first_rolls_back(
+    database, connection
+):
+    def order(key):
+        with closing(database.connect()) as own:
+            run(own, "INSERT INTO orders VALUES (1)")
+            job_id = queuety.enqueue("x", unique=key, connection=own)
+            queuety.enqueue("x", unique=f"unrelated {job_id} {id(own)}")
+            own.commit()
+            return job_id
+
+    database.execute("CREATE TABLE orders (id INTEGER)")
+    for key in ("raced", "raced", "abandoned"):
+        queuety.enqueue("x", unique=key, connection=connection)
+    with ThreadPoolExecutor(3) as pool:
+        rivals = [pool.submit(order, "raced") for _ in range(3)]
+        with pytest.raises(TimeoutError):
+            rivals[0].result(timeout=0.5)
+        connection.rollback()
+    assert len({rival.result() for rival in rivals}) == 1
+    assert database.count("orders") == 3
+
+
+def test_a_rolled_back_key_is_free_and_leaves_no_row_for_long(database, connection, processes):
+    for key in ("taken later", "abandoned"):
+        queuety.enqueue("x", unique=key, connection=connection)
+    connection.rollback()
+    assert queuety.enqueue("x", unique="taken later") == queuety.enqueue("x", unique="taken later")
+    processes.worker()
+    until(lambda: database.count("queuety_unique_keys") == 1)
+
+
+def test_a_worker_that_stops_leaves_a_held_up_result_to_the_next(connection, processes):
+    job_id = hold.dispatch().max_attempts(1).id()
+    worker = processes.worker(shutdown_grace=0.2)
+    runner = await_event("start")["pid"]
+    record.dispatch("child").after(job_id).using(connection)
+    open_gate()
+    queuety.wait(record.dispatch("next"), timeout=30)
+    worker.signal(signal.SIGTERM)
+    worker.succeed()
+    connection.commit()
+    processes.drain(stale_timeout=1)
+    assert (queuety.wait(job_id), labels("start")) == (runner, ["held", "next", "child"])
+
+
+@pytest.mark.engines("postgres")
+def test_a_two_phase_commit(server, database):
+    server.restart("--max_prepared_transactions=1")
+    queuety.migrate()
+    with closing(database.connect()) as connection:
+        connection.tpc_begin("order 1")
+        record.dispatch("a").using(connection)
+        connection.tpc_prepare()
+        connection.tpc_commit()
+    assert queuety.drain() == 1
+
+
+@pytest.mark.engines("postgres")
+def test_a_pipeline_or_another_schemas_tables_are_refused(connection):
+    with connection.pipeline(), pytest.raises(queuety.OptionError, match="pipeline"):
+        record.dispatch("a").using(connection)
+    run(connection, "CREATE SCHEMA tenant; SET search_path = tenant, public")
+    record.dispatch("found in public").using(connection)
+    run(connection, "CREATE TABLE queuety_jobs (LIKE public.queuety_jobs)")
+    with pytest.raises(queuety.OptionError, match="tenant"):
+        record.dispatch("a").using(connection)
+
+
+@pytest.mark.engines("mysql")
+def test_the_connections_character_set_does_no_harm(database, connection):
+    with closing(database.connect(charset="latin1", use_unicode=False)) as latin:
+        job_id = record.dispatch("🎉").on_queue("é🎉").unique().using(latin)
+        latin.commit()
+    assert queuety.get_job(job_id).queue == "é🎉"
 
 
 def test_what_must_have_a_locked_job_raises_at_the_deadline(database, connection):

@@ -52,6 +52,7 @@ class Soak:
         return [
             *([] if self._has_had_enough() else ["too few jobs or faults in the time allowed"]),
             *(f"a supervisor died by itself: {output}" for output in self.fleet.deaths),
+            *(f"swallowed: a twin of job {it}, which was over" for it in self.producer.swallowed),
             *problems(self.jobs, self.runs.of_job, self.producer.acknowledged, self.havoc.faults),
         ]
 
@@ -109,7 +110,11 @@ def main():
     parser.add_argument("--hits", type=int, default=100, help="faults that must hit a running job")
     parser.add_argument("--seconds", type=int, default=900, help="the limit for each database")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--without", choices=["fencing", "recovery"], help="to see it fail")
+    parser.add_argument(
+        "--without",
+        choices=["fencing", "recovery", "keys", "order", "limits"],
+        help="to see it fail",
+    )
     options = parser.parse_args()
     failed = False
     for engine in options.engine or ["sqlite", *SERVERS]:

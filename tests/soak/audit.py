@@ -1,9 +1,15 @@
 """Holding the database's account of each job against what the job itself wrote down."""
 
 import math
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from itertools import pairwise
 
+from support.events import most_at_once
+
+from soak.producer import GROUPS, RATE
+
+SHORTEST_EXCUSE = 0.9  # a briefer freeze ends before any probation or timeout could
 CLOCK_GRAIN = 0.002  # SQLite's clock counts milliseconds
 
 
@@ -12,19 +18,23 @@ def problems(jobs, runs_of, acknowledged, faults):
         yield f"lost: job {job_id}"
     faults_on = defaultdict(list)
     for fault in faults:
-        faults_on[fault.pid].append(fault)
+        if fault.ended - fault.began > SHORTEST_EXCUSE:
+            faults_on[fault.pid].append(fault)
+    by_label = {job.payload["label"]: job for job in jobs.values()}
     for job in jobs.values():
         runs = sorted(runs_of.get(job.id, ()), key=lambda run: run.began)
         if job.status != "completed":
             yield f"stuck: job {job.id} is {job.status}"
         elif not _recorded_run(job, runs):
             yield f"late result: job {job.id} has {job.result} after attempt {job.attempts}: {runs}"
-        elif runs[0].began < _earliest_start(job, jobs, runs_of):
+        elif runs[0].began < _earliest_start(job, by_label, runs_of):
             yield f"early: job {job.id}"
         for run, again in pairwise(runs):
             if not _is_explained(run, again, faults_on):
                 yield f"repeated for no reason: {run} and {again}; {job.failures}"
     yield from _live_twins(jobs)
+    yield from _unexplained_failures(jobs, faults_on)
+    yield from _exceeded_limits(jobs, runs_of)
 
 
 def _recorded_run(job, runs):
@@ -35,8 +45,9 @@ def _recorded_run(job, runs):
     return None
 
 
-def _earliest_start(job, jobs, runs_of):
-    parents = [_recorded_run(jobs[it], runs_of.get(it, ())) for it in job.depends_on if it in jobs]
+def _earliest_start(job, by_label, runs_of):
+    intended = [by_label[label] for label in job.payload["parents"] if label in by_label]
+    parents = [_recorded_run(it, runs_of.get(it.id, ())) for it in intended]
     ends = [run.ended if run else math.inf for run in parents]
     return max([job.payload["not_before"] - CLOCK_GRAIN, *ends])
 
@@ -45,6 +56,33 @@ def _is_explained(run, again, faults_on):
     """Only by a fault on that run's own processes, before the next. The server's excuse nothing."""
     faults = faults_on[run.runner] + faults_on[run.supervisor]
     return any(fault.began <= again.began and fault.ended >= run.began for fault in faults)
+
+
+def _unexplained_failures(jobs, faults_on):
+    """Attempts that were spent, whether or not they ran."""
+    failures = [failure for job in jobs.values() for failure in job.failures]
+    on_runners = sum("runner" in fault.kind for faults in faults_on.values() for fault in faults)
+    blamed = [re.search(r"\(process (\d+) on", failure.message) for failure in failures]
+    for pid in {int(found[1]) for found in blamed if found}:
+        if not faults_on[pid]:
+            yield f"taken for dead: supervisor {pid}"
+    if blamed.count(None) > on_runners:
+        yield f"failed for no reason: {Counter(it.message for it in failures)}"
+
+
+def _exceeded_limits(jobs, runs_of):
+    """Among the runs whose results were stored: any other's worker had stopped heartbeating."""
+    runs = defaultdict(list)
+    for job in jobs.values():
+        if job.payload["group"] and (run := _recorded_run(job, runs_of.get(job.id, ()))):
+            runs[job.payload["group"]].append((run, job))
+    for group, most in GROUPS.items():
+        if (peak := most_at_once((run.began, run.ended) for run, _ in runs[group])) > most:
+            yield f"over the limit: {peak} at once in the group {group}"
+    # By the time of the claim, since a freeze may come between that and the start.
+    starts = sorted(job.started_at.timestamp() for _, job in runs["rated"])
+    if most_at_once((at, at + RATE[1] - CLOCK_GRAIN) for at in starts) > RATE[0]:
+        yield "over the limit: the rate"
 
 
 def _live_twins(jobs):

@@ -1,5 +1,6 @@
 """Dispatching a steady mix of jobs, and remembering which were acknowledged."""
 
+import itertools
 import random
 import threading
 import time
@@ -8,16 +9,22 @@ import queuety
 from soak.jobs import work
 
 BACKLOG = 600
+GROUPS = {"alone": 1, "pair": 2, "budgeted": 2, "rated": 3}  # how many may run at once
+RATE = (10, 0.5)
 
 
 class Producer(threading.Thread):
     def __init__(self, client, seed, runs):
         super().__init__(daemon=True)
         self.acknowledged = set()
+        self.swallowed = []
         self.stopping = threading.Event()
         self._client = client
         self._chance = random.Random(seed)
         self._runs = runs
+        self._labels = itertools.count()
+        self._twin = None
+        client.set_budget(GROUPS["budgeted"], group="budgeted")
 
     def run(self):
         while not self.stopping.wait(0.01):
@@ -29,17 +36,42 @@ class Producer(threading.Thread):
 
     def _dispatch_some(self):
         client, chance = self._client, self._chance
-        plain = client.batch(self._job() for _ in range(70))
-        self.acknowledged.update(plain)
-        self.acknowledged.update(client.batch(self._delayed() for _ in range(10)))
-        self.acknowledged.update(client.batch(self._unique() for _ in range(10)))
-        self.acknowledged.add(client.enqueue(self._job(), after=chance.sample(plain, 3)))
+        plain = [self._job() for _ in range(70)]
+        ids = client.batch(plain)
+        self.acknowledged.update(ids)
+        for make in (self._delayed, self._unique, self._limited):
+            self.acknowledged.update(client.batch(make() for _ in range(6)))
+        parents = chance.sample(range(len(plain)), 3)
+        child = self._job(parents=tuple(plain[it].label for it in parents))
+        self.acknowledged.add(client.enqueue(child, after=[ids[it] for it in parents]))
         for _ in range(3):
-            self.acknowledged.add(client.chain([self._job() for _ in range(4)]).dispatch())
+            self.acknowledged.add(client.chain(self._chain()).dispatch())
+        self._follow_a_finished_twin()
+
+    def _follow_a_finished_twin(self):
+        """Once a unique job has been seen to be over, its key must give a new job."""
+        was_over = self._twin and self._client.get_job(self._twin).status == "completed"
+        job_id = self._client.enqueue(self._job(key="watched"), unique="watched")
+        self.swallowed += [job_id] if was_over and job_id == self._twin else []
+        self.acknowledged.add(job_id)
+        self._twin = job_id
 
     def _job(self, **details):
         is_slow = self._chance.random() < 0.02  # so that a fault has something to hit
-        return work.job(self._chance.uniform(0.05, 0.3) if is_slow else 0.0, **details)
+        seconds = self._chance.uniform(0.05, 0.3) if is_slow else 0.0
+        return work.job(next(self._labels), seconds, **details)
+
+    def _chain(self):
+        jobs = [self._job()]
+        for _ in range(3):
+            jobs.append(self._job(parents=(jobs[-1].label,)))
+        return jobs
+
+    def _limited(self):
+        group = self._chance.choice(list(GROUPS))
+        job = {"handler": self._job(group=group), "concurrency_group": group}
+        rate = {"rate_limit": (*RATE, "soak")} if group == "rated" else {}
+        return job | rate | {"concurrency_limit": None if group == "budgeted" else GROUPS[group]}
 
     def _delayed(self):
         delay = self._chance.uniform(0.05, 1.0)

@@ -3,7 +3,8 @@
 import sys
 
 from queuety.cli import main
-from queuety.store import settlement
+from queuety.model.tally import Tally
+from queuety.store import claims, settlement, uniqueness
 from queuety.worker.recovery import Recovery
 
 
@@ -12,10 +13,21 @@ def _whatever_the_claim(locked, outcomes):
     return [(job, by_id[job.id]) for job in locked]
 
 
+def _freeing_every_dependent(tx, promote_due=claims.promote_due):
+    tx.cursor.execute("UPDATE queuety_jobs SET state = 0 WHERE state = 2")
+    return promote_due(tx)
+
+
 if __name__ == "__main__":
     match sys.argv.pop(1):
         case "fencing":
             settlement._still_claimed = _whatever_the_claim
         case "recovery":
             Recovery.step = lambda self: 1.0
+        case "keys":
+            uniqueness._freed_keys = lambda changes: {}
+        case "order":
+            claims.promote_due = _freeing_every_dependent
+        case "limits":
+            Tally.obstacles = lambda self, job: iter(())
     main()

@@ -10,6 +10,7 @@ from queuety.front import default_client
 from queuety.model.attempts import Outcome, Verdict
 from queuety.store import endings, workers
 from queuety.store.transaction import Transaction
+from queuety.worker.admission import Allowance, History
 from queuety.worker.exchange import Request, exchange
 from queuety.worker.planning import Opening
 
@@ -22,7 +23,16 @@ def turn(tx, finished=(), count=100):
     outcomes = [Outcome(job.id, job.claim, Verdict.COMPLETED) for job in finished]
     openings, durations = [Opening(1, 0.0, count)], {"sample_jobs.nothing": 0.0}
     request = Request(
-        outcomes, {}, {}, openings, count, durations, {}, frozenset(), audit=True, survey=True
+        outcomes,
+        {},
+        {},
+        openings,
+        count,
+        durations,
+        Allowance(History().needs()),
+        {},
+        audit=True,
+        survey=True,
     )
     return [job for each in exchange(tx, WORKER, request).deliveries for job in each.jobs]
 
@@ -104,7 +114,7 @@ def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):
     queuety.batch([nothing.job()] * 1000)
     store, texts, text = default_client._open(), [], Transaction.text
     monkeypatch.setattr(Transaction, "text", lambda *it: texts.append(it) or text(*it))
-    assert statements(400) == statements(1) < 14
+    assert statements(400) == statements(1) < 16
 
 
 def test_purging_commits_a_page_at_a_time(database, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from itertools import accumulate
 from pathlib import Path
 
 PATIENCE = 40
@@ -23,6 +24,16 @@ def events(kind=None, **wanted):
 
 def labels(kind):
     return [event["label"] for event in events(kind)]
+
+
+def most_at_once(spans):
+    """Each span is a start, an end and perhaps a weight."""
+    steps = [
+        step
+        for start, end, weight in ((*span, 1)[:3] for span in spans)
+        for step in ((start, weight), (end, -weight))
+    ]
+    return max(accumulate(change for _, change in sorted(steps)), default=0)
 
 
 def until(condition, patience=PATIENCE):

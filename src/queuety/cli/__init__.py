@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from queuety.cli import acting, dispatching, reading, working
+from queuety.cli import acting, budgets, dispatching, reading, working
 from queuety.model.errors import AppError, QueuetyError
 from queuety.model.text import one_line, printable, without_password
 
@@ -17,7 +17,7 @@ def commands() -> None:
     """Background jobs, kept in the SQL database you already have."""
 
 
-for module in (working, dispatching, reading, acting):
+for module in (working, dispatching, reading, acting, budgets):
     for command in module.COMMANDS:
         commands.add_command(command)
 

@@ -28,15 +28,16 @@ def status(queue: str | None, style: str) -> None:
     database = client._open()
     counts = database.read(store.records.counts_by_queue)
     paused = database.read(store.queues.paused)
-    served = database.read(store.workers.served_queues)
+    served = database.read(store.queues.served)
+    waits = database.read(store.records.waits_by_queue)
     rows = [
         {"queue": name}
         | {each: counts.get(name, {}).get(each, 0) for each in _STATUSES}
-        | {"paused": name in paused, "served": name in served}
+        | {"paused": name in paused, "served": name in served, "waiting_for": waits.get(name)}
         for name in ([queue] if queue else sorted({*counts, *paused, *served}))
     ]
     empty = f"no jobs in {one_line(database.engine.label)}"
-    print_rows(rows, ["queue", *_STATUSES, "paused", "served"], style, empty)
+    print_rows(rows, ["queue", *_STATUSES, "paused", "served", "waiting_for"], style, empty)
 
 
 @client_command("list")

@@ -1,6 +1,7 @@
 """The definition of a job class."""
 
 import inspect
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from queuety.defining.definition import (
 from queuety.defining.names import dotted_name
 from queuety.defining.parameters import attribute_of
 from queuety.defining.payloads import Arguments, TypedPayload
+from queuety.defining.pipeline import Middleware, checked_middleware
 from queuety.model.errors import PayloadError
 from queuety.model.faults import Fault
 from queuety.model.options import Options
@@ -45,9 +47,15 @@ class ClassDefinition(Definition):
     def has_hook(self) -> bool:
         return "failed" not in self._parameters and callable(getattr(self.target, "failed", None))
 
-    @property
-    def options_vary(self) -> bool:
-        return bool(self._properties)
+    @cached_property
+    def varies(self) -> bool:
+        return bool(self._properties) or self._has_middleware
+
+    def middleware_of(self, subject: Any) -> Sequence[Middleware]:
+        if not self._has_middleware:
+            return ()
+        own = subject.middleware
+        return checked_middleware(self.name, own() if callable(own) else own)
 
     def options_of(self, subject: Any) -> Options:
         if not self._properties:
@@ -84,6 +92,10 @@ class ClassDefinition(Definition):
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(self.target).parameters)
+
+    @cached_property
+    def _has_middleware(self) -> bool:
+        return "middleware" not in self._parameters and hasattr(self.target, "middleware")
 
     @cached_property
     def _attributes(self) -> dict[str, str]:

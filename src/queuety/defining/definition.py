@@ -2,23 +2,23 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from queuety.defining.names import why_unreachable
 from queuety.defining.payloads import Arguments, PlainPayload, TypedPayload
+from queuety.defining.pipeline import Middleware
 from queuety.model import values
 from queuety.model.errors import DefinitionError, OptionError
 from queuety.model.options import OPTION_CHECKS, Checks, OptionKeywords, Options, check_options
 
 CLASS_CHECKS: Checks = {**OPTION_CHECKS, "tries": values.count}
 
-# Ignoring one of these would break the very limit that its author is counting on.
-_NOT_ENFORCED = ("rate_limit", "concurrency_group", "concurrency_limit", "cost_units", "middleware")
-
 
 class DefinitionKeywords(OptionKeywords, total=False):
+    concurrency_group: values.Key | Callable[..., values.Key | None] | None
+    middleware: Sequence[Middleware] | Callable[..., Sequence[Middleware]] | None
     failed: Callable[..., object] | None
 
 
@@ -65,11 +65,15 @@ class Definition(ABC):
     def run_hook(self, subject: Any, exception: BaseException) -> object: ...
 
     @property
-    def options_vary(self) -> bool:
-        return False
+    @abstractmethod
+    def varies(self) -> bool:
+        """Whether its options or middleware can be known only from the job itself."""
 
-    def options_of(self, subject: Any) -> Options:
-        return self.options
+    @abstractmethod
+    def options_of(self, subject: Any) -> Options: ...
+
+    @abstractmethod
+    def middleware_of(self, subject: Any) -> Sequence[Middleware]: ...
 
     @cached_property
     def unreachable(self) -> str | None:
@@ -85,9 +89,6 @@ def declared_options(owner: str, given: Mapping[str, object], checks: Checks) ->
 
 def option_attributes(cls: type, fields: Container[str] = ()) -> dict[str, Any]:
     """The class's attributes that are options, properties still unevaluated."""
-    for name in _NOT_ENFORCED:
-        if hasattr(cls, name) and name not in fields:
-            raise DefinitionError(f"{cls.__qualname__}.{name}: this version cannot enforce it")
     names = [name for name in CLASS_CHECKS if name not in fields and hasattr(cls, name)]
     return {name: inspect.getattr_static(cls, name) for name in names}
 

@@ -1,7 +1,7 @@
 """Named handlers: a name, and code that takes a plain payload."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeVar, Unpack
 
@@ -12,19 +12,20 @@ from queuety.defining.definition import (
     DefinitionKeywords,
     accepts,
     call_hook,
-    check_hook,
     declared_options,
     option_attributes,
     refuse_generator,
 )
+from queuety.defining.keywords import Keywords
 from queuety.defining.names import chosen_name
 from queuety.defining.payloads import Arguments, PlainPayload
+from queuety.defining.pipeline import Middleware, checked_middleware
 from queuety.model.errors import DefinitionError
 from queuety.model.options import OPTION_CHECKS, Options
 
 
 class Handler(Protocol):
-    """A named handler's class. It may also have `config()` and `failed(exception)`."""
+    """A named handler's class. It may also have `config`, `middleware` and `failed`."""
 
     def handle(self, payload: Any, /) -> object: ...
 
@@ -39,9 +40,7 @@ class HandlerDefinition(Definition):
     def __init__(self, name: str, target: HandlerLike, keywords: dict[str, Any]) -> None:
         self._name = chosen_name(name)
         super().__init__(target, self._name)
-        self._hook = keywords.pop("failed", None)
-        check_hook(name, self._hook)
-        self._keywords = declared_options(name, keywords, OPTION_CHECKS)
+        self._keywords = Keywords(name, keywords)
         self._is_function = not hasattr(target, "handle")
         self._require_handler()
         refuse_generator(name, getattr(target, "handle", target))
@@ -56,13 +55,26 @@ class HandlerDefinition(Definition):
 
     @cached_property
     def options(self) -> Options:
-        if self._is_function:
-            return Options(**self._keywords)
-        return Options(**self._attributes() | self._config() | self._keywords)
+        return self._keywords.over({} if self._is_function else self._attributes() | self._config())
 
     @cached_property
     def has_hook(self) -> bool:
-        return self._hook is not None or callable(getattr(self.target, "failed", None))
+        return self._keywords.hook is not None or callable(getattr(self.target, "failed", None))
+
+    @cached_property
+    def varies(self) -> bool:
+        return self._keywords.vary or hasattr(self.target, "middleware")
+
+    def options_of(self, subject: Arguments) -> Options:
+        return self._keywords.for_job(self.options, lambda it: _with_payload(it, subject))
+
+    def middleware_of(self, subject: Arguments) -> Sequence[Middleware]:
+        given = self._keywords.middleware(lambda it: _with_payload(it, subject))
+        if not hasattr(self.target, "middleware"):
+            return given
+        own = self._instance().middleware
+        built = _with_payload(own, subject) if callable(own) else own
+        return [*given, *checked_middleware(self.name, built)]
 
     def arguments_of(self, subject: Arguments) -> Arguments:
         return subject
@@ -74,7 +86,7 @@ class HandlerDefinition(Definition):
         return self.target(subject) if self._is_function else self._instance().handle(subject)
 
     def run_hook(self, subject: Arguments, exception: BaseException) -> object:
-        return call_hook(self._hook or self._instance().failed, subject, exception)
+        return call_hook(self._keywords.hook or self._instance().failed, subject, exception)
 
     def _instance(self) -> Any:
         return self.target() if isinstance(self.target, type) else self.target
@@ -109,6 +121,10 @@ class HandlerDefinition(Definition):
         else:
             return
         raise DefinitionError(f"{self.name}: {target!r} {problem}")
+
+
+def _with_payload(function: Callable[..., object], payload: Arguments) -> object:
+    return function() if accepts(function, 0) else function(payload)
 
 
 def register(name: str, handler: HandlerLike, **options: Unpack[DefinitionKeywords]) -> None:

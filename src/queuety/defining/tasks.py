@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
@@ -11,17 +11,17 @@ from queuety.defining.definition import (
     Definition,
     DefinitionKeywords,
     call_hook,
-    check_hook,
-    declared_options,
     refuse_generator,
 )
+from queuety.defining.keywords import Keywords
 from queuety.defining.names import chosen_name, dotted_name
 from queuety.defining.payloads import Arguments, TypedPayload
+from queuety.defining.pipeline import Middleware
 from queuety.defining.preparing import Dispatchable, start_chain, start_dispatch
 from queuety.dispatching.chains import ChainBuilder
 from queuety.dispatching.pending import PendingJob
 from queuety.model.errors import DefinitionError, PayloadError
-from queuety.model.options import OPTION_CHECKS, Options
+from queuety.model.options import Options
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -37,9 +37,8 @@ class TaskDefinition(Definition):
         refuse_generator(self.name, function)
         if inspect.ismethod(function) and name is None:
             raise DefinitionError(f"{self.name} is a method, whose name others share; give name=")
-        self._hook = keywords.pop("failed", None)
-        check_hook(self.name, self._hook)
-        self._options = Options(**declared_options(self.name, keywords, OPTION_CHECKS))
+        self._keywords = Keywords(self.name, keywords)
+        self._options = self._keywords.over({})
 
     @cached_property
     def name(self) -> str:
@@ -55,7 +54,17 @@ class TaskDefinition(Definition):
 
     @property
     def has_hook(self) -> bool:
-        return self._hook is not None
+        return self._keywords.hook is not None
+
+    @property
+    def varies(self) -> bool:
+        return self._keywords.vary
+
+    def options_of(self, subject: "TaskJob") -> Options:
+        return self._keywords.for_job(self._options, lambda it: self._call(it, subject))
+
+    def middleware_of(self, subject: "TaskJob") -> Sequence[Middleware]:
+        return self._keywords.middleware(lambda it: self._call(it, subject))
 
     def arguments_of(self, subject: "TaskJob") -> Arguments:
         return vars(subject)
@@ -67,7 +76,17 @@ class TaskDefinition(Definition):
         return self.payload.call(self.target, vars(subject))
 
     def run_hook(self, subject: "TaskJob", exception: BaseException) -> object:
-        return call_hook(self._hook, subject, exception)
+        return call_hook(self._keywords.hook, subject, exception)
+
+    def _call(self, function: Callable[..., object], subject: "TaskJob") -> object:
+        """With the arguments that it names or, if it has its own names for them, with them all."""
+        arguments = vars(subject)
+        named = inspect.signature(function).parameters
+        if named.keys() <= arguments.keys():
+            return function(**{name: arguments[name] for name in named})
+        if any(it.kind is it.VAR_KEYWORD for it in named.values()):
+            return self.payload.call(function, arguments)
+        return function(*arguments.values())
 
 
 class TaskJob:

@@ -10,7 +10,7 @@ from queuety.dispatching.specs import JobId, PreparedJob, check_dispatch_options
 from queuety.model.backoff import BackoffLike
 from queuety.model.errors import OptionError
 from queuety.model.statuses import Priority
-from queuety.model.values import Duration
+from queuety.model.values import Duration, Key
 
 
 class PendingJob:
@@ -49,6 +49,18 @@ class PendingJob:
     def timeout(self, duration: Duration) -> Self:
         """Stop an attempt that takes longer than this. 0 means no limit."""
         return self._set(timeout=duration)
+
+    def rate_limit(self, max: int, window: Duration, key: Key | None = None) -> Self:
+        """At most `max` starts in any `window`, counted by handler, or by `key` across handlers."""
+        return self._set(rate_limit=(max, window, key))
+
+    def concurrency_group(self, name: Key, limit: int | None = None) -> Self:
+        """Start only while fewer than `limit` jobs of this group are processing."""
+        return self._set(concurrency_group=name, concurrency_limit=limit)
+
+    def cost_units(self, units: int) -> Self:
+        """Count as this much against the budgets of its queue and its group."""
+        return self._set(cost_units=units)
 
     def unique(self, key: str | None = None, while_processing: bool = True) -> Self:
         """Add nothing while a unique job with this handler and payload, or key, is live."""

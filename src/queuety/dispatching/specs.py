@@ -17,8 +17,9 @@ from queuety.model.options import (
     OptionKeywords,
     Options,
     check_options,
+    ignored_options,
+    limits_of,
     max_attempts_of,
-    overruled_attempts,
 )
 from queuety.model.submission import JobSpec
 from queuety.model.warning import warn
@@ -43,6 +44,7 @@ JobId = int | HasId
 
 
 class DispatchKeywords(OptionKeywords, total=False):
+    concurrency_group: values.Key | None
     delay: values.Duration | None
     at: datetime | None
     unique: bool | str | None
@@ -92,8 +94,9 @@ def specify(job: PreparedJob, options: Mapping[str, Any]) -> JobSpec:
     """Apply checked options over those that the job's definition declares."""
     declared = job.declared or NO_OPTIONS
     for_worker = _for_worker(options)
-    if overruled := overruled_attempts(job.handler, for_worker, declared):
-        warn(overruled)
+    if job.declared and (ignored := ignored_options(job.handler, for_worker, declared)):
+        warn(ignored)
+    stored_options = None if for_worker is NO_OPTIONS else json.encode(for_worker)
     unique = options.get("unique")
     return JobSpec(
         job.handler,
@@ -102,7 +105,8 @@ def specify(job: PreparedJob, options: Mapping[str, Any]) -> JobSpec:
         priority=int(options.get("priority", declared.priority or 0)),
         max_attempts=max_attempts_of(for_worker, declared),
         resolved=job.declared is not None,
-        options=None if for_worker is NO_OPTIONS else json.encode(for_worker),
+        options=stored_options,
+        limits=limits_of(job.handler, stored_options, declared),
         delay=options.get("delay", 0.0),
         at=options.get("at"),
         after=options.get("after", ()),
@@ -112,7 +116,7 @@ def specify(job: PreparedJob, options: Mapping[str, Any]) -> JobSpec:
     )
 
 
-_WORKER_OPTIONS = frozenset({"max_attempts", "backoff", "timeout", "catch"})
+_WORKER_OPTIONS = frozenset({*OPTION_CHECKS, "catch"} - {"queue", "priority"})
 
 
 def _for_worker(options: Mapping[str, Any]) -> Options:

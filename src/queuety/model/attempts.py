@@ -19,10 +19,12 @@ class Candidate(Struct, array_like=True, gc=False):
     priority: int
     attempts: int
     max_attempts: int
-    resolved: bool
+    resolved: int
     options: bytes | None
+    limits: bytes | None
     key_to_free: str | None  # its unique key, if it gives that up by starting
     payload_size: int
+    is_limited: bool = False  # by a gate, or by its queue's budget
 
 
 class ClaimedJob(Struct, array_like=True, gc=False):
@@ -32,9 +34,10 @@ class ClaimedJob(Struct, array_like=True, gc=False):
     queue: str
     attempt: int
     max_attempts: int
-    resolved: bool
+    resolved: int
     owner_kind: Owner | None
     options: bytes | None
+    limits: bytes | None
     payload: bytes
     on_trial: bool = False  # the runner only says whether it could have started it
 
@@ -65,6 +68,7 @@ class Outcome(Struct, array_like=True, gc=False):
     wait: float = 0.0
     has_hook: bool = False  # whether the job has, or may have, a failed()
     max_attempts: int | None = None
+    limits: bytes | None = None
 
     @classmethod
     def given_back(cls, job_id: int, claim: int) -> Self:

@@ -20,6 +20,7 @@ class StoredJob(Struct, array_like=True, gc=False):
     state: State
     claim: int | None
     handler: str
+    queue: str
     attempts: int
     max_attempts: int
     waiting_on: int
@@ -27,6 +28,7 @@ class StoredJob(Struct, array_like=True, gc=False):
     unique_key: str | None
     owner_kind: Owner | None
     options: bytes | None
+    limits: bytes | None
     unknown_for: float | None  # seconds since a worker first failed to find its definition
 
 
@@ -39,7 +41,9 @@ class Change(Struct, gc=False):
     wait: float | None = None  # None keeps the job's time
     refund: bool = False
     unknown: bool = False
-    max_attempts: int | None = None
+    never_started: bool = False
+    max_attempts: int | None = None  # these two are set when a runner has resolved the job
+    limits: bytes | None = None
     has_hook: bool = False
     dependents: Sequence[int] = ()  # of a completed job, filled in when they are locked
     hook_ids: Sequence[int] = ()  # filled in when the hooks are queued
@@ -63,7 +67,7 @@ def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
         case Verdict.UNKNOWN:
             return _while_unknown(job, outcome)
         case Verdict.RESOLVED:
-            return Change(job, State.READY, refund=True, max_attempts=outcome.max_attempts)
+            return _once_resolved(job, outcome)
 
 
 def on_request(job: StoredJob, state: State, *, refund: bool = False) -> Change:
@@ -88,7 +92,15 @@ def _while_unknown(job: StoredJob, outcome: Outcome) -> Change:
     if (job.unknown_for or 0.0) >= UNKNOWN_PATIENCE_SECONDS:
         return Change(job, State.BURIED, error=error, fault=outcome.fault, refund=True)
     wait = UNKNOWN_RETRY_SECONDS
-    return Change(job, State.SCHEDULED, error=error, wait=wait, refund=True, unknown=True)
+    return Change(
+        job, State.SCHEDULED, error=error, wait=wait, refund=True, unknown=True, never_started=True
+    )
+
+
+def _once_resolved(job: StoredJob, outcome: Outcome) -> Change:
+    change = Change(job, State.READY, refund=True, never_started=True)
+    change.max_attempts, change.limits = outcome.max_attempts, outcome.limits
+    return change
 
 
 def _pending(wait: float) -> State:

@@ -5,10 +5,12 @@ from functools import lru_cache
 from typing import Any, TypedDict
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from queuety.model import values
 from queuety.model.backoff import Backoff, BackoffLike, backoff
 from queuety.model.errors import OptionError
+from queuety.model.limits import NO_LIMITS, Kind, Limit, Limits
 from queuety.model.statuses import Priority
 
 DEFAULT_QUEUE = "default"
@@ -25,6 +27,9 @@ class OptionKeywords(TypedDict, total=False):
     max_attempts: int | None
     backoff: BackoffLike | None
     timeout: values.Duration | None
+    rate_limit: tuple[int, values.Duration] | tuple[int, values.Duration, values.Key | None] | None
+    concurrency_limit: int | None
+    cost_units: int | None
 
 
 OPTION_CHECKS: Checks = {
@@ -33,6 +38,10 @@ OPTION_CHECKS: Checks = {
     "max_attempts": values.count,
     "backoff": backoff,
     "timeout": values.seconds,
+    "rate_limit": values.rate_limit,
+    "concurrency_group": values.key,
+    "concurrency_limit": values.count,
+    "cost_units": values.count,
 }
 
 
@@ -44,6 +53,12 @@ class Options(Struct, frozen=True, omit_defaults=True):
     max_attempts: int | None = None
     backoff: Backoff | None = None
     timeout: float | None = None
+    rate_limit: tuple[int, float, str] | None = None
+    concurrency_group: str | None = None
+    concurrency_limit: int | None = None
+    cost_units: int | None = None
+    more_limits: tuple[Limit, ...] = ()  # only from middleware
+    more_timeout: float | None = None  # likewise
     tries: int | None = None  # only from a class
     catch: str | None = None  # only from a chain
 
@@ -74,8 +89,38 @@ def max_attempts_of(dispatched: Options, declared: Options) -> int:
     )
 
 
-def overruled_attempts(handler: str, dispatched: Options, declared: Options) -> str | None:
-    """What to warn of when a class's `tries` beats a different `max_attempts`."""
+def shortest(*timeouts: float | None) -> float | None:
+    """0, which is no limit, if that is all that any of them says."""
+    given = [each for each in timeouts if each is not None]
+    return min(filter(None, given), default=0.0) if given else None
+
+
+@lru_cache(maxsize=4096)
+def limits_of(handler: str, stored_options: bytes | None, declared: Options) -> bytes | None:
+    """A job's limits as they are stored: the dispatch's, or else the definition's."""
+    dispatched = dispatched_options(stored_options)
+    limits = set(declared.more_limits)
+    if rate := dispatched.rate_limit or declared.rate_limit:
+        limits.add(Limit(Kind.RATE, rate[2], rate[0], rate[1]))
+    if group := dispatched.concurrency_group or declared.concurrency_group:
+        most = dispatched.concurrency_limit or declared.concurrency_limit or 0
+        limits.add(Limit(Kind.GROUP, group, most))
+    keyed = sorted({replace(limit, key=limit.key or handler) for limit in limits})
+    whole = Limits(tuple(keyed), dispatched.cost_units or declared.cost_units or 1)
+    return None if whole == NO_LIMITS else json.encode(whole)
+
+
+def ignored_options(handler: str, dispatched: Options, declared: Options) -> str | None:
+    """What to warn of, once it is known what both have set."""
+    has_limit = dispatched.concurrency_limit or declared.concurrency_limit
+    if has_limit and not (dispatched.concurrency_group or declared.concurrency_group):
+        return (
+            f"{handler} has a concurrency_limit but no concurrency_group, so the limit is ignored"
+        )
+    return _overruled_attempts(handler, dispatched, declared)
+
+
+def _overruled_attempts(handler: str, dispatched: Options, declared: Options) -> str | None:
     if declared.tries is None or dispatched.max_attempts in (None, declared.tries):
         return None
     return (

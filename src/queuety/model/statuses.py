@@ -32,6 +32,7 @@ class State(IntEnum):
     READY = 0
     SCHEDULED = 1
     WAITING = 2
+    HELD = 3
     RUNNING = 4
     COMPLETED = 5
     CANCELLED = 6
@@ -45,7 +46,15 @@ class State(IntEnum):
         return JobStatus.PENDING if self in LIVE else JobStatus[self.name]
 
 
-LIVE = frozenset({State.READY, State.SCHEDULED, State.WAITING, State.RUNNING})
+LIVE = frozenset({State.READY, State.SCHEDULED, State.WAITING, State.HELD, State.RUNNING})
+
+
+class Resolution(IntEnum):
+    """Who has had a say in a job's stored attempts and limits. The numbers are stored."""
+
+    DISPATCHED = 0  # only a dispatcher that did not have its definition
+    DECLARED = 1  # its definition too
+    FINAL = 2  # a runner, which also built its middleware
 
 
 def states_of(status: JobStatus) -> list[State]:

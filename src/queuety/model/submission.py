@@ -23,6 +23,7 @@ class JobSpec(Struct):
     max_attempts: int
     resolved: bool  # whether the definition's options were known, and so taken into account
     options: bytes | None = None  # those of the dispatch that the worker needs
+    limits: bytes | None = None
     delay: float = 0.0
     at: datetime | None = None
     after: Sequence[int] = ()

@@ -8,12 +8,14 @@ import reprlib
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
+from uuid import UUID
 
 from queuety.model.errors import OptionError
 from queuety.model.statuses import JobStatus, Priority
 
 T = TypeVar("T")
 Duration = float | timedelta
+Key = str | int | UUID
 
 MAX_NAME_LENGTH = 255
 MAX_COUNT = 1_000_000_000
@@ -23,6 +25,8 @@ MAX_SECONDS = 100 * 365 * 86400
 def checked(label: str, check: Callable[[Any], T], value: object) -> T:
     try:
         return check(value)
+    except OptionError:
+        raise
     except ValueError as error:
         raise OptionError(f"{label} {error}, not {reprlib.repr(value)}") from None
 
@@ -47,6 +51,12 @@ def seconds(value: object) -> float:
     if not 0 <= value <= MAX_SECONDS:
         raise ValueError("must be between 0 seconds and 100 years")
     return float(value)
+
+
+def span(value: object) -> float:
+    if (length := seconds(value)) < 0.001:
+        raise ValueError("must be at least a millisecond")
+    return length
 
 
 def count(value: object) -> int:
@@ -78,6 +88,22 @@ def name(value: object) -> str:
     return str.__str__(value)  # the plain text of a str enum
 
 
+def key(value: object) -> str:
+    return name(str(value) if type(value) in (int, UUID) else value)
+
+
+def rate_limit(value: object) -> tuple[int, float, str]:
+    """With no key, the last is empty."""
+    if not isinstance(value, list | tuple) or len(value) not in (2, 3):
+        raise ValueError("must be (max, window) or (max, window, key)")
+    most, window, named = (*value, None)[:3]
+    return (
+        checked("rate_limit's max", count, most),
+        checked("rate_limit's window", span, window),
+        optional("rate_limit's key", key, named) or "",
+    )
+
+
 def queue_name(value: object) -> str:
     queue = name(value)
     if "," in queue or queue.startswith(" "):
@@ -85,7 +111,7 @@ def queue_name(value: object) -> str:
     return queue
 
 
-_PRIORITIES = {key: each for each in Priority for key in (each.name, str(each.value))}
+_PRIORITIES = {text: each for each in Priority for text in (each.name, str(each.value))}
 
 
 def priority(value: object) -> Priority:

@@ -40,7 +40,7 @@ class CurrentJob:
         self._report(self._job, data)
 
 
-_NO_JOB = ClaimedJob(0, 0, "", DEFAULT_QUEUE, 1, 1, True, None, None, b"{}")
+_NO_JOB = ClaimedJob(0, 0, "", DEFAULT_QUEUE, 1, 1, 1, None, None, None, b"{}")
 _STAND_IN = CurrentJob(_NO_JOB, lambda job, data: None)
 
 running_job: ContextVar[CurrentJob] = ContextVar("queuety_job")

@@ -6,6 +6,7 @@ from typing import Protocol
 from queuety.defining.calling import finish
 from queuety.defining.definition import Definition
 from queuety.defining.finding import Finder, UnknownHandler
+from queuety.defining.pipeline import around_every_job, run_through, with_declarations
 from queuety.defining.results import encode_or_drop
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
@@ -15,10 +16,12 @@ from queuety.model.options import (
     NO_OPTIONS,
     Options,
     dispatched_options,
+    ignored_options,
+    limits_of,
     max_attempts_of,
-    overruled_attempts,
 )
 from queuety.model.signals import BuryJob, DeferJob, RetryJob
+from queuety.model.statuses import Resolution
 from queuety.running.current import CurrentJob, only_job, running_job
 from queuety.running.hooks import HeldException, run_hook
 from queuety.running.interrupts import Interrupter, timeout_message
@@ -90,18 +93,18 @@ class Executor:
             return Outcome(job.id, job.claim, Verdict.COMPLETED)
         self._held = None
         definition = seen or self._find(job)
-        if job.on_trial:
-            return Outcome(job.id, job.claim, Verdict.RESOLVED)
         try:
             subject = definition.rebuild(job.payload)
         except PayloadError as error:
             return self._failure(job, error, Verdict.GAVE_UP, has_hook=False)
-        if definition.options_vary or not job.resolved:
-            declared = definition.options_of(subject)
-            if not job.resolved and (resolution := _resolve(job, declared)):
-                return resolution
+        middleware = [*around_every_job, *definition.middleware_of(subject)]
+        declared = definition.options_of(subject) if definition.varies else definition.options
+        if middleware or definition.varies:
+            declared = with_declarations(declared, middleware)
             self._revise(job, declared, definition.has_hook)
-        value = finish(definition.run(subject))
+        if job.resolved != Resolution.FINAL and (resolution := _resolve(job, declared)):
+            return resolution
+        value = run_through(middleware, definition.run, subject)
         return Outcome(job.id, job.claim, Verdict.COMPLETED, self._result(job, value))
 
     def _find(self, job: ClaimedJob) -> Definition:
@@ -166,11 +169,15 @@ class Executor:
 
 
 def _resolve(job: ClaimedJob, declared: Options) -> Outcome | None:
-    """Hand the job back if its row would have it run too often, or too seldom, after a crash."""
-    dispatched = dispatched_options(job.options)
-    if overruled := overruled_attempts(job.handler, dispatched, declared):
-        log.warning("%s", overruled)
-    attempts = max_attempts_of(dispatched, declared)
-    if attempts == job.max_attempts:
+    """Hand the job back if its row lacks what this code says of its limits or its attempts."""
+    # Code that knows of no limit takes none away: it may be the older half of a deploy.
+    limits = limits_of(job.handler, job.options, declared) or job.limits
+    attempts = job.max_attempts
+    if job.resolved == Resolution.DISPATCHED:
+        dispatched = dispatched_options(job.options)
+        attempts = max_attempts_of(dispatched, declared)
+        if ignored := ignored_options(job.handler, dispatched, declared):
+            log.warning("%s", ignored)
+    if attempts == job.max_attempts and limits == job.limits and not job.on_trial:
         return None
-    return Outcome(job.id, job.claim, Verdict.RESOLVED, max_attempts=attempts)
+    return Outcome(job.id, job.claim, Verdict.RESOLVED, max_attempts=attempts, limits=limits)

@@ -11,7 +11,7 @@ from queuety.settings import Settings
 
 M = TypeVar("M")
 
-# The options of each definition that a runner has, or None where they depend on the payload.
+# The options of each definition that a runner has, or None where they depend on the job.
 Manifest = dict[str, Options | None]
 
 

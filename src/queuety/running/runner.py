@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from queuety.defining import registry
 from queuety.defining.finding import Finder
+from queuety.defining.pipeline import around_every_job, with_declarations
 from queuety.model.attempts import ClaimedJob, Outcome
 from queuety.model.errors import AppError, QueuetyError
 from queuety.model.faults import Fault
@@ -79,7 +80,10 @@ class Runner:
 def _manifest() -> Manifest:
     definitions = list(registry.definitions().values())
     fixed = {each.name: each.options for each in definitions}  # checked now, not at the first job
-    return {each.name: None if each.options_vary else fixed[each.name] for each in definitions}
+    return {
+        each.name: None if each.varies else with_declarations(fixed[each.name], around_every_job)
+        for each in definitions
+    }
 
 
 def _broken(error: Exception) -> Broken:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from queuety.model.backoff import Backoff, wait_after
-from queuety.model.options import Options, dispatched_options
+from queuety.model.options import Options, dispatched_options, shortest
 
 
 class Terms(Struct, frozen=True, array_like=True, gc=False):
@@ -24,7 +24,9 @@ def terms_of(
 ) -> Terms:
     """The dispatch's options, then the definition's, then the worker's timeout and backoff."""
     dispatched = dispatched_options(stored)
-    timeouts = (dispatched.timeout, declared.timeout, defaults[0])
+    own = declared.timeout if dispatched.timeout is None else dispatched.timeout
+    timeout = shortest(own, declared.more_timeout)
     backoff = dispatched.backoff or declared.backoff or defaults[1]
-    timeout = next(each for each in timeouts if each is not None)
-    return Terms(timeout, wait_after(attempt, backoff), has_hook)
+    return Terms(
+        defaults[0] if timeout is None else timeout, wait_after(attempt, backoff), has_hook
+    )

@@ -5,8 +5,28 @@ from typing import TYPE_CHECKING
 from queuety.model.lazy import submodules_of
 
 if TYPE_CHECKING:
-    from queuety.store import database, endings, insertion, migrations, queues, records, workers
+    from queuety.store import (
+        budgets,
+        database,
+        endings,
+        insertion,
+        migrations,
+        queues,
+        records,
+        uniqueness,
+        usage,
+    )
 
-    __all__ = ["database", "endings", "insertion", "migrations", "queues", "records", "workers"]
+    __all__ = [
+        "budgets",
+        "database",
+        "endings",
+        "insertion",
+        "migrations",
+        "queues",
+        "records",
+        "uniqueness",
+        "usage",
+    ]
 else:
     __getattr__ = submodules_of(__name__)

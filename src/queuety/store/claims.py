@@ -1,20 +1,18 @@
-"""Finding the jobs that can run now, and claiming them."""
+"""Making jobs ready when their time comes, and claiming them."""
 
 import math
 import secrets
-from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import case, func, null, select, update
+from sqlalchemy import func, null, select, update
 
 from queuety.model.attempts import Candidate, Claim, ClaimedJob
-from queuety.model.options import Options, dispatched_options, max_attempts_of
-from queuety.model.statuses import State
-from queuety.store import locks, uniqueness
-from queuety.store.queues import paused as paused_now
+from queuety.model.options import Options
+from queuety.model.statuses import Resolution, State
+from queuety.store import holds, marks, uniqueness
 from queuety.store.sql import SECOND, OneOf, Param, now
-from queuety.store.tables import in_state, job_columns, jobs, paused_queues, through
+from queuety.store.tables import in_state, jobs, nudges, paused_queues, through
 from queuety.store.transaction import Transaction
 
 _PROMOTED_AT_ONCE = 2000
@@ -35,24 +33,6 @@ _DUE = through(
 )
 _PROMOTE = update(jobs).where(OneOf(jobs.c.id, "ids")).values(state=State.READY.value)
 
-# One queue at a time, so that this reads the start of the ready index and sorts nothing.
-_CANDIDATES = through(
-    "ready",
-    select(
-        *job_columns(Candidate.__struct_fields__[:-2]),
-        case((jobs.c.unique_until_start == 1, jobs.c.unique_key)),
-        func.length(jobs.c.payload),
-    )
-    .where(in_state(State.READY), jobs.c.queue == Param("queue"))
-    .order_by(jobs.c.niceness, jobs.c.id)
-    .limit(Param("limit"))
-    .with_for_update(skip_locked=True),
-)
-_RESOLVE = (
-    update(jobs)
-    .where(OneOf(jobs.c.id, "ids"))
-    .values(max_attempts=Param("max_attempts"), resolved=1)
-)
 _CLAIM = (
     update(jobs)
     .where(OneOf(jobs.c.id, "ids"))
@@ -63,6 +43,7 @@ _CLAIM = (
         claim=Param("claim"),
         started_at=now,
         progress=null(),
+        held_by=null(),
     )
 )
 _CLAIMED = (
@@ -87,6 +68,7 @@ _HAS_WORK = select(
     through("ready", select(jobs.c.id).where(in_state(State.READY), _open)).exists()
     | through("scheduled", select(jobs.c.id).where(_is_due, _open)).exists()
     | through("ready", select(jobs.c.id).where(in_state(State.RUNNING), _served)).exists()
+    | select(nudges.c.id).where(nudges.c.due_at <= now).exists()
 )
 
 
@@ -103,41 +85,27 @@ def promote_due(tx: Transaction) -> Promotion:
         if not (due := tx.column(_DUE)):  # another transaction has them all
             return Promotion(False, _BUSY_SECONDS)
         tx.execute(_PROMOTE, ids=due)
+        holds.admit(tx, due)
         until_next = tx.scalar(_NEXT_DUE)
     next_due = math.inf if until_next is None else max(int(until_next), 0) / SECOND
     return Promotion(len(due) == _PROMOTED_AT_ONCE, next_due)
 
 
-def candidates(tx: Transaction, queues: Sequence[str], limit: int) -> list[Candidate]:
-    """The next jobs to run, in order, locked against other claimers."""
-    paused = paused_now(tx)
-    found: list[Candidate] = []
-    for queue in queues:
-        if queue not in paused and len(found) < limit:
-            found += tx.structs(Candidate, _CANDIDATES, queue=queue, limit=limit - len(found))
-    busy = locks.busy_keys(tx, (job.key_to_free for job in found))
-    return [job for job in found if job.key_to_free not in busy] if busy else found
-
-
-def resolve(
-    tx: Transaction, found: Sequence[Candidate], manifest: Mapping[str, Options | None]
-) -> None:
-    """Store the options of jobs that were dispatched without their definition."""
-    by_attempts: dict[int, list[int]] = defaultdict(list)
-    for job in found:
-        if not job.resolved and (declared := manifest.get(job.handler)):
-            job.max_attempts = max_attempts_of(dispatched_options(job.options), declared)
-            by_attempts[job.max_attempts].append(job.id)
-    tx.execute_many(_RESOLVE, ({"ids": ids, "max_attempts": n} for n, ids in by_attempts.items()))
-
-
 def claim(
-    tx: Transaction, worker_id: int, chosen: Sequence[Candidate], known: Container[str]
+    tx: Transaction,
+    worker_id: int,
+    chosen: Sequence[Candidate],
+    manifest: Mapping[str, Options | None],
 ) -> list[ClaimedJob]:
-    """A job gives up its unique key only to a worker that is `known` to have its handler."""
-    freed = {job.key_to_free: job.id for job in chosen if job.key_to_free and job.handler in known}
-    uniqueness.end_at_start(tx, freed)
-    on_trial = {job.id for job in chosen if job.key_to_free and job.key_to_free not in freed}
+    """Claim some of what a search in this transaction has found."""
+    # A job gives up its unique key only once it is sure to start.
+    keyed = {job.key_to_free: job for job in chosen if job.key_to_free}
+    on_trial = {
+        job.id
+        for job in keyed.values()
+        if job.resolved != Resolution.FINAL and not manifest.get(job.handler)
+    }
+    uniqueness.end_at_start(tx, {key: it.id for key, it in keyed.items() if it.id not in on_trial})
     claimed = claim_ids(tx, worker_id, [job.id for job in chosen])
     for job in claimed if on_trial else ():
         job.on_trial = job.id in on_trial
@@ -149,7 +117,11 @@ def claim_ids(tx: Transaction, worker_id: int, ids: Sequence[int]) -> list[Claim
     if not ids:
         return []
     tx.execute(_CLAIM, ids=list(ids), worker_id=worker_id, claim=secrets.randbits(62) + 1)
-    return tx.structs(ClaimedJob, _CLAIMED, ids=list(ids))
+    claimed = tx.structs(ClaimedJob, _CLAIMED, ids=list(ids))
+    if limited := [job for job in claimed if job.limits]:
+        marks.mark_starts(tx, limited)
+        holds.occupy(tx, limited)
+    return claimed
 
 
 def held_by(tx: Transaction, worker_id: int) -> dict[Claim, bool]:

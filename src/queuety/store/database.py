@@ -1,8 +1,10 @@
 """One database: its connections, and the one place that begins, commits and retries."""
 
+import math
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from threading import Event
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -39,6 +41,13 @@ class Database:
         """Run `work` in a transaction and commit. It is run again if it was rolled back."""
         return self._transact(self.engine.begin_write, lambda tx: work(tx, *args, **kwargs))
 
+    def try_write(self, work: Work[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """For what is only worth doing if nothing is in its way."""
+        with suppress(DatabaseError):
+            self._transact(
+                self.engine.begin_write, lambda tx: work(tx, *args, **kwargs), patience=0
+            )
+
     def write_on(
         self, connection: object, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
@@ -63,8 +72,10 @@ class Database:
     def close(self) -> None:
         self._pool.dispose()
 
-    def _transact(self, begin: Sequence[str], work: Callable[[Transaction], T]) -> T:
-        deadline = time.monotonic() + self.engine.timeout
+    def _transact(
+        self, begin: Sequence[str], work: Callable[[Transaction], T], patience: float = math.inf
+    ) -> T:
+        deadline = time.monotonic() + min(self.engine.timeout, patience)
         has_reconnected = False
         while True:
             try:

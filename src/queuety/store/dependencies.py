@@ -10,7 +10,7 @@ from queuety.model.changes import Change, on_request
 from queuety.model.errors import JobNotFound
 from queuety.model.statuses import LIVE, State
 from queuety.model.submission import JobSpec
-from queuety.store import locks
+from queuety.store import holds, locks
 from queuety.store.sql import OneOf, Param, now
 from queuety.store.tables import dependencies, in_state, jobs
 from queuety.store.transaction import Transaction
@@ -63,6 +63,7 @@ def release_dependents(tx: Transaction, changes: Sequence[Change]) -> Sequence[C
     for job_id, count in Counter(chain.from_iterable(it.dependents for it in changes)).items():
         by_count[count].append(job_id)
     tx.execute_many(_COUNT_DOWN, ({"ids": ids, "completed": n} for n, ids in by_count.items()))
+    holds.admit(tx, list(chain.from_iterable(by_count.values())))
     tx.has_news |= bool(by_count)
     return ()
 

@@ -1,18 +1,23 @@
 """Queues, which exist only as a name on jobs and, while paused, as a row."""
 
+from msgspec import json
 from sqlalchemy import delete, func, select
 
 from queuety.model.statuses import State
-from queuety.store.sql import Param
-from queuety.store.tables import in_state, jobs, paused_queues
+from queuety.store.sql import Param, now
+from queuety.store.tables import in_state, jobs, paused_queues, workers
 from queuety.store.transaction import Transaction
 
+is_stale = workers.c.heartbeat_at + workers.c.stale_after < now
+
+_SERVED = select(workers.c.queues).where(~is_stale)
 _PAUSED = select(paused_queues.c.queue)
 _RESUME = delete(paused_queues).where(paused_queues.c.queue == Param("queue"))
 _NEXT_READY = select(func.min(jobs.c.queue)).where(
     in_state(State.READY), jobs.c.queue > Param("after")
 )
 _SCHEDULED = select(jobs.c.queue).where(in_state(State.SCHEDULED)).distinct()
+_HELD = select(jobs.c.queue).where(jobs.c.held_by.is_not(None)).distinct()
 
 
 def pause(tx: Transaction, queue: str) -> None:
@@ -28,6 +33,11 @@ def paused(tx: Transaction) -> set[str]:
     return set(tx.column(_PAUSED))
 
 
+def served(tx: Transaction) -> set[str]:
+    """By a worker that is alive."""
+    return {queue for queues in tx.column(_SERVED) for queue in json.decode(queues)}
+
+
 def with_ready_jobs(tx: Transaction) -> list[str]:
     """Hops through the ready index from one queue to the next, however many jobs each has."""
     found: list[str] = []
@@ -37,4 +47,4 @@ def with_ready_jobs(tx: Transaction) -> list[str]:
 
 
 def with_jobs_to_run(tx: Transaction) -> set[str]:
-    return {*with_ready_jobs(tx), *tx.column(_SCHEDULED)}
+    return {*with_ready_jobs(tx), *tx.column(_SCHEDULED), *tx.column(_HELD)}

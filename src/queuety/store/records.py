@@ -11,7 +11,9 @@ from sqlalchemy import Select, func, select
 from queuety.model.errors import JobNotFound
 from queuety.model.records import Failure, JobRecord
 from queuety.model.statuses import JobStatus, Priority, State, states_of
+from queuety.model.tally import LimitedJob
 from queuety.model.text import plural
+from queuety.store import usage
 from queuety.store.failures import failures_of
 from queuety.store.sql import OneOf, Param, from_stored, now
 from queuety.store.tables import dependencies, in_state, job_columns, jobs, paused_queues
@@ -34,6 +36,7 @@ class _Row(msgspec.Struct, array_like=True):
     finished_at: int | None
     unknown_since: int | None
     error: str | None
+    limits: bytes | None
     progress: bytes | None
     result: bytes | None
     payload: bytes
@@ -53,6 +56,12 @@ _PARENTS = (
     .order_by(dependencies.c.job_id, dependencies.c.parent_id)
 )
 _COUNTS = select(jobs.c.queue, jobs.c.state, func.count()).group_by(jobs.c.queue, jobs.c.state)
+
+_OLDEST_DUE = (
+    select(func.min(jobs.c.id))
+    .where(in_state(State.READY, State.HELD))
+    .group_by(jobs.c.queue, jobs.c.state)
+)
 
 _Parents = dict[int, State | None]  # None for one that has been purged or deleted
 
@@ -77,6 +86,12 @@ def standing(tx: Transaction, job_id: int) -> tuple[JobStatus, str]:
     for state, queue in tx.rows(_STANDING, id=job_id):
         return State(state).status, queue
     raise JobNotFound(job_id)
+
+
+def waits_by_queue(tx: Transaction) -> dict[str, str]:
+    """What each queue's oldest job that is due is waiting for, where it is for something."""
+    oldest = [get_job(tx, job_id) for job_id in sorted(tx.column(_OLDEST_DUE), reverse=True)]
+    return {job.queue: job.waiting_for for job in oldest if job.waiting_for}
 
 
 def no_counts() -> dict[str, int]:
@@ -113,10 +128,37 @@ def _records(tx: Transaction, rows: list[_Row]) -> list[JobRecord]:
     for job_id, parent_id, state in tx.rows(_PARENTS, ids=ids):
         parents[job_id][parent_id] = None if state is None else State(state)
     failures = failures_of(tx, ids)
-    return [_record(row, parents[row.id], failures[row.id]) for row in rows]
+    limits = _limits_in_the_way(tx, rows)
+    return [
+        _record(
+            row,
+            parents[row.id],
+            failures[row.id],
+            _waiting_for(row, parents[row.id]) or limits.get(row.id),
+        )
+        for row in rows
+    ]
 
 
-def _record(row: _Row, parents: _Parents, failures: list[Failure]) -> JobRecord:
+def _limits_in_the_way(tx: Transaction, rows: list[_Row]) -> dict[int, str]:
+    due = [
+        LimitedJob(-row.priority, row.id, row.queue, row.limits)
+        for row in rows
+        if row.state in (State.READY, State.HELD)
+    ]
+    tally = usage.tally(tx, due)
+    reasons = {
+        job.id: [*(it.description for it in tally.obstacles(job)), tally.queue_budget(job)]
+        for job in due
+    }
+    return {
+        job_id: " and ".join(filter(None, each)) for job_id, each in reasons.items() if any(each)
+    }
+
+
+def _record(
+    row: _Row, parents: _Parents, failures: list[Failure], waiting_for: str | None
+) -> JobRecord:
     return JobRecord(
         id=row.id,
         handler=row.handler,
@@ -134,7 +176,7 @@ def _record(row: _Row, parents: _Parents, failures: list[Failure]) -> JobRecord:
         result=_decoded(row.result),
         error=row.error,
         progress=_decoded(row.progress),
-        waiting_for=_waiting_for(row, parents),
+        waiting_for=waiting_for,
         failures=failures,
     )
 

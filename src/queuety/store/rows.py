@@ -5,14 +5,18 @@ from itertools import repeat
 
 from sqlalchemy import delete
 
+from queuety.model.limits import home_of
 from queuety.model.statuses import State
 from queuety.model.submission import JobSpec
-from queuety.store.engines.base import NewJob
+from queuety.store import nudges
+from queuety.store.engines.base import NEW_JOB_COLUMNS, NewJob
 from queuety.store.sql import OneOf, micros, to_stored
 from queuety.store.tables import dependencies, failures, jobs
 from queuety.store.transaction import Transaction
 
 _READY, _SCHEDULED, _WAITING = State.READY.value, State.SCHEDULED.value, State.WAITING.value
+
+_HELD_BY = NEW_JOB_COLUMNS.index("held_by")
 
 _REMOVALS = (
     delete(failures).where(OneOf(failures.c.job_id, "ids")),
@@ -24,8 +28,10 @@ _REMOVALS = (
 def insert_rows(
     tx: Transaction, specs: Sequence[JobSpec], waiting_on: Sequence[int] = ()
 ) -> list[int]:
+    rows = list(map(_row, specs, waiting_on or repeat(0)))
+    nudges.add_now(tx, {str(row[_HELD_BY]) for row in rows if row[_HELD_BY]})
     tx.has_news = True
-    return tx.engine.insert_jobs(tx, list(map(_row, specs, waiting_on or repeat(0))))
+    return tx.engine.insert_jobs(tx, rows)
 
 
 def remove_jobs(tx: Transaction, ids: list[int]) -> None:
@@ -35,8 +41,10 @@ def remove_jobs(tx: Transaction, ids: list[int]) -> None:
 
 
 def _row(spec: JobSpec, waiting_on: int) -> NewJob:
+    state = _WAITING if waiting_on else _SCHEDULED if spec.delay or spec.at else _READY
+    hold = home_of(spec.limits, spec.queue) if spec.limits and state == _READY else None
     return (
-        _WAITING if waiting_on else _SCHEDULED if spec.delay or spec.at else _READY,
+        State.HELD.value if hold else state,
         spec.queue,
         -spec.priority,
         spec.handler,
@@ -47,7 +55,9 @@ def _row(spec: JobSpec, waiting_on: int) -> NewJob:
         int(spec.unique_until_start),
         spec.owner_kind and spec.owner_kind.value,
         spec.owner_id,
+        hold,
         spec.options,
+        spec.limits,
         spec.payload,
         spec.at and to_stored(spec.at),
         micros(spec.delay),

@@ -26,9 +26,14 @@ class DatabaseSink:
         return self._database
 
     def submit(self, submission: Submission) -> list[int]:
+        database = self.open()
         if submission.connection is None:
-            return self.open().write(store.insertion.insert, submission)
-        return self.open().write_on(submission.connection, store.insertion.insert, submission)
+            return database.write(store.insertion.insert, submission)
+        keys = {job.unique_key for job in submission.jobs if job.unique_key}
+        if keys and database.engine.has_gap_locks:
+            # Callers that race for a key then wait on a row that outlives the first one's rollback.
+            database.try_write(store.uniqueness.prepare, keys)
+        return database.write_on(submission.connection, store.insertion.insert, submission)
 
     def migrate(self) -> int:
         return store.migrations.migrate(self._database or store.database.Database(self.settings))

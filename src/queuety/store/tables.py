@@ -23,14 +23,18 @@ jobs = _table(
     "jobs",
     """id state queue niceness handler attempts max_attempts resolved waiting_on
     worker_id claim stop_as unique_key unique_until_start owner_kind owner_id
-    created_at available_at started_at finished_at unknown_since
-    error options progress result payload""",
+    created_at available_at started_at finished_at unknown_since held_by
+    error options limits progress result payload""",
 )
 dependencies = _table("dependencies", "parent_id job_id")
 unique_keys = _table("unique_keys", "unique_key job_id")
 failures = _table("failures", "id job_id attempt failed_at type_name message traceback")
-workers = _table("workers", "id host pid queues stale_after started_at heartbeat_at")
+workers = _table("workers", "id host pid queues stale_after started_at heartbeat_at unsettled")
 paused_queues = _table("paused_queues", "queue")
+nudges = _table("nudges", "id gate due_at")
+marks = _table("marks", "id gate job_id claim marked_at expires_at")
+gate_locks = _table("gate_locks", "name")
+budgets = _table("budgets", "gate kind name units")
 schema = _table("schema", "version oldest_code")
 
 
@@ -43,7 +47,8 @@ def through(index: str, statement: S) -> S:
 
     Its estimates count entries that have long moved on, and a scan locks whatever it reads.
     """
-    return statement.with_hint(jobs, f"FORCE INDEX ({jobs.name}_{index})", "mysql")
+    name = index if index == "PRIMARY" else f"{jobs.name}_{index}"
+    return statement.with_hint(jobs, f"FORCE INDEX ({name})", "mysql")
 
 
 def in_state(*states: State, of: Any = jobs) -> ColumnElement[bool]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from sqlalchemy import case, func, null, update
 
 from queuety.model.changes import Change
-from queuety.model.statuses import LIVE, State
-from queuety.store import dependencies, uniqueness
+from queuety.model.statuses import LIVE, Resolution, State
+from queuety.store import dependencies, holds, marks, uniqueness
 from queuety.store.failures import record_failures
 from queuety.store.hooks import queue_hooks
 from queuety.store.rows import remove_jobs
@@ -23,6 +23,8 @@ CONSEQUENCES: tuple[Consequence, ...] = (
     uniqueness.release_keys,
     dependencies.release_dependents,
     dependencies.cancel_dependents,
+    marks.mark_endings,
+    holds.free_limits,
     queue_hooks,
 )
 
@@ -34,7 +36,7 @@ LOCKS: tuple[Callable[[Transaction, Sequence[Change]], set[int]], ...] = (
 )
 
 _unclaim = update(jobs).where(OneOf(jobs.c.id, "ids"))
-_NO_CLAIM = (("worker_id", null()), ("claim", null()), ("stop_as", null()))
+_NO_CLAIM = [(name, null()) for name in ("worker_id", "claim", "stop_as", "held_by")]
 
 _COMPLETE = _unclaim.ordered_values(
     *_NO_CLAIM,
@@ -54,6 +56,7 @@ _MOVE = _unclaim.ordered_values(
     ("error", func.coalesce(Param("error"), jobs.c.error)),
     ("unknown_since", case((Param("unknown") == 1, func.coalesce(jobs.c.unknown_since, now)))),
     ("max_attempts", func.coalesce(Param("max_attempts"), jobs.c.max_attempts)),
+    ("limits", func.coalesce(Blob("limits"), jobs.c.limits)),
     ("resolved", func.coalesce(Param("resolved"), jobs.c.resolved)),
 )
 
@@ -108,5 +111,6 @@ def _new_values(change: Change) -> dict[str, object]:
         "error": change.error,
         "unknown": int(change.unknown),
         "max_attempts": change.max_attempts,
-        "resolved": change.max_attempts and 1,
+        "limits": change.limits,
+        "resolved": change.max_attempts and Resolution.FINAL.value,
     }

@@ -1,7 +1,7 @@
 """Unique keys. Each is a row that names the live job which holds it."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import delete, select, update
@@ -17,9 +17,25 @@ _key = unique_keys.c.unique_key
 
 _HOLDERS = select(_key, unique_keys.c.job_id).where(OneOf(_key, "keys"))
 _LOCKED_HOLDERS = _HOLDERS.order_by(_key).with_for_update(read=True)
+_UNTAKEN = select(_key).where(unique_keys.c.job_id.is_(None)).limit(5000)
 _ASSIGN = update(unique_keys).where(_key == Param("key")).values(job_id=Param("job_id"))
 _RELEASE = delete(unique_keys).where(OneOf(_key, "keys"))
 _FORGET = update(jobs).where(OneOf(jobs.c.id, "ids")).values(unique_key=None)
+
+
+def prepare(tx: Transaction, keys: Collection[str]) -> None:
+    """Give each key a row that names no job, for a caller's transaction to take."""
+    missing = set(keys).difference(tx.column(_HOLDERS, keys=list(keys)))
+    insert = tx.engine.insert_if_absent(unique_keys, "unique_key")
+    tx.execute_many(insert, ({"unique_key": key} for key in sorted(missing)))
+
+
+def purge_untaken(tx: Transaction) -> int:
+    """Remove some of the rows that were prepared for transactions which then rolled back."""
+    found = set(tx.column(_UNTAKEN))
+    free = list(found - locks.busy_keys(tx, found))
+    untaken = [key for key, job_id in (tx.rows(_HOLDERS, keys=free) if free else ()) if not job_id]
+    return tx.execute(_RELEASE, keys=untaken) if untaken else 0
 
 
 def reserve(tx: Transaction, keys: Iterable[str]) -> dict[str, int]:
@@ -27,7 +43,7 @@ def reserve(tx: Transaction, keys: Iterable[str]) -> dict[str, int]:
     wanted = set(keys)
     found: dict[str, int | None] = {}
     if wanted and not tx.is_borrowed:  # then a plain read is up to date, and holds up no twin
-        found.update(tx.rows(_HOLDERS, keys=list(wanted)))
+        found.update(row for row in tx.rows(_HOLDERS, keys=list(wanted)) if row[1] is not None)
     insert = tx.engine.insert_if_absent(unique_keys, "unique_key")
     while missing := sorted(wanted - found.keys()):  # again if a twin ended between the two steps
         tx.execute_many(insert, ({"unique_key": key} for key in missing))

@@ -1,5 +1,7 @@
 """Which workers are alive: one row for each, renewed by its heartbeat."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct, json
 from sqlalchemy import delete, insert, null, select, update
 
@@ -8,6 +10,7 @@ from queuety.model.changes import Change
 from queuety.model.faults import Fault
 from queuety.model.statuses import State
 from queuety.store.claims import held_by
+from queuety.store.queues import is_stale
 from queuety.store.settlement import settle
 from queuety.store.sql import SECOND, Blob, Param, micros, now
 from queuety.store.tables import in_state, jobs, through, workers
@@ -31,17 +34,16 @@ class Suspect(Struct, frozen=True, array_like=True):
 
 
 _is_it = workers.c.id == Param("id")
-_is_stale = workers.c.heartbeat_at + workers.c.stale_after < now
 
-_BEAT = update(workers).where(_is_it).values(heartbeat_at=now)
+_BEAT = update(workers).where(_is_it).values(heartbeat_at=now, unsettled=null())
 _JOIN = insert(workers).values(
     {name: Param(name) for name in ("id", "host", "pid", "stale_after")}
     | {"queues": Blob("queues"), "started_at": now, "heartbeat_at": now}
 )
+_BEQUEATH = update(workers).where(_is_it).values(heartbeat_at=0, unsettled=Blob("unsettled"))
 _LEAVE = delete(workers).where(_is_it)
-_SERVED = select(workers.c.queues).where(~_is_stale)
 _STALE = select(workers.c.id, workers.c.heartbeat_at, workers.c.stale_after // SECOND).where(
-    _is_stale
+    is_stale
 )
 _ROWLESS = through(
     "ready",
@@ -50,7 +52,9 @@ _ROWLESS = through(
     .distinct(),
 )
 _LOCK = (
-    select(workers.c.heartbeat_at, workers.c.host, workers.c.pid).where(_is_it).with_for_update()
+    select(workers.c.heartbeat_at, workers.c.host, workers.c.pid, workers.c.unsettled)
+    .where(_is_it)
+    .with_for_update()
 )
 
 
@@ -62,14 +66,12 @@ def beat(tx: Transaction, worker: Worker) -> None:
         tx.execute(_JOIN, id=worker.id, queues=queues, stale_after=stale_after, **place)
 
 
-def leave(tx: Transaction, worker_id: int) -> None:
-    """Give back whatever the worker still holds, and remove its row."""
-    settle(tx, [Outcome.given_back(*claim) for claim in held_by(tx, worker_id)])
-    tx.execute(_LEAVE, id=worker_id)
-
-
-def served_queues(tx: Transaction) -> set[str]:
-    return {queue for queues in tx.column(_SERVED) for queue in json.decode(queues)}
+def leave(tx: Transaction, worker_id: int, unsettled: Sequence[Outcome]) -> None:
+    """Settle these, give back whatever else the worker holds, and remove its row."""
+    known = {(outcome.job_id, outcome.claim): outcome for outcome in unsettled}
+    _wind_up(
+        tx, worker_id, [known.get(it) or Outcome.given_back(*it) for it in held_by(tx, worker_id)]
+    )
 
 
 def suspects(tx: Transaction) -> list[Suspect]:
@@ -78,14 +80,24 @@ def suspects(tx: Transaction) -> list[Suspect]:
 
 def recover(tx: Transaction, suspect: Suspect) -> list[Change]:
     """Fail the attempts of a worker, unless its heartbeat has moved since it became a suspect."""
-    heartbeat_at, host, pid = next(iter(tx.rows(_LOCK, id=suspect.id)), (None, None, None))
+    heartbeat_at, host, pid, unsettled = next(iter(tx.rows(_LOCK, id=suspect.id)), [None] * 4)
     if heartbeat_at != suspect.heartbeat_at:
         return []
     who = f"its worker (process {pid} on {host})" if host else "its worker"
     fault = Fault.worker_lost(f"{who} stopped sending heartbeats")
-    lost = [
-        Outcome(job_id, claim, Verdict.FAILED, fault=fault, has_hook=True)
-        for job_id, claim in held_by(tx, suspect.id)
+    known = {(it.job_id, it.claim): it for it in json.decode(unsettled or "[]", type=list[Outcome])}
+    outcomes = [
+        known.get(claim) or Outcome(*claim, Verdict.FAILED, fault=fault, has_hook=True)
+        for claim in held_by(tx, suspect.id)
     ]
-    tx.execute(_LEAVE, id=suspect.id)
-    return settle(tx, lost).changes  # any that had to wait now have no worker, and so come up again
+    return _wind_up(tx, suspect.id, outcomes)
+
+
+def _wind_up(tx: Transaction, worker_id: int, outcomes: Sequence[Outcome]) -> list[Change]:
+    """What a caller's transaction is in the way of stays on the row, for whoever recovers it."""
+    changes, deferred = settle(tx, outcomes)
+    if deferred:
+        tx.execute(_BEQUEATH, id=worker_id, unsettled=json.encode(deferred))
+    else:
+        tx.execute(_LEAVE, id=worker_id)
+    return changes

@@ -3,8 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 
-from queuety.model.text import plural
-from queuety.store import queues, workers
+from queuety.store import queues
 from queuety.store.database import Database
 
 log = logging.getLogger("queuety")
@@ -13,18 +12,18 @@ _MOST_NAMED = 12
 
 
 def announce(
-    database: Database, served: Sequence[str], runners: int, definitions: Collection[str]
+    database: Database, served: Sequence[str], runners: object, definitions: Collection[str]
 ) -> None:
     paused = database.read(queues.paused)
     named = [f"{queue} (paused)" if queue in paused else queue for queue in served]
     log.info("database: %s", database.engine.label)
-    log.info("queues: %s, with %s", ", ".join(named), plural(runners, "runner"))
+    log.info("queues: %s, with %s", ", ".join(named), runners)
     log.info(
         "jobs: %s",
         _some(sorted(definitions))
         or "none imported; classes and tasks are found by name, but named handlers need --app",
     )
-    unserved = database.read(queues.with_jobs_to_run) - database.read(workers.served_queues)
+    unserved = database.read(queues.with_jobs_to_run) - database.read(queues.served)
     if unserved:
         log.warning("no worker serves the jobs in: %s (see --queue)", _some(sorted(unserved)))
 

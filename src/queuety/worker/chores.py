@@ -2,10 +2,11 @@
 
 import time
 
-from queuety.store import endings
+from queuety.store import endings, marks, uniqueness
 from queuety.store.database import Database
 
 _QUIET_SECONDS = 10.0
+_RARE_SECONDS = 3600.0
 _LONGEST_REST = 0.05
 
 
@@ -29,6 +30,16 @@ def purge(database: Database, older_than: float) -> int:
     while (pause := purging.step()) and not purging.is_done:
         time.sleep(pause)
     return purging.purged
+
+
+def forget_marks(database: Database) -> float:
+    """One step of removing the starts and failures that have left every window."""
+    began = time.monotonic()
+    return _QUIET_SECONDS if database.write(marks.purge_page) < marks.PAGE else _rest_after(began)
+
+
+def forget_untaken_keys(database: Database) -> float:
+    return 1.0 if database.write(uniqueness.purge_untaken) else _RARE_SECONDS
 
 
 def retry_buried(database: Database) -> int:

@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from queuety.model.attempts import NOT_RUN, Claim, Outcome
 from queuety.model.errors import DatabaseError
 from queuety.store.database import Database
+from queuety.worker.admission import Admission
 from queuety.worker.exchange import Reply, Request, exchange
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.journal import Journal
@@ -23,6 +24,8 @@ log = logging.getLogger("queuety")
 # have stood for several jobs, or found them locked by a worker that then took only some.
 _POLL_SECONDS = (0.008, 0.5)
 _DEFERRED_SECONDS = 0.03
+_MOST_PASSED = 500  # how far to look behind jobs that cannot start
+_BULK_REVIEW_SHARE = 0.08  # of the time, for a big batch's many gates, while there is other work
 _AUDIT_SECONDS = 0.2
 _LINGER_SECONDS = 0.02  # how long news may wait for company while no runner is short of work
 _LONGEST_BACKOFF = 1.0
@@ -31,7 +34,14 @@ _LONGEST_BACKOFF = 1.0
 class Courier:
     """Carries one exchange at a time to the database, on a thread of its own."""
 
-    def __init__(self, database: Database, heartbeat: Heartbeat, pool: Pool, alarm: Alarm) -> None:
+    def __init__(
+        self,
+        database: Database,
+        heartbeat: Heartbeat,
+        pool: Pool,
+        alarm: Alarm,
+        admission: Admission,
+    ) -> None:
         self.jobs_wanted = math.inf  # how many more may be claimed
         self.surveys = False
         self.has_work = True  # as of the last survey
@@ -41,21 +51,25 @@ class Courier:
         self._heartbeat = heartbeat
         self._pool = pool
         self._alarm = alarm
+        self._admission = admission
         self._requests: SimpleQueue[Request | None] = SimpleQueue()
         self._replies: SimpleQueue[Reply | Exception] = SimpleQueue()
         self._in_flight: Request | None = None
         self._may_have_work = True
         self._asked_for: set[int] = set()  # the runners that the last exchange could have fed
-        self._last_claimed = 0
-        self._stirred_at = 0.0
+        self._last_claimed = self._last_passed = 0
+        self._stirred_at = self._review_at = 0.0
         self._poll_at = self._audit_at = self._retry_at = self._start_by = self._backoff = 0.0
         self._thread = threading.Thread(target=self._carry, name="queuety exchange", daemon=True)
         self._thread.start()
 
     @property
     def is_idle(self) -> bool:
-        ledger = self._pool.ledger
-        return self._in_flight is None and not (ledger.outcomes or ledger.deferred)
+        return self.has_told_all and not self._pool.ledger.deferred
+
+    @property
+    def has_told_all(self) -> bool:
+        return self._in_flight is None and not self._pool.ledger.outcomes
 
     def notice_change(self) -> None:
         """Called from any thread when the database may have new work."""
@@ -95,9 +109,13 @@ class Courier:
         self._thread.join(patience)
 
     def _openings(self, now: float) -> list[Opening]:
-        if self.jobs_wanted <= 0 or now >= self._heartbeat.good_until:
-            return []
-        return self._pool.openings()
+        openings = self._pool.openings() if self._may_claim(now) else []
+        if math.isfinite(self.jobs_wanted):
+            return [Opening(it.runner, it.load, int(self.jobs_wanted)) for it in openings[:1]]
+        return openings
+
+    def _may_claim(self, now: float) -> bool:
+        return self.jobs_wanted > 0 and now < self._heartbeat.good_until
 
     def _departure(self, openings: list[Opening]) -> float:
         ledger = self._pool.ledger
@@ -117,19 +135,33 @@ class Courier:
         self._may_have_work = False
         self._start_by = self._heartbeat.good_until  # a later heartbeat says nothing of this claim
         self._asked_for = {each.runner for each in openings}
-        room = min(sum(each.room for each in openings), max(self.jobs_wanted, 0))
+        needs = pool.ledger.history.needs()
         return Request(
             outcomes,
             progress,
             hook_takers=pool.hook_takers(),
             openings=openings,
-            # Not many more than were used last time: looking at a job locks it.
-            limit=int(min(room, 2 * (self._last_claimed + len(openings)))),
+            limit=self._limit(openings),
+            allowance=self._admission.allowance(
+                needs, pool.megabytes_to_spare(needs), pool.is_idle
+            ),
             durations=dict(pool.ledger.durations),
             manifest=pool.ready.manifest if pool.ready else {},
-            known=pool.ledger.known,
             audit=audit,
+            review_at=self._review_at,
             survey=self.surveys and bool(openings) and pool.is_idle,
+        )
+
+    def _limit(self, openings: list[Opening]) -> int:
+        """Not many more than were of use last time: looking at a job locks it."""
+        if not self._may_claim(time.monotonic()):
+            return 0
+        room = sum(each.room for each in openings)
+        wanted = min(room, 2 * (self._last_claimed + len(openings)))
+        return (
+            wanted
+            + (min(2 * self._last_passed, _MOST_PASSED) if room else 0)
+            + self._pool.room_to_grow
         )
 
     def _carry(self) -> None:
@@ -144,7 +176,7 @@ class Courier:
             self._alarm.ring()
         self._journal.flush()
         with suppress(DatabaseError):  # then the row goes stale, and another worker removes it
-            self._heartbeat.leave()
+            self._heartbeat.leave(self._pool.ledger.deferred)
 
     def _act_on(self, request: Request, reply: Reply) -> None:
         if self._backoff:
@@ -163,15 +195,32 @@ class Courier:
         self._last_claimed = max(claimed, self._last_claimed // 2)
         self._may_have_work |= reply.may_have_more
         self.has_work = reply.has_work
-        self.found_nothing = bool(request.openings) and not (claimed or reply.next_due == 0)
+        self.found_nothing = bool(request.openings) and not (
+            claimed or reply.passed or reply.next_due == 0
+        )
+        self._note_plan(request, reply)
         self._plan_next_poll(request, reply)
+
+    def _note_plan(self, request: Request, reply: Reply) -> None:
+        plan = reply.plan
+        if not (reply.deliveries or plan.unplaced):
+            self._review_at = 0.0
+        elif reply.bulk_review_seconds:
+            self._review_at = time.monotonic() + reply.bulk_review_seconds / _BULK_REVIEW_SHARE
+        if request.openings:
+            self._may_have_work |= self._last_passed < min(reply.passed, _MOST_PASSED // 2)
+            self._last_passed = reply.passed
+            if plan.short_of_memory or not plan.unplaced:
+                self._admission.note(plan.short_of_memory)
+        if request.limit and self._pool.room_to_grow:
+            self._pool.grow(plan.unplaced, request.allowance.needs)
 
     def _plan_next_poll(self, request: Request, reply: Reply) -> None:
         now = time.monotonic()
         if reply.deliveries:
             self._stirred_at = now
         quickest, slowest = _POLL_SECONDS
-        pause = max(quickest, now - self._stirred_at) if request.openings else slowest
+        pause = max(quickest, 4 * (now - self._stirred_at)) if request.openings else slowest
         longest = _DEFERRED_SECONDS if reply.deferred else slowest
         self._poll_at = now + min(pause, longest, reply.next_due + 0.001)
 

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from queuety.defining.finding import Finder
-from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome, Verdict
+from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome
 from queuety.model.changes import Change
 from queuety.model.errors import DatabaseError
 from queuety.running.executor import Executor
 from queuety.running.interrupts import INTERRUPT_SIGNAL
 from queuety.running.terms import Terms
 from queuety.settings import Settings
-from queuety.store import claims, queues, settlement
+from queuety.store import claims, queues, releases, settlement
+from queuety.store.candidates import Search
 from queuety.store.database import Database
 from queuety.store.transaction import Busy, Transaction
 from queuety.worker.background import Background
@@ -34,7 +35,6 @@ class Drain:
         self._heartbeat = Heartbeat(database, self._queues, settings.stale_timeout)
         self._executor = Executor(settings, Finder(settings.app), observer=self)
         self._journal = Journal()
-        self._known: set[str] = set()
 
     def run(self) -> int:
         """Return how many attempts were made, hooks aside."""
@@ -46,8 +46,6 @@ class Drain:
                 outcome = self._executor.execute(job)
                 if os.getpid() != process:  # the job forked, and this is its child returning
                     os._exit(0)
-                if outcome.verdict is Verdict.RESOLVED:
-                    self._known.add(job.handler)
                 count += not job.is_hook and outcome.verdict not in NOT_RUN
                 todo += self._exchange(outcome, claim_more=not todo)
         return count
@@ -80,10 +78,16 @@ class Drain:
     def _claim_next(self, tx: Transaction) -> list[ClaimedJob]:
         while claims.promote_due(tx).may_have_more:
             pass
-        served = self._queues or queues.with_ready_jobs(tx)
-        heads = [job for queue in served for job in claims.candidates(tx, [queue], 1)]
-        first = sorted(heads, key=lambda job: (-job.priority, job.id))[:1]
-        return claims.claim(tx, self._heartbeat.worker.id, first, self._known)
+        while True:
+            was_reviewed = releases.review_due(tx).gates
+            searches = {
+                queue: Search(tx, {}) for queue in self._queues or queues.with_ready_jobs(tx)
+            }
+            heads = [job for queue, each in searches.items() for job in each.look_in([queue], 1)]
+            if first := sorted(heads, key=lambda job: (-job.priority, job.id))[:1]:
+                return claims.claim(tx, self._heartbeat.worker.id, first, {})
+            if not (was_reviewed or any(each.set_aside for each in searches.values())):
+                return []
 
     @contextmanager
     def _as_worker(self) -> Iterator[None]:

@@ -1,17 +1,21 @@
 """The supervisor's one transaction: settle what has finished, and claim what is next."""
 
 import math
+import time
 from collections.abc import Sequence
 
 from msgspec import Struct, field
 
 from queuety.model.attempts import Claim, Outcome
 from queuety.model.changes import Change
+from queuety.model.review import BUSY_SECONDS
 from queuety.running.protocol import Manifest
-from queuety.store import claims, settlement
+from queuety.store import claims, nudges, releases, settlement
+from queuety.store.candidates import Search
 from queuety.store.transaction import Transaction
 from queuety.store.workers import Worker
-from queuety.worker.planning import Delivery, Opening, plan
+from queuety.worker.admission import Allowance
+from queuety.worker.planning import Delivery, Opening, Plan, plan
 
 
 class Request(Struct):
@@ -21,10 +25,11 @@ class Request(Struct):
     openings: list[Opening]
     limit: int  # how many candidates to consider
     durations: dict[str, float]
+    allowance: Allowance
     manifest: Manifest
-    known: frozenset[str]  # the handlers that the runners have
     audit: bool  # whether to read back the worker's claims
     survey: bool  # whether to find out if its queues have any work left
+    review_at: float = 0.0  # monotonic; until then, held jobs are left as they are
 
 
 class Reply(Struct):
@@ -33,6 +38,9 @@ class Reply(Struct):
     unsaved_progress: dict[Claim, bytes]
     hooks: list[Delivery] = field(default_factory=list)
     deliveries: list[Delivery] = field(default_factory=list)
+    plan: Plan = field(default_factory=Plan)
+    passed: int = 0  # candidates that were in the way of any behind them
+    bulk_review_seconds: float = 0.0
     may_have_more: bool = False
     next_due: float = math.inf  # seconds from now
     claims: dict[Claim, bool] | None = None  # as they were before this claimed any more
@@ -46,8 +54,8 @@ def exchange(tx: Transaction, worker: Worker, request: Request) -> Reply:
         reply.claims = claims.held_by(tx, worker.id)
     if request.hook_takers:
         reply.hooks = _claim_hooks(tx, worker, reply.changes, request.hook_takers)
-    if request.openings:
-        reply.next_due = claims.promote_due(tx).next_due
+    if request.limit:
+        reply.next_due = min(claims.promote_due(tx).next_due, _review(tx, request, reply))
         _claim_next(tx, worker, request, reply)
     if request.survey and not reply.deliveries:
         reply.has_work = claims.has_work(tx, worker.queues)
@@ -65,15 +73,32 @@ def _claim_hooks(
     ]
 
 
+def _review(tx: Transaction, request: Request, reply: Reply) -> float:
+    """Return the seconds until the next review is due."""
+    if until_next := nudges.seconds_to_next(tx):
+        return until_next
+    began = time.monotonic()
+    if began < request.review_at:
+        return request.review_at - began
+    gates, skipped = releases.review_due(tx)
+    reply.changes += skipped
+    if gates >= nudges.MANY:
+        reply.bulk_review_seconds = time.monotonic() - began
+    return nudges.seconds_to_next(tx) if gates else BUSY_SECONDS
+
+
 def _claim_next(tx: Transaction, worker: Worker, request: Request, reply: Reply) -> None:
-    found = claims.candidates(tx, worker.queues, request.limit)
-    claims.resolve(tx, found, request.manifest)
-    assignments = plan(found, request.openings, request.durations)
-    chosen = [job for each in assignments.values() for job in each.jobs]
-    claimed = {job.id: job for job in claims.claim(tx, worker.id, chosen, request.known)}
+    search = Search(tx, request.manifest)
+    found = search.look_in(worker.queues, request.limit)
+    reply.plan = plan(found, request.openings, request.durations, request.allowance)
+    chosen = [job for each in reply.plan.assignments.values() for job in each.jobs]
+    claimed = {job.id: job for job in claims.claim(tx, worker.id, chosen, request.manifest)}
     reply.deliveries = [
         Delivery(runner, [claimed[job.id] for job in each.jobs], each.seconds)
-        for runner, each in assignments.items()
+        for runner, each in reply.plan.assignments.items()
     ]
+    reply.passed = search.set_aside + reply.plan.refused
     # If none fitted, none will until a runner finishes something, which leads here anyway.
-    reply.may_have_more = bool(chosen) and (len(found) == request.limit or len(chosen) < len(found))
+    has_more = search.read >= request.limit or len(chosen) < search.read
+    took_a_slot = any(job.is_limited for job in chosen)  # which has the next of its kind reviewed
+    reply.may_have_more = bool(search.set_aside or took_a_slot or (chosen and has_more))

@@ -4,18 +4,21 @@ import math
 import time
 from collections.abc import Container
 
-from queuety.model.attempts import Claim, ClaimedJob, Outcome, Verdict
+from queuety.model.attempts import NOT_RUN, Claim, ClaimedJob, Outcome, Verdict
 from queuety.model.faults import Fault
 from queuety.running.interrupts import timeout_message
 from queuety.running.protocol import Batch, Broken, Finished, Progress, Ready, Started
 from queuety.running.tickets import MAX_TICKETS
 from queuety.settings import Settings
+from queuety.worker.admission import Need, Needs
 from queuety.worker.ledger import Ledger
 from queuety.worker.planning import HORIZON, MOST_PER_CLAIM, Delivery, Opening, remember
 from queuety.worker.process import RunnerProcess
 
 SLOW = 2 * HORIZON  # a job that has run this long has no others waiting behind it
 _REMINDER = 0.05  # between interrupts, in case one came just before the job could hear it
+_MEASURED_SECONDS = 0.01  # a quicker job has had no time to take much memory
+_SAMPLE_SECONDS = 0.1
 _SILENCE_SECONDS = 5.0  # between jobs; any longer, and the runner is frozen
 _EXIT_SECONDS = 5.0  # for the app's exit handlers
 
@@ -36,7 +39,8 @@ class RunnerHandle:
         self._pace = HORIZON  # the seconds expected of each of its jobs
         self._has_hooks = False  # which stay with the runner that holds their exception
         self._current: Started | None = None
-        self._between_jobs_since = 0.0
+        self._between_jobs_since = time.monotonic()
+        self._sampled_at = 0.0
         self._interrupt_at = math.inf
         self._kill_at = math.inf
         self._killed = False
@@ -55,6 +59,15 @@ class RunnerHandle:
         held = [(job.id, job.claim) for job in self.jobs.values()]
         last = self._last_outcome
         return [*held, (last.job_id, last.claim)] if last else held
+
+    def idle_for(self, now: float) -> float:
+        return now - self._between_jobs_since if self.is_idle and not self.retiring else 0.0
+
+    def megabytes_to_come(self, needs: Needs) -> float:
+        """What its next job is expected to take, beyond what it has taken so far."""
+        job = next(iter(self.jobs.values()), None)
+        need = needs.of(job.handler, job.limits).megabytes if job else 0.0
+        return max(need - self.process.memory.growth, 0.0)
 
     def opening(self, settings: Settings) -> Opening | None:
         if self.retiring or self.awaits_hooks_of or not isinstance(self.greeting, Ready):
@@ -114,6 +127,7 @@ class RunnerHandle:
         if self._killed:
             return math.inf
         look_again = math.inf if self.is_stopping else self._watch_job(now, settings)
+        look_again = min(look_again, self._sample_memory(now))
         if now >= self._interrupt_at and self.jobs:
             self.process.interrupt()
             self._interrupt_at = now + _REMINDER
@@ -146,6 +160,7 @@ class RunnerHandle:
             self._ledger.add(self._last_outcome)
         if self._current and (fault := self._fault(self._current, ending)):
             job, terms = self.jobs.pop(self._current.ticket), self._current.terms
+            self._learn(job, time.monotonic() - self._current.at)
             self._ledger.add(
                 Outcome(
                     job.id, job.claim, Verdict.FAILED, None, fault, terms.retry_wait, terms.has_hook
@@ -157,11 +172,9 @@ class RunnerHandle:
     def _finish(self, report: Finished) -> None:
         job = self.jobs.pop(report.ticket)
         self._current, self._between_jobs_since = None, time.monotonic()
-        if report.outcome.verdict is Verdict.RESOLVED:
-            self._ledger.known |= {job.handler}
-        elif report.seconds:
+        if report.outcome.verdict not in NOT_RUN:
             self._jobs_run += 1
-            remember(self._ledger.durations, job.handler, report.seconds)
+            self._learn(job, report.seconds)
         if report.interrupted:
             # An exception at an arbitrary line may have left anything behind, children included.
             self._last_outcome = report.outcome
@@ -171,6 +184,25 @@ class RunnerHandle:
         if report.expects_hooks:
             self.awaits_hooks_of = job.id
             self.take_back()
+
+    def _learn(self, job: ClaimedJob, seconds: float) -> None:
+        ledger = self._ledger
+        remember(ledger.durations, job.handler, seconds)
+        if seconds > _MEASURED_SECONDS:
+            ledger.history.record(
+                job.handler, job.limits, Need(seconds, self.process.memory.restart())
+            )
+        elif not ledger.history.is_slight(job.handler, _MEASURED_SECONDS):
+            ledger.history.record(job.handler, job.limits, Need(seconds, 0.0))
+
+    def _sample_memory(self, now: float) -> float:
+        if self._current is None:
+            return math.inf
+        age = now - self._current.at
+        if age > _SAMPLE_SECONDS and now > self._sampled_at + min(age / 4, 1.0):
+            self._sampled_at = now
+            self.process.memory.sample(with_descendants=age > 1.0)
+        return now + min(_SAMPLE_SECONDS + age / 4, 1.0)
 
     def _watch_job(self, now: float, settings: Settings) -> float:
         if self._current is None:
@@ -206,7 +238,7 @@ class RunnerHandle:
         if settings.worker_max_memory is None or self._memory_checked_at == self._jobs_run:
             return False
         self._memory_checked_at = self._jobs_run
-        return self.process.megabytes() > settings.worker_max_memory
+        return self.process.memory.size() > settings.worker_max_memory
 
     def _fault(self, started: Started, ending: str) -> Fault | None:
         timeout = started.terms.timeout

@@ -4,8 +4,9 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from queuety.model.attempts import Outcome
 from queuety.model.text import storable
 from queuety.store import workers
 from queuety.store.database import Database
@@ -32,5 +33,5 @@ class Heartbeat:
         self.good_until = began + self.worker.stale_timeout
         return max(began + self.interval - time.monotonic(), 0.0)
 
-    def leave(self) -> None:
-        self._database.write(workers.leave, self.worker.id)
+    def leave(self, unsettled: Sequence[Outcome] = ()) -> None:
+        self._database.write(workers.leave, self.worker.id, unsettled)

@@ -47,4 +47,7 @@ def _describe(change: Change) -> None:
     elif change.unknown and job.unknown_for is None:
         log.warning("%s will be offered again in %g s: %s", name, change.wait, change.error)
     elif change.state in (State.COMPLETED, State.CANCELLED, State.BURIED):
-        log.info("%s %s", name, change.state.status)
+        was_skipped = change.state is State.COMPLETED and job.state is not State.RUNNING
+        log.info(
+            "%s %s", name, "was skipped, as it overlapped" if was_skipped else change.state.status
+        )

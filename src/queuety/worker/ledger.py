@@ -4,6 +4,7 @@ import math
 import time
 
 from queuety.model.attempts import Claim, ClaimedJob, Outcome
+from queuety.worker.admission import History
 
 
 class Ledger:
@@ -12,7 +13,7 @@ class Ledger:
         self.deferred: list[Outcome] = []  # told once, but another transaction was in the way
         self.progress: dict[Claim, bytes] = {}
         self.durations: dict[str, float] = {}
-        self.known: frozenset[str] = frozenset()  # handlers
+        self.history = History()
         self.since = math.inf  # when the oldest of this news came
 
     def claims(self) -> set[Claim]:

@@ -3,9 +3,10 @@
 import heapq
 from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from queuety.model.attempts import Candidate, ClaimedJob
+from queuety.worker.admission import Allowance
 
 HORIZON = 0.025  # seconds of work that a runner is given ahead
 MOST_PER_CLAIM = 500  # for one runner
@@ -27,6 +28,13 @@ class Assignment(Struct):
     seconds: float
 
 
+class Plan(Struct):
+    assignments: dict[int, Assignment] = field(default_factory=dict)  # by runner
+    refused: int = 0  # for want of memory or time
+    short_of_memory: str | None = None  # the first handler that was
+    unplaced: Sequence[Candidate] = ()  # for want of a runner
+
+
 class Delivery(Struct):
     """What was claimed for one runner."""
 
@@ -37,29 +45,37 @@ class Delivery(Struct):
 
 
 def plan(
-    candidates: Sequence[Candidate], openings: Sequence[Opening], durations: Mapping[str, float]
-) -> dict[int, Assignment]:
-    """Deal jobs to the least loaded runner, stopping at the first that fits nowhere.
+    candidates: Sequence[Candidate],
+    openings: Sequence[Opening],
+    durations: Mapping[str, float],
+    allowance: Allowance,
+) -> Plan:
+    """Deal jobs to the least loaded runner, stopping at the first that no runner can take.
 
-    Passing over that job would let later ones overtake it.
+    Passing over that job would let later ones overtake it. Only admission does that.
     """
-    assignments = {each.runner: Assignment([], 0.0) for each in openings}
+    made, megabytes = Plan(), allowance.megabytes
     lightest = sorted((each.load, each.runner, each.room) for each in openings)
-    for job in candidates:
-        if not lightest:
-            break
-        load, runner, room = lightest[0]
+    for position, job in enumerate(candidates):
+        need = allowance.needs.of(job.handler, job.limits)
+        if need.seconds > allowance.seconds:
+            made.refused += 1
+            continue
         cost = _cost(job, durations)
-        if load and (load + cost > HORIZON or _needs_free_slot(job)):
+        if not lightest or ((load := lightest[0][0]) and not _fits_behind(load, cost, job)):
+            made.unplaced = candidates[position:]
             break
-        assignment = assignments[runner]
-        assignment.jobs.append(job)
-        assignment.seconds += cost
-        if room > 1:
-            heapq.heapreplace(lightest, (load + cost, runner, room - 1))
-        else:
-            heapq.heappop(lightest)
-    return {runner: each for runner, each in assignments.items() if each.jobs}
+        if need.megabytes and need.megabytes > megabytes:
+            is_forced = allowance.forces_one and made.short_of_memory is None
+            made.short_of_memory = made.short_of_memory or job.handler
+            if not is_forced:
+                made.refused += 1
+                if allowance.holds_the_line:
+                    break
+                continue
+        megabytes -= need.megabytes
+        _assign(made, lightest, job, cost)
+    return made
 
 
 def remember(durations: dict[str, float], handler: str, seconds: float) -> None:
@@ -68,15 +84,30 @@ def remember(durations: dict[str, float], handler: str, seconds: float) -> None:
     durations[handler] = average + (min(seconds, 10 * HORIZON) - average) / 8
 
 
+def _assign(
+    made: Plan, lightest: list[tuple[float, int, int]], job: Candidate, cost: float
+) -> None:
+    load, runner, room = lightest[0]
+    if (assignment := made.assignments.get(runner)) is None:
+        assignment = made.assignments[runner] = Assignment([], 0.0)
+    assignment.jobs.append(job)
+    assignment.seconds += cost
+    if room > 1:
+        heapq.heapreplace(lightest, (load + cost, runner, room - 1))
+    else:
+        heapq.heappop(lightest)
+
+
 def _cost(job: Candidate, durations: Mapping[str, float]) -> float:
     """A handler never seen counts as slow: it fits behind nothing, and nothing behind it."""
     seconds = durations.get(job.handler, HORIZON) + job.payload_size * _SECONDS_PER_BYTE
     return _QUICKEST if seconds < _QUICKEST else HORIZON if seconds > HORIZON else seconds
 
 
-def _needs_free_slot(job: Candidate) -> bool:
-    """Whether claiming it does something that only starting it should.
+def _fits_behind(load: float, cost: float, job: Candidate) -> bool:
+    """Not if claiming it does what only starting should: take a slot, or free a unique key.
 
-    If the machine died, a last attempt would be buried without having run.
+    Nor a last attempt, which would be buried without having run if the machine died.
     """
-    return job.attempts + 1 >= job.max_attempts or job.key_to_free is not None
+    is_last = job.attempts + 1 >= job.max_attempts
+    return load + cost <= HORIZON and not (is_last or job.is_limited or job.key_to_free)

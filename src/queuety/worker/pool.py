@@ -1,33 +1,42 @@
-"""A fixed number of runners: replacing those that end, and waiting on them all at once."""
+"""The runners: starting and replacing them, and waiting on them all at once."""
 
 import dataclasses
 import itertools
+import logging
 import math
 import select
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 
-from queuety.model.attempts import Claim
+from queuety.model.attempts import Candidate, Claim
 from queuety.model.errors import AppError
+from queuety.model.text import plural
 from queuety.running.protocol import Broken, Ready, Setup
 from queuety.settings import Settings
+from queuety.worker.admission import Needs
 from queuety.worker.handle import RunnerHandle
 from queuety.worker.ledger import Ledger
+from queuety.worker.memory import megabytes_left
 from queuety.worker.planning import Delivery, Opening
 from queuety.worker.process import RunnerProcess
+from queuety.worker.scaling import Scaling
 from queuety.worker.spawning import Warden
 from queuety.worker.wakeups import Alarm
+
+log = logging.getLogger("queuety")
 
 _STILLBIRTHS_TOLERATED = 2  # for each runner, in a row: something else may have killed them
 
 
 class Pool:
-    def __init__(self, size: int, flags: Mapping[str, object], alarm: Alarm) -> None:
+    def __init__(self, scaling: Scaling, flags: Mapping[str, object], alarm: Alarm) -> None:
         self.ledger = Ledger()
         self.runners: dict[int, RunnerHandle] = {}
         self.ready: Ready | None = None  # from the first runner to have imported the app
         self.failure: AppError | None = None
-        self._size = size
+        self._scaling = scaling
+        self._size = scaling.fewest
+        self._runner_megabytes = 0.0
         self._flags = dict(flags)
         self._alarm = alarm
         self._numbers = itertools.count(1)
@@ -43,6 +52,23 @@ class Pool:
     @property
     def is_idle(self) -> bool:
         return all(runner.is_idle for runner in self.runners.values())
+
+    @property
+    def room_to_grow(self) -> int:
+        """None while a runner is starting: it has yet to take its share."""
+        is_steady = self._size and all(runner.is_welcomed for runner in self.runners.values())
+        return self._scaling.most - self._size if is_steady else 0
+
+    def megabytes_to_spare(self, needs: Needs) -> float:
+        promised = sum(runner.megabytes_to_come(needs) for runner in self.runners.values())
+        return megabytes_left() - self.settings.memory_headroom_mb - promised
+
+    def grow(self, backlog: Sequence[Candidate], needs: Needs) -> None:
+        """Add runners for jobs that could start now, and found none."""
+        hungriest = max((needs.of(job.handler, job.limits).megabytes for job in backlog), default=0)
+        affordable = self.megabytes_to_spare(needs) / (self._runner_megabytes + hungriest + 1)
+        if more := self._scaling.growth(self._size, len(backlog), affordable):
+            self._resize(self._size + more)
 
     def openings(self) -> list[Opening]:
         offered = (runner.opening(self.settings) for runner in self.runners.values())
@@ -101,6 +127,7 @@ class Pool:
             else:
                 self._next_deadline = min(self._next_deadline, runner.enforce(now, self.settings))
         self._warden.replace_if_dead()
+        self._shrink(now)
         self._replenish()
 
     def _wait(self, until: float) -> None:
@@ -122,8 +149,10 @@ class Pool:
             self._fail(AppError(greeting.message, greeting.traceback))
         elif greeting and not runner.is_welcomed:
             runner.is_welcomed, self._stillbirths = True, 0
+            runner.process.memory.restart()
+            self._runner_megabytes = runner.process.memory.size()
             if self.ready is None:
-                self.ready, self.ledger.known = greeting, frozenset(greeting.manifest)
+                self.ready = greeting
                 # Replacements must agree with us, whatever has been edited by then.
                 self._flags = dataclasses.asdict(greeting.settings)
 
@@ -140,6 +169,19 @@ class Pool:
     def _fail(self, error: AppError) -> None:
         self.failure = self.failure or error
         self._size = 0
+
+    def _shrink(self, now: float) -> None:
+        for runner in reversed(self.runners.values()) if self._size > self._scaling.fewest else ():
+            if runner.is_welcomed and runner.idle_for(now) > self.settings.worker_idle_timeout:
+                runner.retire()
+                self._resize(self._size - 1)
+                return
+
+    def _resize(self, size: int) -> None:
+        log.info(
+            "%s to %s", "growing" if size > self._size else "shrinking", plural(size, "runner")
+        )
+        self._size, self._next_deadline = size, 0.0
 
     def _replenish(self) -> None:
         while len(self.runners) < self._size:

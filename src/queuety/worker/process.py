@@ -6,11 +6,10 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-import psutil
-
 from queuety.running import protocol, tickets
 from queuety.running.interrupts import INTERRUPT_SIGNAL
 from queuety.running.protocol import Order, Parser, Report
+from queuety.worker.memory import Gauge
 from queuety.worker.spawning import spawn_python
 from queuety.worker.warden import kill_tree
 
@@ -36,6 +35,7 @@ class RunnerProcess:
         os.set_blocking(self.orders, False)
         os.set_blocking(self.reports, False)
         self.pid = self._popen.pid
+        self.memory = Gauge(self.pid)
         self.unsent = bytearray()
         self.is_audible = True
         self._open = {self.orders, self.reports, self._tickets, self._ticket_writer}
@@ -81,11 +81,6 @@ class RunnerProcess:
 
     def kill(self) -> None:
         kill_tree(self.pid)
-
-    def megabytes(self) -> float:
-        with suppress(psutil.Error):
-            return psutil.Process(self.pid).memory_info().rss / 2**20
-        return 0.0
 
     def ending(self) -> str | None:
         """How the process ended, or None while it lives."""

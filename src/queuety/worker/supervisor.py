@@ -11,13 +11,15 @@ from queuety.model.errors import DatabaseError
 from queuety.model.text import plural
 from queuety.store import migrations
 from queuety.store.database import Database
+from queuety.worker.admission import Admission
 from queuety.worker.background import Background
 from queuety.worker.banner import announce
-from queuety.worker.chores import Purging
+from queuety.worker.chores import Purging, forget_marks, forget_untaken_keys
 from queuety.worker.courier import Courier
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.pool import Pool
 from queuety.worker.recovery import Recovery
+from queuety.worker.scaling import Scaling
 from queuety.worker.wakeups import Alarm
 
 log = logging.getLogger("queuety")
@@ -33,18 +35,24 @@ class Until(Enum):
 
 class Supervisor:
     def __init__(
-        self, flags: Mapping[str, object], queues: Sequence[str], runners: int, until: Until
+        self,
+        flags: Mapping[str, object],
+        queues: Sequence[str],
+        scaling: Scaling,
+        until: Until,
+        stop_at: float,
     ) -> None:
         self._flags = flags
         self._queues = queues
-        self._size = 1 if until is Until.ONE_JOB else runners
+        self._scaling = scaling
+        self._stop_at = stop_at
         self._until = until
         self._alarm = Alarm()
         self._stop_requests = 0
 
     def run(self) -> None:
         with self._alarm.on_signals(self._request_stop), ExitStack() as cleanup:
-            pool = Pool(self._size, self._flags, self._alarm)
+            pool = Pool(self._scaling, self._flags, self._alarm)
             cleanup.callback(pool.close)
             # The app may choose the database, so that cannot be opened until a runner is up.
             while not (pool.ready or pool.failure or self._stop_requests):
@@ -62,8 +70,8 @@ class Supervisor:
         migrations.require_schema(database, auto_migrate=pool.settings.auto_migrate)
         heartbeat = Heartbeat(database, self._queues, pool.settings.stale_timeout)
         heartbeat.beat()
-        announce(database, self._queues, self._size, pool.ready.manifest if pool.ready else {})
-        courier = Courier(database, heartbeat, pool, self._alarm)
+        announce(database, self._queues, self._scaling, pool.ready.manifest if pool.ready else {})
+        courier = Courier(database, heartbeat, pool, self._alarm, Admission(self._stop_at))
         background = _start_upkeep(database, heartbeat, courier, pool.settings.retention_days)
         self._serve(pool, courier)
         self._shut_down(pool, courier)
@@ -75,9 +83,11 @@ class Supervisor:
         courier.surveys = self._until is not Until.STOPPED
         courier.jobs_wanted = 1 if self._until is Until.ONE_JOB else math.inf
         while not (self._stop_requests or pool.failure or self._is_done(pool, courier)):
-            _turn(pool, courier)
+            _turn(pool, courier, self._stop_at)
 
     def _is_done(self, pool: Pool, courier: Courier) -> bool:
+        if time.monotonic() >= self._stop_at:
+            return True
         if not (pool.is_idle and courier.is_idle):
             return False
         if self._until is Until.ONE_JOB:
@@ -97,7 +107,7 @@ class Supervisor:
             _turn(pool, courier, deadline)
         pool.kill()
         deadline = time.monotonic() + _LAST_WORDS_SECONDS
-        while _has_business(pool, courier):
+        while pool.runners or not courier.has_told_all:
             if time.monotonic() > deadline:
                 raise DatabaseError(
                     "stopped before every job was settled; other workers will recover the rest"
@@ -126,6 +136,9 @@ def _start_upkeep(
     background.repeat("heartbeat", heartbeat.beat, first_in=heartbeat.interval)
     background.repeat("watch for new jobs", watch)
     background.repeat("recovery", Recovery(database, heartbeat).step)
+    background.repeat("purge of old starts", lambda: forget_marks(database), first_in=1.0)
+    if database.engine.has_gap_locks:
+        background.repeat("purge of unique keys", lambda: forget_untaken_keys(database))
     if retention_days:
         background.repeat("purge", Purging(database, retention_days * 86400).step)
     return background

@@ -8,7 +8,7 @@ from queuety.model.errors import JobError, WaitTimeout
 from queuety.model.records import JobRecord
 from queuety.model.statuses import JobStatus
 from queuety.model.warning import warn
-from queuety.store import records, workers
+from queuety.store import queues, records
 from queuety.store.database import Database
 
 _LONGEST_PAUSE = 0.1
@@ -35,7 +35,7 @@ def wait_for(database: Database, job_id: int, timeout: float | None) -> Any:
 
 
 def _is_unserved(database: Database, status: JobStatus, queue: str) -> bool:
-    return status is JobStatus.PENDING and queue not in database.read(workers.served_queues)
+    return status is JobStatus.PENDING and queue not in database.read(queues.served)
 
 
 def _result_of(job: JobRecord) -> Any:

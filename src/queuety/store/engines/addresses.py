@@ -21,7 +21,7 @@ def parse_address(url: str) -> Address:
     try:
         parts = urlsplit(url)
         port = parts.port
-        if parts.fragment or "@" in parts.path or "@" in parts.query.partition("=")[0]:
+        if parts.fragment or "@" in parts.path or ("@" in parts.query and not parts.path):
             raise ValueError
     except ValueError:
         raise SettingsError(

@@ -18,7 +18,8 @@ DEFAULT_TIMEOUT = 30.0
 # The values of a new job's row. They are followed by its time, if it has one, and its delay.
 NEW_JOB_COLUMNS = (
     *("state", "queue", "niceness", "handler", "max_attempts", "resolved", "waiting_on"),
-    *("unique_key", "unique_until_start", "owner_kind", "owner_id", "options", "payload"),
+    *("unique_key", "unique_until_start", "owner_kind", "owner_id", "held_by"),
+    *("options", "limits", "payload"),
 )
 NewJob = tuple[object, ...]
 
@@ -26,7 +27,7 @@ NewJob = tuple[object, ...]
 class Index(NamedTuple):
     name: str
     columns: str
-    where: str = ""  # a condition on `state`
+    where: str = ""
     only_if_partial: bool = False  # not worth having if it must hold every row
 
 
@@ -35,6 +36,8 @@ class Engine(ABC):
     error: ClassVar[type[Exception]]
     column_types: ClassVar[Mapping[str, str]]  # for serial, name, hash, text and bytes
     retry_pause: ClassVar[float]
+    # Whether those who wait on an insert that is rolled back are left locking its neighbourhood.
+    has_gap_locks: ClassVar[bool] = False
 
     begin_read: Sequence[str]
     begin_write: Sequence[str]

@@ -1,5 +1,6 @@
 """MySQL and MariaDB, through PyMySQL. A /*M! comment */ is SQL to MariaDB only."""
 
+import os
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +27,12 @@ from queuety.store.transaction import Busy, Transaction
 _CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
 
 _OLDEST = {"MySQL": "8.0.17", "MariaDB": "10.6"}  # for the collation, and for SKIP LOCKED
+
+_SECONDARY_INDEXES = {
+    "queuety_dependencies.job_id": "queuety_dependencies_job",
+    "queuety_failures.job_id": "queuety_failures_job",
+    "queuety_nudges.gate": "queuety_nudges_gate",
+}
 
 # Plain utf8mb4_bin would take "a" and "a " for the same queue.
 _TABLE_OPTIONS = (
@@ -54,6 +61,7 @@ def _blob(element: Blob, compiler: SQLCompiler, **options: Any) -> str:
 class MySQL(Server):
     dialect = mysql.base.MySQLDialect(paramstyle="pyformat")
     error = pymysql.Error
+    has_gap_locks = True
     begin_read = ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION READ ONLY")
     begin_write = ("BEGIN",)
     column_types = {  # noqa: RUF012
@@ -97,10 +105,12 @@ class MySQL(Server):
         return bool(error.args) and error.args[0] in (ER.LOCK_DEADLOCK, ER.LOCK_WAIT_TIMEOUT)
 
     def describe(self, error: Exception) -> str:
+        if error.args[0] == ER.LOCK_DEADLOCK:
+            return "a deadlock, for which the server has rolled back the whole transaction"
         return " ".join(str(error.args[-1]).split()) or "the connection is closed"
 
     def parameter(self, value: object) -> object:
-        return b64encode(value).decode() if isinstance(value, bytes) else value
+        return _base64(value) if isinstance(value, bytes) else value
 
     def insert_if_absent(self, table: TableClause, key: str) -> Insert:
         return _insert_or_lock(table, key)
@@ -127,7 +137,7 @@ class MySQL(Server):
         """One statement, safe to repeat, since no rollback undoes half of a migration here."""
         keys = [
             # In place of a partial index, one that starts with the state.
-            f"KEY {name}_{index.name} ({'state, ' if index.where else ''}"
+            f"KEY {name}_{index.name} ({'state, ' if index.where.startswith('state') else ''}"
             f"{index.columns.removeprefix('state, ')})"
             for index in indexes
             if not index.only_if_partial
@@ -143,7 +153,7 @@ class MySQL(Server):
         if not isinstance(where, OneOf):
             return text
         table = where.column.table.name
-        index = f"{table}_job" if where.column.name == "job_id" else "PRIMARY"
+        index = _SECONDARY_INDEXES.get(f"{table}.{where.column.name}", "PRIMARY")
         text = text.replace("DELETE FROM", f"DELETE {table} FROM")  # the form that takes a hint
         text = re.sub(rf"(FROM|UPDATE) {table}\b", rf"\g<0> FORCE INDEX ({index})", text, count=1)
         return f"/*M! SET STATEMENT in_predicate_conversion_threshold = 0 FOR */ {text}"
@@ -194,20 +204,29 @@ class MySQL(Server):
                 cursor.execute("SET innodb_snapshot_isolation = ON")
 
     def _database_of(self, cursor: Any) -> str:
-        return str(_one(cursor, "SELECT DATABASE()"))
+        return os.fsdecode(_one(cursor, "SELECT DATABASE()") or "")
 
     def _their_cursor(self, connection: Any) -> tuple[Any, bool]:
         if not isinstance(connection, pymysql.connections.Connection):
             raise wrong_connection(connection, "PyMySQL")
-        is_idle = not vars(connection)["server_status"] & SERVER_STATUS.SERVER_STATUS_IN_TRANS
-        return connection.cursor(pymysql.cursors.Cursor), connection.get_autocommit() and is_idle
+        cursor = connection.cursor(pymysql.cursors.Cursor)
+        if not connection.get_autocommit():
+            return cursor, False
+        cursor.execute("DO 0")  # an error leaves the driver's idea of the transaction out of date
+        return cursor, not vars(connection)["server_status"] & SERVER_STATUS.SERVER_STATUS_IN_TRANS
 
     def _values(self, tx: Transaction, rows: Sequence[NewJob]) -> Iterable[str]:
         now = f"{_CLOCK} + {tx.clock_offset}"
-        blobs = ("options", "payload")
-        given = ",".join("FROM_BASE64(%s)" if it in blobs else "%s" for it in NEW_JOB_COLUMNS)
+        # Names too, which a borrowed connection's character set might not carry.
+        encoded = ("queue", "handler", "options", "limits", "payload")
+        is_encoded = [name in encoded for name in NEW_JOB_COLUMNS] + [False, False]
+        given = ",".join("FROM_BASE64(%s)" if it else "%s" for it in is_encoded[:-2])
         template = f"({given}, coalesce(%s, {now} + %s), {now})"
-        return (tx.cursor.mogrify(template, tuple(map(self.parameter, row))) for row in rows)
+        for row in rows:
+            values = [
+                _base64(value) if it else value for value, it in zip(row, is_encoded, strict=True)
+            ]
+            yield tx.cursor.mogrify(template, values)
 
     def _insert(self, cursor: Any, statement: str, count: int) -> Iterable[int]:
         # InnoDB numbers the rows of such an insert in one step, whatever its lock mode.
@@ -223,6 +242,10 @@ ENGINE = MySQL
 def _one(cursor: Any, query: str, *parameters: object) -> Any:
     cursor.execute(query, parameters)
     return cursor.fetchone()[0]
+
+
+def _base64(value: Any) -> str | None:
+    return value and b64encode(value.encode() if isinstance(value, str) else value).decode()
 
 
 def _numbers(version: str) -> list[int]:

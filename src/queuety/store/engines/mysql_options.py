@@ -12,11 +12,25 @@ _TLS_MODES = {
     "preferred": ("prefer",),
     "required": ("require", "true"),
     "verify_ca": (),
-    "verify_identity": ("verify_full", "strict"),
+    "verify_identity": ("verify_full", "strict", '{"rejectunauthorized":true}'),
 }
 _MODE_KEYS = ("ssl", "sslaccept", "sslmode", "ssl_mode")
-_MEANT_FOR_OTHERS = ("charset", "reconnect")
-_KNOWN = (*_MODE_KEYS, *_MEANT_FOR_OTHERS, "ssl_ca", "ssl_cert", "ssl_key", "unix_socket")
+_MEANT_FOR_OTHERS = ("charset", "reconnect", "connect_timeout", "read_timeout", "write_timeout")
+# PyMySQL's own switches, strongest first.
+_MODE_SWITCHES = {
+    "ssl_verify_identity": "verify_identity",
+    "ssl_verify_cert": "verify_ca",
+    "ssl_disabled": "disabled",
+}
+_KNOWN = (
+    *_MODE_KEYS,
+    *_MODE_SWITCHES,
+    *_MEANT_FOR_OTHERS,
+    "ssl_ca",
+    "ssl_cert",
+    "ssl_key",
+    "unix_socket",
+)
 
 
 def connect_arguments(address: Address) -> dict[str, Any]:
@@ -56,6 +70,10 @@ def _tls(options: dict[str, str]) -> dict[str, Any]:
 
 def _tls_mode(options: dict[str, str]) -> str:
     implied = "verify_ca" if "ssl_ca" in options else "required" if "ssl_cert" in options else ""
+    switched = [
+        it for key, it in _MODE_SWITCHES.items() if options.get(key, "").lower() in ("true", "1")
+    ]
+    implied = switched[0] if switched else implied
     given = next((options[key] for key in _MODE_KEYS if key in options), implied or "preferred")
     for mode, aliases in _TLS_MODES.items():
         if given.lower().replace("-", "_") in (mode, *aliases):

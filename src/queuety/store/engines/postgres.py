@@ -13,6 +13,7 @@ from threading import Event
 from typing import Any
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from sqlalchemy import Insert, TableClause
@@ -20,6 +21,7 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
+from queuety.model.errors import OptionError, SettingsError
 from queuety.settings import Settings
 from queuety.store.engines.base import NEW_JOB_COLUMNS, NewJob, wrong_connection
 from queuety.store.engines.server import Server, in_chunks
@@ -80,7 +82,10 @@ class PostgreSQL(Server):
 
     def __init__(self, settings: Settings, for_worker: bool) -> None:
         super().__init__(settings, for_worker)
-        self.address.options.pop("pgbouncer", None)  # some providers add it, for other clients
+        for meant_for_others in ("pgbouncer", "supa", "connection_limit"):  # providers add these
+            self.address.options.pop(meant_for_others, None)
+        if self.address.options.pop("schema", "public") != "public":
+            raise SettingsError("choose a schema with ?options=-csearch_path=NAME, not ?schema=")
         self.begin_read = ["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"]
         self.begin_write = [_begin_write(self.timeout)]
         self._encoding = "utf-8"
@@ -99,7 +104,10 @@ class PostgreSQL(Server):
             **it.options,
         }
         connection = _Connection.connect(
-            autocommit=True, prepare_threshold=None, cursor_factory=psycopg.ClientCursor, **options
+            make_conninfo(**options),
+            autocommit=True,
+            prepare_threshold=None,
+            cursor_factory=psycopg.ClientCursor,
         )
         connection.timeout = self.timeout
         try:
@@ -143,6 +151,8 @@ class PostgreSQL(Server):
 
     def announce(self, tx: Transaction) -> None:
         now = time.monotonic()
+        if getattr(tx.cursor.connection, "_tpc", None):  # a two-phase commit cannot notify
+            return
         if tx.is_borrowed or now - self._notified_at > _NOTIFY_SECONDS:
             tx.cursor.execute(f"NOTIFY {self.prefix}jobs")
             self._notified_at = self._notified_at if tx.is_borrowed else now
@@ -175,11 +185,19 @@ class PostgreSQL(Server):
         self._database_name = self._database_name or self._database_of(connection.cursor())
 
     def _database_of(self, cursor: Any) -> str:
-        return os.fsdecode(cursor.execute("SELECT current_database()").fetchone()[0])
+        """With the schema in which this session finds the tables, or would create them."""
+        found = "SELECT relnamespace FROM pg_class WHERE oid = to_regclass(%s)"
+        schema = (
+            f"coalesce((SELECT nspname FROM pg_namespace WHERE oid = ({found})), current_schema())"
+        )
+        cursor.execute(f"SELECT concat(current_database(), '.', {schema})", [f"{self.prefix}jobs"])
+        return os.fsdecode(cursor.fetchone()[0])
 
     def _their_cursor(self, connection: object) -> tuple[Any, bool]:
         if not isinstance(connection, psycopg.Connection):
             raise wrong_connection(connection, "psycopg")
+        if connection.pgconn.pipeline_status:
+            raise OptionError("the connection is in pipeline mode; dispatch outside that block")
         is_idle = connection.info.transaction_status is TransactionStatus.IDLE
         cursor = psycopg.ClientCursor(connection, row_factory=tuple_row)
         return cursor, connection.autocommit and is_idle

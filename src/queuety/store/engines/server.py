@@ -8,6 +8,7 @@ from threading import Event
 from typing import Any
 
 from queuety.model.errors import DatabaseError, OptionError
+from queuety.model.statuses import State
 from queuety.settings import Settings
 from queuety.store.engines.addresses import parse_address
 from queuety.store.engines.base import NEW_JOB_COLUMNS, Engine, NewJob, timeout_in
@@ -69,12 +70,15 @@ class Server(Engine):
         return ids
 
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
-        """Poll for the newest id: often while jobs keep coming, and less so as they stop."""
+        """Poll for a new job, or a completion, which may free others. Less often as those stop."""
+        jobs = f"{self.prefix}jobs"
+        completion = f"SELECT max(finished_at) FROM {jobs} WHERE state = {State.COMPLETED.value}"
+        query = f"SELECT (SELECT max(id) FROM {jobs}), ({completion})"
         quickest, slowest = _POLL_SECONDS
         newest, since = None, time.monotonic()
         with closing(self.connect()) as connection, closing(connection.cursor()) as cursor:
             while not stop.wait(min(quickest + (time.monotonic() - since) / 10, slowest)):
-                cursor.execute(f"SELECT max(id) FROM {self.prefix}jobs")
+                cursor.execute(query)
                 if (found := cursor.fetchone()) != newest:
                     newest, since = found, time.monotonic()
                     changed()
@@ -87,7 +91,7 @@ class Server(Engine):
     def _require_same_database(self, cursor: Any) -> None:
         if (theirs := self._database_of(cursor)) != self._database_name:
             raise OptionError(
-                f"the connection is to the database {theirs!r}, but workers read {self.label}"
+                f"the connection is to {theirs!r}, but workers read {self._database_name!r}"
             )
 
     @abstractmethod

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cache
@@ -25,7 +26,7 @@ from queuety.store.transaction import Transaction
 
 _CLOCK = "(CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER) * 1000)"
 _ROWS_PER_INSERT = 200
-_WATCH_SECONDS = 0.008
+_WATCH_SECONDS = 0.015
 # SQLite sleeps ever longer between tries for a lock, which starves whoever has waited longest,
 # and hears no signal meanwhile. So it gives up early, and the transaction is begun again.
 _BUSY_SECONDS = 0.02
@@ -142,8 +143,10 @@ class SQLite(Engine):
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         seen = None
         with closing(self.connect()) as connection:
-            while not stop.wait(_WATCH_SECONDS):
-                version = connection.execute("PRAGMA data_version").fetchone()
+            cursor = connection.cursor()
+            while not stop.is_set():
+                time.sleep(_WATCH_SECONDS)  # far cheaper than waiting on the event
+                version = cursor.execute("PRAGMA data_version").fetchone()
                 if version != seen:
                     seen = version
                     changed()

@@ -24,17 +24,20 @@ _JOBS = (
     "started_at BIGINT",
     "finished_at BIGINT",
     "unknown_since BIGINT",
+    "held_by {hash}",
     # What may be large comes last, so that SQLite can read the rest without passing over it.
     "error {text}",
     "options {bytes}",
+    "limits {bytes}",
     "progress {bytes}",
     "result {bytes}",
     "payload {bytes} NOT NULL",
 )
-# A job is in one of these at a time, so none grows with jobs that are of no use to it.
+# None of these grows with jobs that are of no use to it.
 _JOB_INDEXES = (
     Index("ready", "queue, niceness, id", "state = 0"),
     Index("scheduled", "available_at", "state = 1"),
+    Index("held", "held_by, niceness, id", "held_by IS NOT NULL"),
     Index("running", "worker_id", "state = 4", only_if_partial=True),
     Index("finished", "state, finished_at", "state IN (5, 6)"),
     Index("buried", "id", "state = 7", only_if_partial=True),
@@ -62,8 +65,21 @@ _WORKERS = (
     "stale_after BIGINT NOT NULL",
     "started_at BIGINT NOT NULL",
     "heartbeat_at BIGINT NOT NULL",
+    "unsettled {bytes}",
 )
 _PAUSED_QUEUES = ("queue {name} PRIMARY KEY",)
+_NUDGES = ("id {serial}", "gate {hash} NOT NULL", "due_at BIGINT NOT NULL")
+_MARKS = (
+    "id {serial}",
+    "gate {hash} NOT NULL",
+    "job_id BIGINT NOT NULL",
+    "claim BIGINT NOT NULL",
+    "marked_at BIGINT NOT NULL",
+    "expires_at BIGINT NOT NULL",
+)
+_MARK_INDEXES = (Index("gate", "gate, marked_at"), Index("expiry", "expires_at"))
+_GATE_LOCKS = ("name {hash} PRIMARY KEY",)
+_BUDGETS = ("gate {hash} PRIMARY KEY", "kind SMALLINT", "name {name}", "units INTEGER")
 _SCHEMA = ("version INTEGER PRIMARY KEY", "oldest_code INTEGER NOT NULL")
 
 
@@ -75,5 +91,11 @@ def statements(engine: Engine) -> list[str]:
         *engine.create_table("queuety_failures", _FAILURES, Index("job", "job_id")),
         *engine.create_table("queuety_workers", _WORKERS),
         *engine.create_table("queuety_paused_queues", _PAUSED_QUEUES),
+        *engine.create_table(
+            "queuety_nudges", _NUDGES, Index("gate", "gate"), Index("due", "due_at")
+        ),
+        *engine.create_table("queuety_marks", _MARKS, *_MARK_INDEXES),
+        *engine.create_table("queuety_gate_locks", _GATE_LOCKS),
+        *engine.create_table("queuety_budgets", _BUDGETS),
         *engine.create_table("queuety_schema", _SCHEMA),
     ]

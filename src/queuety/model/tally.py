@@ -1,0 +1,99 @@
+"""How much of each limit is in use, and so what stands in a job's way."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from queuety.model.limits import Kind, Limit, budget_hold, gate_of, stored_limits
+from queuety.model.text import plural
+
+# A job with first call on a budget may lose its worker, and nothing would tell those behind it.
+_FIRST_CALL_SECONDS = 1.0
+
+
+class LimitedJob(Struct, array_like=True, gc=False):
+    niceness: int
+    id: int
+    queue: str
+    limits: bytes | None
+    held_by: str = ""
+    is_ready: bool = False
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return self.niceness, self.id
+
+    @property
+    def cost(self) -> int:
+        return stored_limits(self.limits).cost
+
+
+class Obstacle(NamedTuple):
+    gate: str
+    hold: str  # where to wait for it
+    description: str
+    wait: float | None = None  # until it may give way by itself
+    skips: bool = False
+
+
+class Window(NamedTuple):
+    marks: int = 0  # starts or failures
+    frees_in: float | None = None
+
+
+class Tally(Struct):
+    budgets: dict[str, int]  # these are all by gate
+    running: Counter[str] = field(default_factory=Counter)
+    cost: Counter[str] = field(default_factory=Counter)
+    windows: dict[tuple[str, float], Window] = field(default_factory=dict)
+    first_calls: dict[str, list[LimitedJob]] = field(default_factory=dict)
+    counted: set[int] = field(default_factory=set)
+
+    def copy(self) -> Self:
+        return replace(
+            self, running=self.running.copy(), cost=self.cost.copy(), counted=self.counted.copy()
+        )
+
+    def count(self, job: LimitedJob) -> None:
+        """As running: it is, or it is about to be."""
+        self.counted.add(job.id)
+        for gate in {gate_of(Kind.QUEUE, job.queue), *stored_limits(job.limits).gates}:
+            self.running[gate] += 1
+            self.cost[gate] += job.cost
+
+    def obstacles(self, job: LimitedJob) -> Iterator[Obstacle]:
+        for limit in stored_limits(job.limits).each:
+            if limit.gate in self.budgets and (obstacle := self._group_budget(job, limit)):
+                yield obstacle
+            # A start or a failure stays in its window, so there `running` holds only what is new.
+            window = self.windows.get((limit.gate, limit.window), Window())
+            new = 0 if limit.kind is Kind.FAILURES else self.running[limit.gate]
+            if 0 < limit.most <= window.marks + new:
+                wait = window.frees_in if window.marks >= limit.most else None
+                yield Obstacle(limit.gate, limit.hold(job.queue), str(limit), wait, limit.skips)
+
+    def queue_budget(self, job: LimitedJob) -> str | None:
+        """The description of its queue's budget, if that has no room for it."""
+        gate = gate_of(Kind.QUEUE, job.queue)
+        if gate not in self.budgets or self._fits(gate, job.cost):
+            return None
+        return f"the budget of the queue {job.queue} ({plural(self.budgets[gate], 'unit')})"
+
+    def _group_budget(self, job: LimitedJob, group: Limit) -> Obstacle | None:
+        gate = group.gate
+        waiting = (it for it in self.first_calls.get(gate, ()) if it.id not in self.counted)
+        if self._fits(
+            gate, job.cost, promised=sum(it.cost for it in waiting if it.rank < job.rank)
+        ):
+            return None
+        description = f"the budget of the group {group.key} ({plural(self.budgets[gate], 'unit')})"
+        wait = _FIRST_CALL_SECONDS if self._fits(gate, job.cost) else None
+        return Obstacle(gate, budget_hold(gate, job.queue), description, wait)
+
+    def _fits(self, gate: str, cost: int, promised: int = 0) -> bool:
+        """A job above the whole budget fits when it would be alone."""
+        used = self.cost[gate] + promised
+        return not used or used + cost <= self.budgets[gate]

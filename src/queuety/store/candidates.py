@@ -1,0 +1,120 @@
+"""Finding the jobs that can run now."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import case, func, select, update
+
+from queuety.model.attempts import Candidate
+from queuety.model.limits import Kind, gate_of, home_of
+from queuety.model.options import Options, dispatched_options, limits_of, max_attempts_of
+from queuety.model.statuses import Resolution, State
+from queuety.model.tally import LimitedJob
+from queuety.store import budgets, holds, locks, usage
+from queuety.store.queues import paused
+from queuety.store.sql import Blob, OneOf, Param
+from queuety.store.tables import in_state, job_columns, jobs, through
+from queuety.store.transaction import Transaction
+
+# One queue at a time, so that this reads the start of the ready index and sorts nothing.
+_CANDIDATES = through(
+    "ready",
+    select(
+        *job_columns(Candidate.__struct_fields__[:-3]),
+        case((jobs.c.unique_until_start == 1, jobs.c.unique_key)),
+        func.length(jobs.c.payload),
+    )
+    .where(in_state(State.READY), jobs.c.queue == Param("queue"))
+    .order_by(jobs.c.niceness, jobs.c.id)
+    .limit(Param("limit"))
+    .with_for_update(skip_locked=True),
+)
+_RESOLVE = (
+    update(jobs)
+    .where(OneOf(jobs.c.id, "ids"))
+    .values(
+        max_attempts=Param("max_attempts"),
+        limits=Blob("limits"),
+        resolved=Resolution.DECLARED.value,
+    )
+)
+
+
+class Search:
+    """The next jobs, in order and locked. All of them could start together within every limit."""
+
+    def __init__(self, tx: Transaction, manifest: Mapping[str, Options | None]) -> None:
+        self.found: list[Candidate] = []
+        self.read = 0
+        self.set_aside = 0  # those that it moved out of the way, behind which there may be more
+        self._tx = tx
+        self._manifest = manifest
+        self._limited: list[LimitedJob] = []  # among those found
+
+    def look_in(self, queues: Sequence[str], limit: int) -> list[Candidate]:
+        tx, closed = self._tx, paused(self._tx)
+        gates = {queue: gate_of(Kind.QUEUE, queue) for queue in queues if queue not in closed}
+        budgeted = budgets.of_gates(tx, gates.values())
+        busy = usage.busy_gates(tx, budgeted)
+        for queue, gate in gates.items():
+            if gate not in busy and len(self.found) < limit:
+                page = self._page(queue, limit - len(self.found))
+                is_limited = gate in budgeted or any(job.limits for job in page)
+                self.found += (
+                    self._within_limits(page, queue, gate in budgeted) if is_limited else page
+                )
+        return self.found
+
+    def _page(self, queue: str, limit: int) -> list[Candidate]:
+        page = self._tx.structs(Candidate, _CANDIDATES, queue=queue, limit=limit)
+        self.read += len(page)
+        held = self._resolve([job for job in page if not job.resolved], queue)
+        busy = locks.busy_keys(self._tx, (job.key_to_free for job in page))
+        if held or busy:
+            return [job for job in page if job.id not in held and job.key_to_free not in busy]
+        return page
+
+    def _resolve(self, unresolved: Sequence[Candidate], queue: str) -> set[int]:
+        """Store the options of jobs dispatched without their definition. Return those now held."""
+        alike: dict[tuple[int, bytes | None], list[int]] = defaultdict(list)
+        held = set()
+        for job in unresolved:
+            if declared := self._manifest.get(job.handler):
+                job.max_attempts = max_attempts_of(dispatched_options(job.options), declared)
+                job.limits = limits_of(job.handler, job.options, declared)
+                job.resolved = Resolution.DECLARED
+                alike[job.max_attempts, job.limits].append(job.id)
+                held |= {job.id} if home_of(job.limits, queue) else set()
+        resolved = ({"ids": ids, "max_attempts": n, "limits": it} for (n, it), ids in alike.items())
+        self._tx.execute_many(_RESOLVE, resolved)
+        holds.admit(self._tx, list(held))
+        self.set_aside += len(held)
+        return held
+
+    def _within_limits(
+        self, page: list[Candidate], queue: str, has_budget: bool
+    ) -> list[Candidate]:
+        limited = [LimitedJob(-job.priority, job.id, queue, job.limits) for job in page]
+        busy = usage.busy_gates(self._tx, usage.gates_of(limited))
+        actual = usage.tally(self._tx, limited)
+        expected = actual.copy()
+        for earlier in self._limited:
+            expected.count(earlier)
+        allowed, blocked = [], []
+        for candidate, job in zip(page, limited, strict=True):
+            if busy & usage.gates_of([job]) or any(actual.obstacles(job)):
+                blocked.append(job)
+            elif expected.queue_budget(job):
+                break  # or lighter jobs would keep a heavy one out for ever
+            elif not any(expected.obstacles(job)):
+                candidate.is_limited = has_budget or home_of(job.limits, queue) is not None
+                expected.count(job)
+                self._limited.append(job)
+                allowed.append(candidate)
+        self._hold_again(blocked)
+        return allowed
+
+    def _hold_again(self, blocked: list[LimitedJob]) -> None:
+        holds.hold(self._tx, {None: [job.id for job in blocked]})
+        holds.nudge_around(self._tx, ((job.limits, job.queue) for job in blocked))
+        self.set_aside += len(blocked)
