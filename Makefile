@@ -4,7 +4,7 @@ PYTHON ?= python3
 
 test: lint
 	.venv/bin/python -m compileall -q src tests/*_jobs.py tests/support
-	.venv/bin/pytest -n 4 --dist worksteal $(ARGS)
+	.venv/bin/pytest -n 5 --dist worksteal $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -26,7 +26,8 @@ settings.load_profile("seeded")
 
 def pytest_generate_tests(metafunc):
     """A test that uses a database runs on each, or on those that its `engines` mark names."""
-    if "engine" in metafunc.fixturenames:
+    given = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    if "engine" in metafunc.fixturenames and not any("engine" in names for names in given):
         mark = metafunc.definition.get_closest_marker("engines")
         metafunc.parametrize("engine", mark.args if mark else ["sqlite", "postgres", "mysql"])
 

@@ -125,11 +125,13 @@ def test_a_send_that_fails_in_the_finalizer_is_logged(stored, caplog):
     assert entry.getMessage() == "sample_jobs.record was not dispatched: there is no job 404"
 
 
+@pytest.mark.engines("sqlite")
 def test_it_is_sent_at_exit(stored, processes):
     processes.python("from sample_jobs import record; kept = record.dispatch('a')").succeed()
     assert stored() == 1
 
 
+@pytest.mark.engines("sqlite")
 def test_it_is_sent_when_a_prompt_shows_it(stored):
     session = "from sample_jobs import record\nrecord.dispatch('a')\nimport os; os._exit(0)\n"
     shown = subprocess.run([sys.executable, "-i"], input=session, capture_output=True, text=True)

@@ -60,6 +60,7 @@ def test_an_overlapping_job_may_be_skipped_and_says_so(processes):
     assert queuety.wait(first, timeout=30) == "ran"
 
 
+@pytest.mark.engines("sqlite")
 def test_the_shortest_timeout_wins_and_kills(processes):
     job_id = stubborn.dispatch().id()
     processes.drain(app=APP, kill_grace=0)

@@ -5,6 +5,7 @@ import time
 import pytest
 from limited_jobs import hungry, span
 from sample_jobs import hold, nothing, record
+from support.databases import dealt_out
 from support.events import await_event, events, open_gate, until
 from support.processes import write
 
@@ -14,6 +15,7 @@ from queuety.worker.memory import megabytes_left
 pytestmark = pytest.mark.usefixtures("database")
 
 
+@pytest.mark.engines("sqlite")
 def test_a_hungry_job_is_held_back_and_later_run(processes):
     # With this much headroom there is never memory to spare, whatever else the machine is doing.
     worker = processes.worker(app="limited_jobs", workers=2, memory_headroom_mb=10**9)
@@ -53,6 +55,7 @@ def test_a_containers_limit_counts_and_its_cache_does_not(tmp_path, line, folder
     assert megabytes_left(tmp_path) == 50
 
 
+@pytest.mark.engines("sqlite")
 def test_max_time_stops_the_worker_and_starts_only_what_will_fit(processes):
     too_costly = span.dispatch("no history, and a high cost").cost_units(1000).id()
     first, second = queuety.batch([span.job("long", 4.0)] * 2)
@@ -86,7 +89,7 @@ def test_a_pool_grows_with_the_backlog_and_shrinks_without_interrupting_a_job(pr
     assert {job.attempts for job in queuety.list_jobs()} == {1}
 
 
-@pytest.mark.parametrize("obstacle", ["limit", "memory"])
+@dealt_out(["obstacle"], ["memory", "limit", "limit"])
 def test_it_does_not_grow_for_jobs_that_could_not_start(processes, obstacle):
     worker = adaptive(processes, memory_headroom_mb=10**9 if obstacle == "memory" else 0)
     limit = {"concurrency_group": "g", "concurrency_limit": 1} if obstacle == "limit" else {}

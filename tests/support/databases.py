@@ -3,10 +3,12 @@
 import secrets
 import sqlite3
 from contextlib import closing
+from itertools import cycle
 from urllib.parse import unquote, urlsplit
 
 import psycopg
 import pymysql
+import pytest
 
 
 class Database:
@@ -74,6 +76,13 @@ class ServerDatabase(Database):
     def drop(self):
         force = "WITH (FORCE)" if self.engine == "postgres" else ""
         self.administer(f"DROP DATABASE {self.name} {force}")
+
+
+def dealt_out(names, cases):
+    """Parametrize a slow test whose cases differ in nothing that a database sees."""
+    engines = cycle(["sqlite", "postgres", "mysql"])
+    rows = [(next(engines), *(case if len(names) > 1 else [case])) for case in cases]
+    return pytest.mark.parametrize(("engine", *names), rows)
 
 
 def connect(url, **options):

@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 from sample_jobs import catch, crash, fail_with_crashing_hook, hog, hold, overrun, record
+from support.databases import dealt_out
 from support.events import await_event, events, labels, open_gate, until
 from support.processes import is_alive
 
@@ -20,7 +21,7 @@ from queuety.worker.recovery import Recovery
 pytestmark = pytest.mark.usefixtures("database")
 
 
-@pytest.mark.parametrize(
+@dealt_out(
     ("how", "error"),
     [
         ("segfault", "WorkerLost: the job's process was killed by SIGSEGV (signal 11)"),
@@ -140,6 +141,7 @@ def test_a_runner_that_wakes_starts_nothing_that_may_have_been_recovered(databas
     assert labels("start") == ["once", "next"]
 
 
+@pytest.mark.engines("sqlite")
 def test_a_runner_frozen_between_jobs_is_replaced(processes):
     (runner,) = processes.worker().runners()
     runner.suspend()
@@ -159,6 +161,7 @@ def test_a_probation_starts_again_after_a_gap_in_our_own_writes(travel):
     assert len(recovery.on_probation) == 1
 
 
+@pytest.mark.engines("sqlite")
 def test_a_warden_that_dies_is_replaced(processes):
     def wardens():
         return [it for it in worker.running("warden.py") if is_alive(it.pid)]

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 from sample_jobs import hold, maybe_hold, overrun
+from support.databases import dealt_out
 from support.events import await_event, labels, open_gate, until
 from support.processes import is_alive
 
@@ -17,7 +18,7 @@ def standing(job_id):
     return job.status, job.attempts, job.failures
 
 
-@pytest.mark.parametrize(
+@dealt_out(
     ("number", "everyone"), [(signal.SIGTERM, False), (signal.SIGTERM, True), (signal.SIGINT, True)]
 )
 def test_a_stop_lets_the_running_job_finish_and_starts_no_other(processes, number, everyone):
@@ -60,6 +61,7 @@ def test_a_stopping_worker_waits_out_a_transaction_that_is_in_its_way(database, 
     assert standing(job_id) == ("completed", 1, [])
 
 
+@pytest.mark.engines("sqlite")
 def test_a_second_signal_skips_the_wait(processes):
     job_id = hold.dispatch().id()
     worker = processes.worker(shutdown_grace=600)

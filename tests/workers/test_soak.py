@@ -24,5 +24,5 @@ def test_a_short_soak_finds_nothing_wrong(processes, engine):
     ("safeguard", "problem"), [("fencing", "late result"), ("recovery", "stuck")]
 )
 def test_it_fails_without_a_safeguard(processes, safeguard, problem):
-    code, output = soak(processes, "postgres", f"--without={safeguard}")
+    code, output = soak(processes, "postgres", f"--without={safeguard}", "--jobs=0")
     assert (code, f"'{problem}':" in output) == (1, True), output

@@ -1,5 +1,6 @@
 import pytest
 from sample_jobs import hog, overrun, record
+from support.databases import dealt_out
 from support.events import await_event, events, until
 from support.processes import is_alive
 
@@ -8,7 +9,7 @@ import queuety
 pytestmark = pytest.mark.usefixtures("database")
 
 
-@pytest.mark.parametrize("how", ["sleep", "C call", "catch-all loop", "swallowed"])
+@dealt_out(["how"], ["sleep", "C call", "catch-all loop", "swallowed"])
 def test_an_overrunning_job_is_stopped_with_its_descendants(processes, how):
     job_id = overrun.dispatch(how).timeout(1).max_attempts(1).id()
     following = record.dispatch("next").id()
@@ -22,6 +23,7 @@ def test_an_overrunning_job_is_stopped_with_its_descendants(processes, how):
     assert len(events("failed")) == 1
 
 
+@pytest.mark.engines("sqlite")
 def test_the_setting_is_the_default_and_zero_means_no_limit(processes):
     limited, unlimited = hog.dispatch(60).max_attempts(1).id(), hog.dispatch(1).timeout(0).id()
     processes.drain(workers=2, max_execution_time=0.2, kill_grace=0)

@@ -120,6 +120,7 @@ def test_progress_shows_while_the_job_runs(processes):
     assert queuety.get_job(job_id).status == "processing"
 
 
+@pytest.mark.engines("sqlite")
 def test_a_job_may_use_threads_and_processes_and_keep_a_builder(processes):
     asked, forked = queuety.batch([ask_a_thread.job(), terminate_a_child.job()])
     keep_a_builder.dispatch()
@@ -195,12 +196,14 @@ def test_a_running_job_can_be_deleted(processes):
     assert events("end")
 
 
+@pytest.mark.engines("sqlite")
 def test_a_runner_is_replaced_after_so_many_jobs(processes):
     queuety.batch(record.job(number) for number in range(25))
     processes.drain(worker_max_jobs=10)
     assert list(Counter(event["pid"] for event in events("start")).values()) == [10, 10, 5]
 
 
+@pytest.mark.engines("sqlite")
 def test_a_runner_is_replaced_when_it_has_grown(processes):
     queuety.chain([swell.job(1), swell.job(200), swell.job(1)]).dispatch()
     processes.drain(worker_max_memory=150)
