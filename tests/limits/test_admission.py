@@ -57,11 +57,12 @@ def test_a_containers_limit_counts_and_its_cache_does_not(tmp_path, line, folder
 
 @pytest.mark.engines("sqlite")
 def test_max_time_stops_the_worker_and_starts_only_what_will_fit(processes):
-    too_costly = span.dispatch("no history, and a high cost").cost_units(1000).id()
-    first, second = queuety.batch([span.job("long", 4.0)] * 2)
-    command = ["work", "--workers=1", "--max-time=8"]
-    worker = processes.queuety(*command, app="limited_jobs")
-    worker.succeed()
+    costly = {"handler": record.job("no history, and a high cost"), "cost_units": 1000}
+    early, first, second = queuety.batch([costly, *[span.job("long", 4.0)] * 2])
+    too_costly = queuety.enqueue(nothing.job(), cost_units=1000)
+    worker = processes.queuety("work", "--workers=1", "--max-time=8", app="limited_jobs")
+    assert "passing over limited_jobs.span" in worker.succeed()
+    assert queuety.get_job(early).status == "completed"
     jobs = map(queuety.get_job, (too_costly, first, second))
     assert [(it.status, it.attempts) for it in jobs] == [
         ("pending", 0),

@@ -5,37 +5,15 @@ from datetime import timedelta
 
 import pytest
 from sample_jobs import Fail, record
+from support.claiming import Worker
 from support.events import labels
 
 import queuety
 from queuety import Job, OptionError, QueuetyWarning
 from queuety.front import default_client
-from queuety.model.attempts import Outcome, Verdict
-from queuety.store import marks, workers
-from queuety.worker.admission import Allowance, History
-from queuety.worker.exchange import Request, exchange
-from queuety.worker.planning import Opening
+from queuety.store import marks
 
 pytestmark = pytest.mark.usefixtures("database")
-
-
-class Worker:
-    """The supervisor's own transaction, with many free runners that finish only when told to."""
-
-    def __init__(self, *queues):
-        self.running = {}
-        self._worker = workers.Worker(id(self), "here", 1, queues or ("default",), 10**6)
-        default_client._open().write(workers.beat, self._worker)
-
-    def turn(self, *finished):
-        outcomes = [Outcome(it, self.running.pop(it), Verdict.COMPLETED) for it in finished]
-        openings, allowance = [Opening(n, 0.0, 1) for n in range(100)], Allowance(History().needs())
-        while True:
-            request = Request(outcomes, {}, {}, openings, 100, {}, allowance, {}, False, False)
-            reply, outcomes = default_client._open().write(exchange, self._worker, request), []
-            self.running |= {job.id: job.claim for it in reply.deliveries for job in it.jobs}
-            if reply.next_due and not reply.may_have_more:
-                return sorted(self.running)
 
 
 def add(count=1, **options):
@@ -116,6 +94,14 @@ def test_each_jobs_own_limit_governs_its_start():
     assert Worker().turn() == [strict[0], *lax[:2]]
 
 
+def test_every_name_is_found_whatever_it_hashes_to():
+    ids = queuety.batch(
+        {"handler": "x", "concurrency_group": number, "concurrency_limit": 1}
+        for number in range(90)
+    )
+    assert Worker().turn() == ids
+
+
 def test_a_large_limit_is_filled():
     ids = add(90, concurrency_group="g", concurrency_limit=80)
     assert Worker().turn() == ids[:80]
@@ -192,6 +178,20 @@ def test_nor_is_it_starved_by_light_jobs_on_another_worker():
     assert (heavies.turn(), heavies.turn(heavy), lights.turn()) == ([heavy], [], later)
 
 
+def test_nor_while_it_waits_a_moment_for_a_rate(travel):
+    queuety.set_budget(2, group="g")
+    rate, worker = {"rate_limit": (1, 9, "api")}, Worker()
+    (light,) = add(1, concurrency_group="g")
+    worker.turn()
+    (heavy,) = add(1, concurrency_group="g", cost_units=2, **rate)
+    (call,) = add(1, **rate)
+    add(3, **rate)
+    add(3, concurrency_group="g")
+    assert (worker.turn(), worker.turn(light, call)) == ([light, call], [])
+    travel(9.1)
+    assert worker.turn() == [heavy]
+
+
 def test_a_heavy_job_that_nobody_serves_keeps_no_budget_from_others():
     queuety.set_budget(2, group="g")
     worker = Worker()
@@ -213,6 +213,18 @@ class Declared(Job):
     rate_limit = (1, 600)
 
     def handle(self): ...
+
+
+class Configured(Job):
+    def config(self):
+        return {"rate_limit": (1, 600)}
+
+    def handle(self): ...
+
+
+def test_a_job_class_may_have_a_config_too():
+    queuety.batch([Configured()] * 2)
+    assert queuety.drain() == 1
 
 
 def test_the_dispatch_beats_the_definition():

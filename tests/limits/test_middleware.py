@@ -126,6 +126,14 @@ def test_a_limit_built_from_the_payload_spends_no_attempt_and_no_start_of_anothe
     assert {job.attempts for job in queuety.list_jobs()} == {1}
 
 
+def test_a_limit_added_later_also_holds_jobs_that_a_runner_has_seen(travel):
+    queuety.batch([Polite("a")] * 4)
+    assert queuety.drain() == 2
+    queuety.add_middleware(RateLimited(1, 6000, key="new"))
+    travel(601)
+    assert queuety.drain() == 1
+
+
 def test_a_global_limit_counts_each_handler_apart():
     queuety.add_middleware(RateLimited(1, 600))
     queuety.batch([record.job("a"), record.job("b"), Fail(0)])
@@ -159,7 +167,12 @@ def test_after_so_many_failures_a_handlers_jobs_wait(travel):
 
 @pytest.mark.engines("sqlite")
 def test_bad_middleware_is_refused():
-    for wrong in ([Trace], [print], Trace("alone")):
+    class Async:
+        async def handle(self, job, next): ...
+
+    with pytest.raises(DefinitionError, match="only in a job's list"):
+        RateLimited(1, 1).handle(None, print)
+    for wrong in ([Trace], [print], Trace("alone"), [Async()]):
         with pytest.raises(DefinitionError, match="middleware"):
             queuety.task(middleware=wrong)(work)
     for build in (

@@ -44,6 +44,7 @@ def test_jobs_share_the_memory_that_is_left_and_others_pass_them_for_a_while():
     jobs, free = ["hungry", "hungry", "slow"], (0.0, 0.0, 0.0)
     assert dealt(jobs, free, megabytes=1000) == [[0], [2]]
     assert dealt(jobs, free, megabytes=1000, holds_the_line=True) == [[0]]
+    assert dealt(["unseen", "slow"], free, megabytes=1, holds_the_line=True) == [[0], [1]]
     assert dealt(jobs, free, megabytes=-1, forces_one=True) == [[0], [2]]
 
 

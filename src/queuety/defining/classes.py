@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from queuety.defining.definition import (
     CLASS_CHECKS,
     Definition,
+    configuration,
     declared_options,
     option_attributes,
 )
@@ -49,7 +50,7 @@ class ClassDefinition(Definition):
 
     @cached_property
     def varies(self) -> bool:
-        return bool(self._properties) or self._has_middleware
+        return bool(self._properties) or self._has_middleware or self._has_config
 
     def middleware_of(self, subject: Any) -> Sequence[Middleware]:
         if not self._has_middleware:
@@ -58,9 +59,10 @@ class ClassDefinition(Definition):
         return checked_middleware(self.name, own() if callable(own) else own)
 
     def options_of(self, subject: Any) -> Options:
-        if not self._properties:
+        if not (self._properties or self._has_config):
             return self.options
         computed = {name: getattr(subject, name) for name in self._properties}
+        computed |= configuration(self.name, subject.config()) if self._has_config else {}
         return replace(self.options, **declared_options(self.name, computed, CLASS_CHECKS))
 
     def arguments_of(self, subject: Any) -> Arguments:
@@ -96,6 +98,10 @@ class ClassDefinition(Definition):
     @cached_property
     def _has_middleware(self) -> bool:
         return "middleware" not in self._parameters and hasattr(self.target, "middleware")
+
+    @cached_property
+    def _has_config(self) -> bool:
+        return "config" not in self._parameters and callable(getattr(self.target, "config", None))
 
     @cached_property
     def _attributes(self) -> dict[str, str]:

@@ -87,6 +87,12 @@ def declared_options(owner: str, given: Mapping[str, object], checks: Checks) ->
         raise OptionError(f"{owner}: {error}") from None
 
 
+def configuration(owner: str, returned: object) -> dict[str, Any]:
+    if not isinstance(returned, Mapping):
+        raise DefinitionError(f"{owner}: config() must return a dict, not {returned!r:.80}")
+    return dict(returned)
+
+
 def option_attributes(cls: type, fields: Container[str] = ()) -> dict[str, Any]:
     """The class's attributes that are options, properties still unevaluated."""
     names = [name for name in CLASS_CHECKS if name not in fields and hasattr(cls, name)]

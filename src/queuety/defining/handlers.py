@@ -1,7 +1,7 @@
 """Named handlers: a name, and code that takes a plain payload."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeVar, Unpack
 
@@ -12,6 +12,7 @@ from queuety.defining.definition import (
     DefinitionKeywords,
     accepts,
     call_hook,
+    configuration,
     declared_options,
     option_attributes,
     refuse_generator,
@@ -104,9 +105,7 @@ class HandlerDefinition(Definition):
         if not callable(config):
             return {}
         given = config() if accepts(config, 0) else self._instance().config()
-        if not isinstance(given, Mapping):
-            raise DefinitionError(f"{self.name}: config() must return a dict, not {given!r}")
-        return declared_options(self.name, given, OPTION_CHECKS)
+        return declared_options(self.name, configuration(self.name, given), OPTION_CHECKS)
 
     def _require_handler(self) -> None:
         target = self.target

@@ -27,7 +27,9 @@ class Declaration:
     _timeout: float | None = None
 
     def handle(self, job: Any, next: Next, /) -> object:
-        return next(job)
+        if type(self).handle is Declaration.handle:
+            raise DefinitionError(f"{type(self).__name__} works only in a job's list of middleware")
+        return next(job)  # a subclass has added something of its own
 
 
 around_every_job: list[Middleware] = []
@@ -46,6 +48,8 @@ def checked_middleware(owner: str, given: object) -> Sequence[Middleware]:
             raise DefinitionError(
                 f"{owner}: a middleware is an object with handle(job, next), not {each!r:.80}"
             )
+        if inspect.iscoroutinefunction(each.handle):
+            raise DefinitionError(f"{owner}: a middleware's handle() cannot be async")
     return given
 
 
@@ -62,6 +66,8 @@ def run_through(middleware: Sequence[Middleware], run: Next, job: object) -> obj
     """The first is outermost. One that returns nothing passes on the result from inside it."""
     if not middleware:
         return finish(run(job))
+    if getattr(middleware[0].handle, "__func__", None) is Declaration.handle:
+        return run_through(middleware[1:], run, job)
     inner = None
 
     def next(job: object) -> object:
@@ -69,5 +75,5 @@ def run_through(middleware: Sequence[Middleware], run: Next, job: object) -> obj
         inner = run_through(middleware[1:], run, job)
         return inner
 
-    returned = finish(middleware[0].handle(job, next))
+    returned = middleware[0].handle(job, next)
     return inner if returned is None else returned

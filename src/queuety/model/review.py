@@ -4,10 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Iterable
 
-from queuety.model.limits import GATE_LENGTH, stored_limits
+from queuety.model.limits import GATE_LENGTH, Kind, budget_holds, stored_limits
 from queuety.model.tally import LimitedJob, Obstacle, Tally
 
 BUSY_SECONDS = 0.01
+
+_FIRST_CALL_PATIENCE = 10.0  # for how long a budget is kept for a job that waits for a rate
 
 
 class Review:
@@ -46,8 +48,20 @@ class Review:
             self.skipped[job.id] = clash.description
         elif job.is_ready:  # whoever tries to claim it will hold it again, and ask for a review
             self._stopped.add(job.held_by)
+        elif self._keeps_first_call(job, obstacles):
+            self._stopped.add(job.held_by)
+            # A little early, so as to be due when the rate's own holds are reviewed.
+            self.nudge(job.held_by, max((obstacles[0].wait or 0.0) - BUSY_SECONDS, 0.0))
         else:
             self._hold(job, next((it for it in obstacles if it.hold == job.held_by), obstacles[0]))
+
+    def _keeps_first_call(self, job: LimitedJob, obstacles: list[Obstacle]) -> bool:
+        """If it left, lighter jobs would have filled the budget by the time the rate had room."""
+        is_brief = (it.wait is not None and it.wait <= _FIRST_CALL_PATIENCE for it in obstacles)
+        has_room = all(it.hold != job.held_by for it in obstacles)
+        groups = (it.gate for it in stored_limits(job.limits).each if it.kind is Kind.GROUP)
+        has_first_call = any(job.held_by.startswith(budget_holds(gate)) for gate in groups)
+        return has_first_call and has_room and all(is_brief)
 
     def _hold(self, job: LimitedJob, obstacle: Obstacle) -> None:
         home = stored_limits(job.limits).home(job.queue)

@@ -12,6 +12,7 @@ from queuety.dispatching.drafts import send_held_jobs
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
 from queuety.model.errors import PayloadError, TimeoutException
 from queuety.model.faults import Fault
+from queuety.model.limits import stored_limits
 from queuety.model.options import (
     NO_OPTIONS,
     Options,
@@ -102,7 +103,7 @@ class Executor:
         if middleware or definition.varies:
             declared = with_declarations(declared, middleware)
             self._revise(job, declared, definition.has_hook)
-        if job.resolved != Resolution.FINAL and (resolution := _resolve(job, declared)):
+        if resolution := _resolve(job, declared):
             return resolution
         value = run_through(middleware, definition.run, subject)
         return Outcome(job.id, job.claim, Verdict.COMPLETED, self._result(job, value))
@@ -172,6 +173,10 @@ def _resolve(job: ClaimedJob, declared: Options) -> Outcome | None:
     """Hand the job back if its row lacks what this code says of its limits or its attempts."""
     # Code that knows of no limit takes none away: it may be the older half of a deploy.
     limits = limits_of(job.handler, job.options, declared) or job.limits
+    if job.resolved == Resolution.FINAL:
+        # Only for one limit more: a key that is new each time must not send it back for ever.
+        has_more = len(stored_limits(limits).each) > len(stored_limits(job.limits).each)
+        limits = limits if has_more else job.limits
     attempts = job.max_attempts
     if job.resolved == Resolution.DISPATCHED:
         dispatched = dispatched_options(job.options)

@@ -77,9 +77,10 @@ class Search:
     def _resolve(self, unresolved: Sequence[Candidate], queue: str) -> set[int]:
         """Store the options of jobs dispatched without their definition. Return those now held."""
         alike: dict[tuple[int, bytes | None], list[int]] = defaultdict(list)
-        held = set()
+        held, left = set(), set()
         for job in unresolved:
             if declared := self._manifest.get(job.handler):
+                left.add((job.limits, queue))  # it may have been first in a hold
                 job.max_attempts = max_attempts_of(dispatched_options(job.options), declared)
                 job.limits = limits_of(job.handler, job.options, declared)
                 job.resolved = Resolution.DECLARED
@@ -88,6 +89,7 @@ class Search:
         resolved = ({"ids": ids, "max_attempts": n, "limits": it} for (n, it), ids in alike.items())
         self._tx.execute_many(_RESOLVE, resolved)
         holds.admit(self._tx, list(held))
+        holds.nudge_around(self._tx, left)
         self.set_aside += len(held)
         return held
 

@@ -26,7 +26,7 @@ _MEMBERS = select(
 )
 _FRONT = through(
     "held",
-    _MEMBERS.where(jobs.c.held_by > Param("after"), jobs.c.held_by < Param("before"))
+    _MEMBERS.where(jobs.c.held_by >= Param("start"), jobs.c.held_by < Param("end"))
     .order_by(jobs.c.held_by, jobs.c.niceness, jobs.c.id)
     .limit(PAGE),
 )
@@ -51,14 +51,16 @@ _RELEASE = _listed.values(state=State.READY.value)
 def fronts(tx: Transaction, prefix: str) -> list[LimitedJob]:
     """The first jobs of each hold whose name begins that way."""
     found: list[LimitedJob] = []
-    after = prefix[:-1] + chr(ord(prefix[-1]) - 1) + "g"  # names are hexadecimal
+    start = prefix
     while True:
-        page = tx.structs(LimitedJob, _FRONT, after=after, before=f"{prefix}g")
+        page = tx.structs(
+            LimitedJob, _FRONT, start=start, end=f"{prefix}g"
+        )  # names are hexadecimal
         if len(page) < PAGE:
             return found + page
         # The last hold on the page may have been cut short, unless it had the page to itself.
         found += [job for job in page if job.held_by != page[-1].held_by] or page
-        after = found[-1].held_by
+        start = f"{found[-1].held_by}0"
 
 
 def lock(tx: Transaction, members: Collection[LimitedJob]) -> list[LimitedJob]:

@@ -29,12 +29,15 @@ class Needs(Struct):
 
     by_handler: dict[str, Need]
     per_unit: Need  # for handlers with no history
+    longest_guess: float = math.inf  # in seconds
 
     def of(self, handler: str, limits: bytes | None) -> Need:
         if need := self.by_handler.get(handler):
             return need
         cost = stored_limits(limits).cost
-        return Need(self.per_unit.seconds * cost, self.per_unit.megabytes * cost)
+        return Need(
+            min(self.per_unit.seconds * cost, self.longest_guess), self.per_unit.megabytes * cost
+        )
 
 
 class Allowance(Struct):
@@ -43,7 +46,8 @@ class Allowance(Struct):
     needs: Needs
     seconds: float = math.inf
     megabytes: float = math.inf
-    holds_the_line: bool = False  # nothing may pass a job that is short of memory
+    # Nothing may pass a job that is short of memory. One whose need is only a guess runs instead.
+    holds_the_line: bool = False
     forces_one: bool = False  # the first such job runs all the same
 
 
@@ -82,15 +86,24 @@ class Admission:
 
     def __init__(self, stop_at: float) -> None:
         self.stop_at = stop_at
+        # Or a costly job would never run under this time limit, and so never be measured.
+        self._longest_guess = (stop_at - time.monotonic()) / 2
         self._short_since = math.inf
+        self._too_long: set[str] = set()
 
     def allowance(self, needs: Needs, megabytes: float, is_idle: bool) -> Allowance:
         now = time.monotonic()
+        needs.longest_guess = self._longest_guess
         waited = now - self._short_since
         forces_one = is_idle and waited > _IDLE_SECONDS
         return Allowance(
             needs, self.stop_at - now, megabytes, waited > _PASSING_SECONDS, forces_one
         )
+
+    def note_too_long(self, handlers: set[str]) -> None:
+        for handler in sorted(handlers - self._too_long):
+            log.info("passing over %s, which would not finish within --max-time", handler)
+        self._too_long |= handlers
 
     def note(self, short_of_memory: str | None) -> None:
         """The handler, if any, that the last claim to have seen a job found no memory for."""

@@ -210,6 +210,7 @@ class Courier:
         if request.openings:
             self._may_have_work |= self._last_passed < min(reply.passed, _MOST_PASSED // 2)
             self._last_passed = reply.passed
+            self._admission.note_too_long(plan.too_long)
             if plan.short_of_memory or not plan.unplaced:
                 self._admission.note(plan.short_of_memory)
         if request.limit and self._pool.room_to_grow:

@@ -31,6 +31,7 @@ class Assignment(Struct):
 class Plan(Struct):
     assignments: dict[int, Assignment] = field(default_factory=dict)  # by runner
     refused: int = 0  # for want of memory or time
+    too_long: set[str] = field(default_factory=set)  # handlers
     short_of_memory: str | None = None  # the first handler that was
     unplaced: Sequence[Candidate] = ()  # for want of a runner
 
@@ -60,13 +61,16 @@ def plan(
         need = allowance.needs.of(job.handler, job.limits)
         if need.seconds > allowance.seconds:
             made.refused += 1
+            made.too_long.add(job.handler)
             continue
         cost = _cost(job, durations)
         if not lightest or ((load := lightest[0][0]) and not _fits_behind(load, cost, job)):
             made.unplaced = candidates[position:]
             break
         if need.megabytes and need.megabytes > megabytes:
-            is_forced = allowance.forces_one and made.short_of_memory is None
+            is_guess = job.handler not in allowance.needs.by_handler
+            is_overdue = allowance.forces_one or (is_guess and allowance.holds_the_line)
+            is_forced = is_overdue and made.short_of_memory is None
             made.short_of_memory = made.short_of_memory or job.handler
             if not is_forced:
                 made.refused += 1

@@ -67,7 +67,7 @@ class MySQL(Server):
     column_types = {  # noqa: RUF012
         "serial": "BIGINT AUTO_INCREMENT PRIMARY KEY",
         "name": "VARCHAR(255)",
-        "hash": "VARCHAR(32) CHARACTER SET ascii",
+        "hash": "VARCHAR(32) CHARACTER SET ascii COLLATE ascii_bin",
         "text": "MEDIUMTEXT",
         "bytes": "LONGBLOB",
     }
