@@ -155,7 +155,12 @@ class MySQL(Throwaway):
     def install(self):
         # Setting up TLS takes the driver longer than most tests take.
         self.url = f"mysql://root@127.0.0.1:{self.port}/?ssl-mode=DISABLED"
-        self._options = ["--no-defaults", f"--datadir={self.folder}/data"]
+        # A folder of its own for temporary tables: a server that starts deletes all that it finds.
+        self._options = [
+            "--no-defaults",
+            f"--datadir={self.folder}/data",
+            f"--tmpdir={self.folder}",
+        ]
         self.is_mariadb = "mariadb" in self.program.name
         if self.is_mariadb:
             root = ["--auth-root-authentication-method=normal", "--skip-test-db"]
