@@ -97,8 +97,10 @@ class Havoc:
     def _strike(self, kind, verb, pid):
         candidates = [run for run in self._running() if pid in (run.runner, run.supervisor)]
         with suppress(ProcessLookupError):
+            began = time.monotonic()  # its job may be running elsewhere before we are back
             os.kill(pid, signal.SIGKILL if verb == "kill" else signal.SIGSTOP)
             fault = self._record(kind, pid, candidates)
+            fault.began = began
             if verb != "kill":
                 seconds = 8 if kind == "freeze supervisor" else self._chance.uniform(0.2, 4)
                 self._frozen[pid] = (fault, fault.began + seconds)

@@ -14,7 +14,9 @@ _MOST_NAMED = 12
 def announce(
     database: Database, served: Sequence[str], runners: object, definitions: Collection[str]
 ) -> None:
+    # Read first: a worker that has said it is up must outlast any failure of the database.
     paused = database.read(queues.paused)
+    unserved = database.read(queues.with_jobs_to_run) - database.read(queues.served)
     named = [f"{queue} (paused)" if queue in paused else queue for queue in served]
     log.info("database: %s", database.engine.label)
     log.info("queues: %s, with %s", ", ".join(named), runners)
@@ -23,7 +25,6 @@ def announce(
         _some(sorted(definitions))
         or "none imported; classes and tasks are found by name, but named handlers need --app",
     )
-    unserved = database.read(queues.with_jobs_to_run) - database.read(queues.served)
     if unserved:
         log.warning("no worker serves the jobs in: %s (see --queue)", _some(sorted(unserved)))
 
