@@ -19,12 +19,12 @@ chaos: .venv/ready
 demo: .venv-run/ready
 	.venv-run/bin/python examples/demo.py
 
-bench: .venv-run/ready
-	.venv-run/bin/python benchmarks/drain.py $(ARGS)
-	.venv-run/bin/python benchmarks/held.py $(ARGS)
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m compileall -q src
+	PYTHONPATH=$(CURDIR)/benchmarks:$(CURDIR)/tests .venv-bench/bin/python -m compare $(ARGS)
 
 clean:
-	rm -rf .venv .venv-run build dist
+	rm -rf .venv .venv-run .venv-bench build dist
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -34,4 +34,9 @@ clean:
 .venv-run/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-run
 	.venv-run/bin/pip install --quiet --editable .
+	touch $@
+
+.venv-bench/ready: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable '.[postgres,mysql]' -r benchmarks/requirements.txt
 	touch $@

@@ -49,11 +49,12 @@ class ExistingServer:
 
 
 class Throwaway(ExistingServer):
-    """Commits reach the operating system but are not synced: tests kill processes, not power."""
+    """Unless it is durable, its commits are not synced: tests kill processes, not power."""
 
     is_ours = True
 
-    def __init__(self):
+    def __init__(self, is_durable=False):
+        self.is_durable = is_durable
         self.program = find_program(*self.program_names)
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="queuety-server-"))
@@ -65,6 +66,9 @@ class Throwaway(ExistingServer):
 
     def start(self, *options):
         until(lambda: self._answers(options))
+
+    def connect(self):
+        return connect(self.url)
 
     def restart(self, *options):
         self.kill()
@@ -121,7 +125,7 @@ class Throwaway(ExistingServer):
         # Started again if it exits, as it does while something else briefly has its port.
         if self._process is None or self._process.poll() is not None:
             self._process = self.spawn(*self.command(), *options)
-        with suppress(Exception), closing(connect(self.url)):
+        with suppress(Exception), closing(self.connect()):
             return True
         return False
 
@@ -138,7 +142,8 @@ class PostgreSQL(Throwaway):
         (self.folder / "data/pg_hba.conf").write_text(rules)
 
     def command(self):
-        settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off"]
+        settings = ["listen_addresses=127.0.0.1", "unix_socket_directories="]
+        settings += [] if self.is_durable else ["fsync=off"]
         settings += ["shared_memory_type=mmap", "dynamic_shared_memory_type=mmap"]
         return [self.program, "-D", "data", f"--port={self.port}", *(f"--{it}" for it in settings)]
 
@@ -174,13 +179,10 @@ class MySQL(Throwaway):
             f"--port={self.port}",
             f"--socket={self.folder}/socket",
         ]
-        quick = [
-            "--innodb-flush-log-at-trx-commit=2",
-            "--innodb-file-per-table=0",
-            "--skip-log-bin",
-        ]
-        quick += [] if self.is_mariadb else ["--mysqlx=0"]
-        return [self.program, *self._options, *place, *quick, "--character-set-server=latin1"]
+        quick = ["--innodb-flush-log-at-trx-commit=2", "--innodb-file-per-table=0"]
+        rest = ["--skip-log-bin", "--character-set-server=latin1"]
+        rest += [] if self.is_mariadb else ["--mysqlx=0"]
+        return [self.program, *self._options, *place, *rest, *([] if self.is_durable else quick)]
 
 
 class PgBouncer(Throwaway):

@@ -1,0 +1,8 @@
+"""The same small app, written for each queue. Each finds its store in BENCH_URL, and has:
+
+install()            prepare an empty store
+send_each(numbers)   dispatch a job for each, one call at a time
+send_all(numbers)    the same, by the quickest way that the queue has
+is_drained()         whether the store shows no job waiting or running
+workers(processes)   the commands that start that many worker processes
+"""

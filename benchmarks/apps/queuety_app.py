@@ -1,0 +1,64 @@
+"""Queuety, at its default settings."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import queuety
+
+from apps import probe
+
+queuety.configure(os.environ["BENCH_URL"])
+
+
+@dataclass
+class Probe(queuety.Job):
+    number: int
+
+    def handle(self) -> None:
+        probe.run(self.number)
+
+
+@dataclass
+class Burn(queuety.Job):
+    seconds: float
+
+    def handle(self) -> None:
+        burn(self.seconds)
+
+
+def burn(seconds: float) -> None:
+    until = time.process_time() + seconds
+    while time.process_time() < until:
+        sum(range(500))
+
+
+def install() -> None:
+    queuety.migrate()
+
+
+def send_each(numbers: Iterable[int]) -> None:
+    for number in numbers:
+        queuety.enqueue(Probe(number))
+
+
+def send_all(numbers: Iterable[int]) -> None:
+    queuety.batch(map(Probe, numbers))
+
+
+def is_drained() -> bool:
+    from queuety.store import claims  # not at the top, where runners would load it too
+
+    return not database().read(claims.has_work, ["default"])
+
+
+def workers(processes: int) -> list[list[str]]:
+    return [
+        [sys.executable, "-m", "queuety", "work", f"--app={__name__}", f"--workers={processes}"]
+    ]
+
+
+def database() -> "queuety.store.database.Database":
+    return queuety.front.default_client._open()

@@ -1,0 +1,1 @@
+"""Each module is one part of the benchmark, and has `run(bench)`."""

@@ -1,0 +1,52 @@
+"""What jobs that are held by a limit cost the others, and what they cost an idle worker."""
+
+import queuety
+from queuety.model.text import plural
+from queuety.store import claims, workers
+from queuety.store.transaction import Transaction
+
+import report
+from measures.drain import drain
+from measures.footprint import idle
+from trials import SQLITE, App, Bench, Figures
+
+JOBS = 100_000
+
+
+def beside_held_jobs(app: App, jobs: int, groups: int) -> Figures:
+    if groups:
+        _hold(app, jobs, groups)
+    return drain(app, jobs, processes=2) | idle(app)
+
+
+def _hold(app: App, jobs: int, groups: int) -> None:
+    """Fill each group's one slot, as a worker on another machine would, and queue jobs behind."""
+
+    def job(number: int) -> dict[str, object]:
+        group = {"concurrency_group": f"tenant {number % groups}", "concurrency_limit": 1}
+        return {"handler": app.Probe(number), **group}
+
+    app.database().write(_run_elsewhere, queuety.batch(map(job, range(groups))))
+    queuety.batch(map(job, range(jobs)))
+
+
+def _run_elsewhere(tx: Transaction, ids: list[int]) -> None:
+    elsewhere = workers.Worker(1, "elsewhere", 1, ("another queue",), stale_timeout=86400)
+    workers.beat(tx, elsewhere)
+    claims.claim_ids(tx, elsewhere.id, ids)
+    # Or our own queue would never count as drained.
+    tx.cursor.execute("UPDATE queuety_jobs SET queue = 'another queue' WHERE state = 4")
+
+
+def run(bench: Bench) -> None:
+    jobs = bench.sized(JOBS)
+    names = {0: "none"} | {n: f"{jobs:,} in {plural(n, 'group')}" for n in (1, jobs // 10)}
+    found = bench.medians({name: (SQLITE, beside_held_jobs, jobs, n) for n, name in names.items()})
+    report.table(
+        ["Held jobs", "Others a second", "An idle worker"],
+        ([name, f"{it['rate']:,.0f}", f"{it['share']:.1%}"] for name, it in found.items()),
+    )
+    usual = found.pop("none")["rate"]
+    for name, it in found.items():
+        report.at_least(f"the rate beside {name}", it["rate"] / usual, 0.8, "{:.0%}")
+        report.at_most(f"an idle worker beside {name}", it["share"], 0.02, "{:.1%}")
