@@ -58,12 +58,13 @@ def test_a_workers_connection_drops_during_a_commit(proxy, processes, statement,
 
 
 @pytest.mark.parametrize("arrives", [True, False])
-def test_a_dispatch_whose_commit_is_lost_says_so_and_is_not_repeated(proxy, arrives):
+@pytest.mark.parametrize("unique", [False, True], ids=["one statement", "several"])
+def test_a_dispatch_whose_commit_is_lost_says_so_and_is_not_repeated(proxy, unique, arrives):
     with Queuety(proxy.url) as client:
         client.migrate()
         proxy.cut_a_commit(b"INSERT INTO queuety_jobs", arrives)
         with pytest.raises(DatabaseError, match="may or may not"):
-            client.enqueue(record.job("a"))
+            client.enqueue(record.job("a"), unique=unique)
         client.enqueue(record.job("b"))
     until(lambda: queuety.stats()["pending"] == 1 + arrives)
 

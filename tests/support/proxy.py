@@ -49,13 +49,15 @@ class Proxy:
                     threading.Thread(target=relay, args=(client, server), daemon=True).start()
 
     def _relay_requests(self, client, server):
-        is_marked = False
+        is_marked = in_transaction = False
         with suppress(OSError):
             while request := client.recv(1 << 16):
                 if self._listeners_are_deaf and (b"LISTEN" in request or b"max(id)" in request):
                     self._silent.update((client, server))
                 is_marked |= self._cut_after is not None and self._cut_after in request
-                if is_marked and b"COMMIT\0" in request + b"\0":
+                in_transaction |= b"BEGIN" in request or b"START TRANSACTION" in request
+                in_transaction &= b"COMMIT\0" not in request + b"\0"
+                if is_marked and not in_transaction:
                     self._cut_after, self.cuts = None, self.cuts + 1
                     client.shutdown(socket.SHUT_RDWR)
                     if self._arrives:

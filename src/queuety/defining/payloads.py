@@ -23,14 +23,15 @@ class Field:
     def __init__(self, hint: Any) -> None:
         self.decode = codec.decoder(hint)
         self._plain = _has_unhinted_parts(hint)
-        self._trusted = {kind for kind in (str, int, bool) if hint in (kind, Any)}
+        # The types that are sure to come back as they went in.
+        self.trusted = {kind for kind in (str, int, bool) if hint in (kind, Any)}
 
     def encode(self, value: object, limit: int) -> bytes:
         try:
             stored = codec.encode(value)
             if len(stored) > limit:
                 raise Mismatch(_too_big(len(stored), limit))
-            if type(value) not in self._trusted:
+            if type(value) not in self.trusted:
                 self._require_return(value, stored)
         except RecursionError:
             raise Mismatch(f"is nested more than {MAX_DEPTH} deep, or contains itself") from None
@@ -87,6 +88,16 @@ class TypedPayload:
         )
 
     def encode(self, arguments: Mapping[str, object], limit: int) -> bytes:
+        for name, value in arguments.items():
+            if type(value) not in self._fields[name].trusted:
+                return self._encode_each(arguments, limit)
+        try:
+            stored = codec.encode(arguments)
+        except codec.CODEC_ERRORS:
+            return self._encode_each(arguments, limit)  # which names the field
+        return stored if len(stored) <= limit else self._encode_each(arguments, limit)
+
+    def _encode_each(self, arguments: Mapping[str, object], limit: int) -> bytes:
         stored = {}
         for name, value in arguments.items():
             try:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from queuety.defining import catching, registry
 from queuety.defining.definition import Definition
 from queuety.defining.names import chosen_name, dotted_name, why_unreachable
@@ -12,8 +14,9 @@ from queuety.dispatching.chains import ChainBuilder, Link
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.pending import PendingJob
 from queuety.dispatching.sinks import Sink, current_sink
-from queuety.dispatching.specs import PreparedJob, check_dispatch_options
+from queuety.dispatching.specs import PreparedJob, check_dispatch_options, specify
 from queuety.model.errors import DefinitionError, OptionError, PayloadError, QueuetyError
+from queuety.model.submission import JobSpec
 
 
 class JobInstance(Protocol):
@@ -53,14 +56,37 @@ def prepare(job: object, payload: object, sink: Sink) -> PreparedJob:
 
 def prepare_all(items: Iterable[object], sink: Sink) -> Iterator[Link]:
     """Prepare job instances, and dicts of a handler with its payload and options."""
-    if not isinstance(items, Iterable) or isinstance(items, str | Mapping):
-        raise OptionError(f"expected a list of jobs, not a {type(items).__qualname__}")
-    for position, item in enumerate(items):
+    for position, item in _numbered(items):
         try:
             yield _prepare_item(item, sink)
         except QueuetyError as error:
             error.add_note(f"in the job at index {position}")
             raise
+
+
+def specify_all(items: Iterable[object], sink: Sink) -> Iterator[JobSpec]:
+    """The same, and on to specs. Instances of one job mostly differ in nothing but the payload."""
+    limit = sink.settings.max_payload_bytes
+    models: dict[tuple[type, object], JobSpec] = {}
+    for position, item in _numbered(items):
+        try:
+            definition: Any = getattr(item, "__queuety__", None)
+            if model := models.get((type(item), definition)):
+                payload = definition.payload.encode(definition.arguments_of(item), limit)
+                yield replace(model, payload=payload, subject=item)
+                continue
+            yield (spec := specify(*_prepare_item(item, sink)))
+            if definition and not definition.varies:
+                models[type(item), definition] = spec
+        except QueuetyError as error:
+            error.add_note(f"in the job at index {position}")
+            raise
+
+
+def _numbered(items: Iterable[object]) -> Iterator[tuple[int, object]]:
+    if not isinstance(items, Iterable) or isinstance(items, str | Mapping):
+        raise OptionError(f"expected a list of jobs, not a {type(items).__qualname__}")
+    return enumerate(items)
 
 
 def definition_of(job: object, payload: object = None) -> Definition:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from queuety.defining import registry
 from queuety.defining.calling import finish
 from queuety.defining.finding import Finder, UnknownHandler
-from queuety.defining.preparing import definition_of, prepare, prepare_all, subject_from
+from queuety.defining.preparing import definition_of, prepare, specify_all, subject_from
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.sinks import Sink, current_sink
 from queuety.dispatching.specs import check_dispatch_options, specify
@@ -30,8 +30,7 @@ def enqueue(
 def batch(own: Sink | None, items: Iterable[object], connection: object) -> list[int]:
     send_held_jobs()
     sink = current_sink(own)
-    specs = [specify(job, options) for job, options in prepare_all(items, sink)]
-    return sink.submit(Submission(specs, connection=connection))
+    return sink.submit(Submission(list(specify_all(items, sink)), connection=connection))
 
 
 def run_now(job: object, payload: object, settings: Settings) -> object:

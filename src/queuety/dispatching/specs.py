@@ -84,7 +84,7 @@ _CHECKS: Checks = {
 
 
 def check_dispatch_options(given: Mapping[str, object]) -> dict[str, Any]:
-    options = check_options(given, _CHECKS)
+    options = check_options(given, _CHECKS) if given else {}
     if "delay" in options and "at" in options:
         raise OptionError("give delay or at, not both")
     return options

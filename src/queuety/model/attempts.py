@@ -22,9 +22,27 @@ class Candidate(Struct, array_like=True, gc=False):
     resolved: int
     options: bytes | None
     limits: bytes | None
+    queue: str
+    owner_kind: Owner | None
     key_to_free: str | None  # its unique key, if it gives that up by starting
     payload_size: int
+    payload: bytes | None  # unless it is large: then it is read only if the job is claimed
     is_limited: bool = False  # by a gate, or by its queue's budget
+
+    def claimed(self, token: int, payload: bytes) -> "ClaimedJob":
+        return ClaimedJob(
+            self.id,
+            token,
+            self.handler,
+            self.queue,
+            self.attempts + 1,
+            self.max_attempts,
+            self.resolved,
+            self.owner_kind,
+            self.options,
+            self.limits,
+            payload,
+        )
 
 
 class ClaimedJob(Struct, array_like=True, gc=False):

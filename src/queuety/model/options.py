@@ -45,7 +45,7 @@ OPTION_CHECKS: Checks = {
 }
 
 
-class Options(Struct, frozen=True, omit_defaults=True):
+class Options(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """Checked options. `None` leaves the choice to the next in line."""
 
     queue: str | None = None

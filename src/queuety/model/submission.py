@@ -13,7 +13,7 @@ class Owner(IntEnum):
     BURIAL = 1  # the job is a hook, and its owner is the job that was buried
 
 
-class JobSpec(Struct):
+class JobSpec(Struct, gc=False):
     """One job, checked and encoded, as it will be stored."""
 
     handler: str
@@ -32,6 +32,11 @@ class JobSpec(Struct):
     owner_kind: Owner | None = None
     owner_id: int | None = None
     subject: object = None  # the job instance or payload as given, for sinks that only record
+
+    @property
+    def is_one_row(self) -> bool:
+        """Whether storing it touches no table but that of the jobs."""
+        return not (self.unique_key or self.after or self.limits)
 
 
 class Submission(Struct):

@@ -9,9 +9,10 @@ import os
 from array import array
 
 # Few enough to fit the smallest pipe, so that issuing tickets never blocks.
-MAX_TICKETS = 1000
+MAX_TICKETS = 2000
+LAST_TICKET = 2**32 - 1
 
-_SIZE = array("Q").itemsize
+_SIZE = array("I").itemsize
 
 
 def ticket_pipe() -> tuple[int, int]:
@@ -21,11 +22,11 @@ def ticket_pipe() -> tuple[int, int]:
 
 
 def issue(writer: int, tickets: range) -> None:
-    os.write(writer, array("Q", tickets).tobytes())
+    os.write(writer, array("I", tickets).tobytes())
 
 
 def take(reader: int, most: int) -> "array[int]":
     try:
-        return array("Q", os.read(reader, most * _SIZE))
+        return array("I", os.read(reader, most * _SIZE))
     except BlockingIOError:
-        return array("Q")
+        return array("I")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         migrations,
         queues,
         records,
+        rows,
         uniqueness,
         usage,
     )
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
         "migrations",
         "queues",
         "records",
+        "rows",
         "uniqueness",
         "usage",
     ]

@@ -16,15 +16,20 @@ from queuety.store.sql import Blob, OneOf, Param
 from queuety.store.tables import in_state, job_columns, jobs, through
 from queuety.store.transaction import Transaction
 
+_SMALL_PAYLOAD = 2048
+
+_size = func.length(jobs.c.payload)
+_candidates = select(
+    *job_columns(Candidate.__struct_fields__[:-4]),
+    case((jobs.c.unique_until_start == 1, jobs.c.unique_key)),
+    _size,
+    case((_size <= _SMALL_PAYLOAD, jobs.c.payload)),
+)
+_BY_ID = _candidates.where(OneOf(jobs.c.id, "ids")).order_by(jobs.c.id)
 # One queue at a time, so that this reads the start of the ready index and sorts nothing.
 _CANDIDATES = through(
     "ready",
-    select(
-        *job_columns(Candidate.__struct_fields__[:-3]),
-        case((jobs.c.unique_until_start == 1, jobs.c.unique_key)),
-        func.length(jobs.c.payload),
-    )
-    .where(in_state(State.READY), jobs.c.queue == Param("queue"))
+    _candidates.where(in_state(State.READY), jobs.c.queue == Param("queue"))
     .order_by(jobs.c.niceness, jobs.c.id)
     .limit(Param("limit"))
     .with_for_update(skip_locked=True),
@@ -40,6 +45,10 @@ _RESOLVE = (
 )
 
 
+def by_id(tx: Transaction, ids: Sequence[int]) -> list[Candidate]:
+    return tx.structs(Candidate, _BY_ID, ids=list(ids)) if ids else []
+
+
 class Search:
     """The next jobs, in order and locked. All of them could start together within every limit."""
 
@@ -51,10 +60,12 @@ class Search:
         self._manifest = manifest
         self._limited: list[LimitedJob] = []  # among those found
 
-    def look_in(self, queues: Sequence[str], limit: int) -> list[Candidate]:
-        tx, closed = self._tx, paused(self._tx)
+    def look_in(self, queues: Sequence[str], limit: int, has_rules: bool = True) -> list[Candidate]:
+        """Without `has_rules`, it is known that no queue is paused and no budget is set."""
+        tx = self._tx
+        closed = paused(tx) if has_rules else ()
         gates = {queue: gate_of(Kind.QUEUE, queue) for queue in queues if queue not in closed}
-        budgeted = budgets.of_gates(tx, gates.values())
+        budgeted = budgets.of_gates(tx, gates.values()) if has_rules else {}
         busy = usage.busy_gates(tx, budgeted)
         for queue, gate in gates.items():
             if gate not in busy and len(self.found) < limit:
@@ -66,10 +77,12 @@ class Search:
         return self.found
 
     def _page(self, queue: str, limit: int) -> list[Candidate]:
-        page = self._tx.structs(Candidate, _CANDIDATES, queue=queue, limit=limit)
+        page = self._tx.engine.many_structs(
+            self._tx, Candidate, _CANDIDATES, queue=queue, limit=limit
+        )
         self.read += len(page)
         held = self._resolve([job for job in page if not job.resolved], queue)
-        busy = locks.busy_keys(self._tx, (job.key_to_free for job in page))
+        busy = locks.busy_keys(self._tx, [job.key_to_free for job in page])
         if held or busy:
             return [job for job in page if job.id not in held and job.key_to_free not in busy]
         return page

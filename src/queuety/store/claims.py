@@ -1,33 +1,35 @@
 """Making jobs ready when their time comes, and claiming them."""
 
-import math
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-from sqlalchemy import func, null, select, update
+from sqlalchemy import null, select, update
 
 from queuety.model.attempts import Candidate, Claim, ClaimedJob
 from queuety.model.options import Options
 from queuety.model.statuses import Resolution, State
-from queuety.store import holds, marks, uniqueness
-from queuety.store.sql import SECOND, OneOf, Param, now
-from queuety.store.tables import in_state, jobs, nudges, paused_queues, through
+from queuety.store import candidates, holds, marks, uniqueness
+from queuety.store.sql import OneOf, Param, now
+from queuety.store.tables import (
+    due_at,
+    in_state,
+    is_scheduled,
+    jobs,
+    nudges,
+    paused_queues,
+    through,
+)
 from queuety.store.transaction import Transaction
 
 _PROMOTED_AT_ONCE = 2000
-_BUSY_SECONDS = 0.05
 
-_is_due = in_state(State.SCHEDULED) & (jobs.c.available_at < now)
+_is_due = is_scheduled & (due_at < now)
 
-_NEXT_DUE = through(
-    "scheduled", select(func.min(jobs.c.available_at) - now).where(in_state(State.SCHEDULED))
-)
 _DUE = through(
     "scheduled",
     select(jobs.c.id)
     .where(_is_due)
-    .order_by(jobs.c.available_at)
+    .order_by(due_at)
     .limit(_PROMOTED_AT_ONCE)
     .with_for_update(skip_locked=True),
 )
@@ -46,16 +48,7 @@ _CLAIM = (
         held_by=null(),
     )
 )
-_CLAIMED = (
-    select(
-        *(
-            jobs.c["attempts" if name == "attempt" else name]
-            for name in ClaimedJob.__struct_fields__[:-1]
-        )
-    )
-    .where(OneOf(jobs.c.id, "ids"))
-    .order_by(jobs.c.id)
-)
+_PAYLOADS = select(jobs.c.id, jobs.c.payload).where(OneOf(jobs.c.id, "ids"))
 _HELD_BY = through(
     "ready",
     select(jobs.c.id, jobs.c.claim, jobs.c.stop_as).where(
@@ -72,23 +65,12 @@ _HAS_WORK = select(
 )
 
 
-class Promotion(NamedTuple):
-    may_have_more: bool
-    next_due: float  # in seconds from now
-
-
-def promote_due(tx: Transaction) -> Promotion:
-    """Make ready some of the jobs whose time has come."""
-    due: list[int] = []
-    until_next = tx.scalar(_NEXT_DUE)
-    if until_next is not None and until_next < 0:
-        if not (due := tx.column(_DUE)):  # another transaction has them all
-            return Promotion(False, _BUSY_SECONDS)
+def promote_due(tx: Transaction) -> int:
+    """Make ready some of the jobs whose time has come, and return how many."""
+    if due := tx.column(_DUE):
         tx.execute(_PROMOTE, ids=due)
         holds.admit(tx, due)
-        until_next = tx.scalar(_NEXT_DUE)
-    next_due = math.inf if until_next is None else max(int(until_next), 0) / SECOND
-    return Promotion(len(due) == _PROMOTED_AT_ONCE, next_due)
+    return len(due)
 
 
 def claim(
@@ -97,7 +79,7 @@ def claim(
     chosen: Sequence[Candidate],
     manifest: Mapping[str, Options | None],
 ) -> list[ClaimedJob]:
-    """Claim some of what a search in this transaction has found."""
+    """Claim some of what a search in this transaction has found. The order is kept."""
     # A job gives up its unique key only once it is sure to start.
     keyed = {job.key_to_free: job for job in chosen if job.key_to_free}
     on_trial = {
@@ -106,18 +88,26 @@ def claim(
         if job.resolved != Resolution.FINAL and not manifest.get(job.handler)
     }
     uniqueness.end_at_start(tx, {key: it.id for key, it in keyed.items() if it.id not in on_trial})
-    claimed = claim_ids(tx, worker_id, [job.id for job in chosen])
+    claimed = _take(tx, worker_id, chosen)
     for job in claimed if on_trial else ():
         job.on_trial = job.id in on_trial
     return claimed
 
 
 def claim_ids(tx: Transaction, worker_id: int, ids: Sequence[int]) -> list[ClaimedJob]:
-    """Claim jobs that this transaction has locked or inserted. That counts an attempt."""
-    if not ids:
+    """Claim jobs that this transaction has locked or inserted."""
+    return _take(tx, worker_id, candidates.by_id(tx, ids))
+
+
+def _take(tx: Transaction, worker_id: int, chosen: Sequence[Candidate]) -> list[ClaimedJob]:
+    """This counts an attempt."""
+    if not chosen:
         return []
-    tx.execute(_CLAIM, ids=list(ids), worker_id=worker_id, claim=secrets.randbits(62) + 1)
-    claimed = tx.structs(ClaimedJob, _CLAIMED, ids=list(ids))
+    token = secrets.randbits(62) + 1
+    tx.execute(_CLAIM, ids=[job.id for job in chosen], worker_id=worker_id, claim=token)
+    unread = [job.id for job in chosen if job.payload is None]
+    large = dict(tx.rows(_PAYLOADS, ids=unread)) if unread else {}
+    claimed = [job.claimed(token, large.get(job.id) or job.payload or b"") for job in chosen]
     if limited := [job for job in claimed if job.limits]:
         marks.mark_starts(tx, limited)
         holds.occupy(tx, limited)

@@ -8,13 +8,12 @@ from contextlib import suppress
 from threading import Event
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import QueuePool
-
 from queuety.model.errors import DatabaseError, JobNotFound, JobStateError
 from queuety.settings import Settings
 from queuety.store.borrowing import driver_connection
 from queuety.store.engines import engine_for
 from queuety.store.forks import fork_gate
+from queuety.store.pool import Pool, discard
 from queuety.store.sql import micros
 from queuety.store.transaction import Busy, Transaction
 
@@ -28,11 +27,9 @@ class Database:
     def __init__(self, settings: Settings, *, for_worker: bool = False) -> None:
         self.engine = engine_for(settings, for_worker=for_worker)
         self._clock_offset = 0
-        self._pool = QueuePool(
-            self.engine.connect, max_overflow=-1, reset_on_return=None, use_lifo=True
-        )
+        self._pool = Pool()
         fork_gate.guard(self._pool)
-        weakref.finalize(self, self._pool.dispose)
+        weakref.finalize(self, self._pool.empty)
 
     def read(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._transact(self.engine.begin_read, lambda tx: work(tx, *args, **kwargs))
@@ -40,6 +37,10 @@ class Database:
     def write(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `work` in a transaction and commit. It is run again if it was rolled back."""
         return self._transact(self.engine.begin_write, lambda tx: work(tx, *args, **kwargs))
+
+    def write_at_once(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """For `work` that is one statement, which is then its own transaction."""
+        return self._transact((), lambda tx: work(tx, *args, **kwargs))
 
     def try_write(self, work: Work[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """For what is only worth doing if nothing is in its way."""
@@ -70,7 +71,7 @@ class Database:
         self._clock_offset += micros(seconds)
 
     def close(self) -> None:
-        self._pool.dispose()
+        self._pool.empty()
 
     def _transact(
         self, begin: Sequence[str], work: Callable[[Transaction], T], patience: float = math.inf
@@ -84,7 +85,7 @@ class Database:
             except (Busy, self.engine.error) as error:
                 if not self._is_contention(error):
                     # A pooled connection may have died while idle, and then so have the others.
-                    self._pool.dispose()
+                    self._pool.empty()
                     if has_reconnected:
                         raise self._failure(self.engine.describe(error)) from error
                     has_reconnected = True
@@ -93,15 +94,13 @@ class Database:
             time.sleep(self.engine.retry_pause)
 
     def _attempt(self, begin: Sequence[str], work: Callable[[Transaction], T]) -> T:
-        pooled = self._pool.connect()
-        connection: Any = pooled.dbapi_connection
+        connection = self._pool.take() or self.engine.connect()
         is_clean = False  # after anything unforeseen, it may be in the middle of a statement
         try:
-            cursor = connection.cursor()
-            for statement in begin:
-                cursor.execute(statement)
-            result = self._run(work, cursor, is_borrowed=False)
-            self._commit(connection, wrote=begin is self.engine.begin_write)
+            if begin:
+                result = self._in_transaction(connection, begin, work)
+            else:
+                result = self._at_once(connection, work)
             is_clean = True
             return result
         except Exception as error:
@@ -110,23 +109,43 @@ class Database:
                 is_clean = True
             raise
         finally:
-            pooled.close() if is_clean else pooled.invalidate()
+            self._pool.put(connection) if is_clean else discard(connection)
+
+    def _in_transaction(
+        self, connection: Any, begin: Sequence[str], work: Callable[[Transaction], T]
+    ) -> T:
+        cursor = connection.cursor()
+        for statement in begin:
+            cursor.execute(statement)
+        result = self._run(work, cursor, is_borrowed=False)
+        try:
+            connection.commit()
+        except self.engine.error as error:
+            if begin is self.engine.begin_write:
+                self._never_repeat(error)
+            raise
+        return result
+
+    def _at_once(self, connection: Any, work: Callable[[Transaction], T]) -> T:
+        self.engine.ping(connection)  # a dead one must fail while it is still safe to try again
+        tx = Transaction(self.engine, connection.cursor(), self._clock_offset, commits_itself=True)
+        try:
+            return work(tx)
+        except self.engine.error as error:
+            self._never_repeat(error)
+            raise
 
     def _run(self, work: Callable[[Transaction], T], cursor: object, *, is_borrowed: bool) -> T:
-        tx = Transaction(self.engine, cursor, self._clock_offset, is_borrowed)
+        tx = Transaction(self.engine, cursor, self._clock_offset, is_borrowed=is_borrowed)
         result = work(tx)
         if tx.has_news:
             self.engine.announce(tx)
         return result
 
-    def _commit(self, connection: Any, *, wrote: bool) -> None:
-        try:
-            connection.commit()
-        except self.engine.error as error:
-            if not wrote or self.engine.is_contention(error):
-                raise
-            self._pool.dispose()
-            # Never tried again, which could store a job twice.
+    def _never_repeat(self, error: Exception) -> None:
+        """Unless the commit was surely refused: trying again could store a job twice."""
+        if not self.engine.is_contention(error):
+            self._pool.empty()
             problem = f"a commit may or may not have taken effect: {self.engine.describe(error)}"
             raise self._failure(problem) from error
 

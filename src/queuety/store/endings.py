@@ -11,7 +11,7 @@ from queuety.store import uniqueness
 from queuety.store.locks import lock_jobs
 from queuety.store.rows import remove_jobs
 from queuety.store.sql import Param, micros, now
-from queuety.store.tables import in_state, jobs, through
+from queuety.store.tables import ended_at, in_state, is_purgeable, jobs, through
 from queuety.store.transaction import Transaction
 from queuety.store.transitions import transition
 
@@ -33,8 +33,8 @@ _BURIED = (
 _EXPIRED = through(
     "finished",
     select(jobs.c.id)
-    .where(in_state(State.COMPLETED, State.CANCELLED), jobs.c.finished_at <= now - Param("age"))
-    .order_by(jobs.c.state, jobs.c.finished_at)
+    .where(is_purgeable, ended_at <= now - Param("age"))
+    .order_by(ended_at)
     .limit(PAGE)
     .with_for_update(skip_locked=True),
 )

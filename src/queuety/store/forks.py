@@ -9,7 +9,7 @@ import os
 import threading
 import weakref
 
-from sqlalchemy import Pool
+from queuety.store.pool import Pool
 
 _LONGEST_WAIT = 30.0
 
@@ -40,7 +40,7 @@ class _ForkGate:
             self._forks += 1
             self._changed.wait_for(lambda: not self._users, _LONGEST_WAIT)
             for pool in self.pools:
-                pool.dispose()
+                pool.empty()
 
     def _open(self) -> None:
         with self._changed:

@@ -36,7 +36,7 @@ def try_jobs(tx: Transaction, ids: Collection[int]) -> tuple[list[StoredJob], se
     """The jobs that were locked, and the ids of those that are busy. The rest do not exist."""
     if not ids:
         return [], set()
-    locked = tx.structs(StoredJob, _JOBS, wanted=list(ids))
+    locked = tx.engine.many_structs(tx, StoredJob, _JOBS, wanted=list(ids))
     return locked, _existing(tx, _IDS, set(ids).difference([job.id for job in locked]))
 
 

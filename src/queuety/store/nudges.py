@@ -3,13 +3,12 @@
 They are only ever added, never updated, so a dispatch or a settlement leaves one without a lock.
 """
 
-import math
 from collections.abc import Collection, Iterable, Mapping
 
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import delete, insert, select
 
 from queuety.model.limits import GATE_LENGTH
-from queuety.store.sql import SECOND, OneOf, Param, micros, now
+from queuety.store.sql import OneOf, Param, micros, now
 from queuety.store.tables import nudges
 from queuety.store.transaction import Transaction
 
@@ -18,7 +17,6 @@ _REMOVED_AT_ONCE = 2000
 
 _ADD = insert(nudges).values(gate=Param("gate"), due_at=Param("due_at"))
 _NOW = select(now)
-_NEXT = select(func.min(nudges.c.due_at) - now)
 _due = select(nudges.c.gate).where(nudges.c.due_at <= now).limit(MANY)
 _OLDEST, _NEWEST = _due.order_by(nudges.c.due_at), _due.order_by(nudges.c.due_at.desc())
 _OF_GATES = select(nudges.c.id).where(OneOf(nudges.c.gate, "gates")).limit(_REMOVED_AT_ONCE)
@@ -36,11 +34,6 @@ def add(tx: Transaction, waits: Mapping[str, float]) -> None:
 
 def add_now(tx: Transaction, holds: Iterable[str]) -> None:
     add(tx, {hold[:GATE_LENGTH]: 0.0 for hold in holds})
-
-
-def seconds_to_next(tx: Transaction) -> float:
-    until_next = tx.scalar(_NEXT)
-    return math.inf if until_next is None else max(int(until_next), 0) / SECOND
 
 
 def due_gates(tx: Transaction) -> set[str]:

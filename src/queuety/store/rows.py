@@ -9,14 +9,14 @@ from queuety.model.limits import home_of
 from queuety.model.statuses import State
 from queuety.model.submission import JobSpec
 from queuety.store import nudges
-from queuety.store.engines.base import NEW_JOB_COLUMNS, NewJob
+from queuety.store.engines.new_jobs import FIELDS, NewJob
 from queuety.store.sql import OneOf, micros, to_stored
 from queuety.store.tables import dependencies, failures, jobs
 from queuety.store.transaction import Transaction
 
 _READY, _SCHEDULED, _WAITING = State.READY.value, State.SCHEDULED.value, State.WAITING.value
 
-_HELD_BY = NEW_JOB_COLUMNS.index("held_by")
+_HELD_BY = FIELDS.index("held_by")
 
 _REMOVALS = (
     delete(failures).where(OneOf(failures.c.job_id, "ids")),
@@ -29,8 +29,11 @@ def insert_rows(
     tx: Transaction, specs: Sequence[JobSpec], waiting_on: Sequence[int] = ()
 ) -> list[int]:
     rows = list(map(_row, specs, waiting_on or repeat(0)))
-    nudges.add_now(tx, {str(row[_HELD_BY]) for row in rows if row[_HELD_BY]})
+    if holds := {row[_HELD_BY] for row in rows if row[_HELD_BY]}:
+        nudges.add_now(tx, holds)
     tx.has_news = True
+    if len(rows) == 1:
+        return [tx.engine.insert_job(tx, rows[0])]
     return tx.engine.insert_jobs(tx, rows)
 
 
@@ -49,16 +52,16 @@ def _row(spec: JobSpec, waiting_on: int) -> NewJob:
         -spec.priority,
         spec.handler,
         spec.max_attempts,
-        int(spec.resolved),
+        1 if spec.resolved else 0,
         waiting_on,
         spec.unique_key,
-        int(spec.unique_until_start),
+        1 if spec.unique_until_start else 0,
         spec.owner_kind and spec.owner_kind.value,
         spec.owner_id,
         hold,
         spec.options,
         spec.limits,
-        spec.payload,
         spec.at and to_stored(spec.at),
-        micros(spec.delay),
+        micros(spec.delay) if spec.delay else 0,
+        spec.payload,
     )

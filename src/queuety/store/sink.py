@@ -28,6 +28,8 @@ class DatabaseSink:
     def submit(self, submission: Submission) -> list[int]:
         database = self.open()
         if submission.connection is None:
+            if len(submission.jobs) == 1 and submission.jobs[0].is_one_row:
+                return database.write_at_once(store.rows.insert_rows, submission.jobs)
             return database.write(store.insertion.insert, submission)
         keys = {job.unique_key for job in submission.jobs if job.unique_key}
         if keys and database.engine.has_gap_locks:

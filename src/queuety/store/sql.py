@@ -43,6 +43,24 @@ class OneOf(ColumnElement[bool]):
         self.values = Param(name)
 
 
+class Sparse(ColumnElement[int]):
+    """A column as one of its partial indexes has it: only for the rows that belong there.
+
+    An engine with no partial indexes keeps a generated column of this name, and indexes that.
+    """
+
+    inherit_cache = False
+    type = Integer()
+
+    def __init__(self, column: Any, name: str) -> None:
+        self.column = column
+        self.generated = name
+
+    @property
+    def _from_objects(self) -> list[Any]:
+        return [self.column.table]
+
+
 class Clock(ColumnElement[int]):
     """The database's own time."""
 
@@ -54,6 +72,11 @@ class Clock(ColumnElement[int]):
 def _placeholder(element: Param, compiler: SQLCompiler, **options: Any) -> str:
     name = element.param_name
     return f":{name}" if compiler.dialect.paramstyle == "named" else f"%({name})s"
+
+
+@compiles(Sparse)
+def _whole_column(element: Sparse, compiler: SQLCompiler, **options: Any) -> str:
+    return compiler.process(element.column, **options)
 
 
 # The only wall clock. Every statement is given `clock_offset`, which is 0 outside tests.

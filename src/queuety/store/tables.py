@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Integer, TableClause, column, table
 from sqlalchemy.sql.selectable import HasHints
 
 from queuety.model.statuses import State
+from queuety.store.sql import Sparse
 
 S = TypeVar("S", bound=HasHints)
 
@@ -55,3 +56,9 @@ def in_state(*states: State, of: Any = jobs) -> ColumnElement[bool]:
     """Spelt exactly as the partial indexes are, which SQLite needs in order to use them."""
     state: ColumnElement[int] = of.c.state
     return state == states[0].value if len(states) == 1 else state.in_([s.value for s in states])
+
+
+due_at = Sparse(jobs.c.available_at, "scheduled_key")
+is_scheduled = in_state(State.SCHEDULED) & due_at.is_not(None)
+ended_at = Sparse(jobs.c.finished_at, "finished_key")
+is_purgeable = in_state(State.COMPLETED, State.CANCELLED) & ended_at.is_not(None)

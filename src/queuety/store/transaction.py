@@ -17,11 +17,19 @@ class Busy(Exception):
 
 
 class Transaction:
-    def __init__(self, engine: "Engine", cursor: Any, clock_offset: int, is_borrowed: bool) -> None:
+    def __init__(
+        self,
+        engine: "Engine",
+        cursor: Any,
+        clock_offset: int,
+        is_borrowed: bool = False,
+        commits_itself: bool = False,
+    ) -> None:
         self.engine = engine
         self.cursor = cursor
         self.clock_offset = clock_offset
         self.is_borrowed = is_borrowed  # so it may last long, and see the past
+        self.commits_itself = commits_itself  # with its one statement
         self.has_news = False  # for idle workers
 
     def execute(self, statement: ClauseElement, /, **params: object) -> int:

@@ -26,7 +26,7 @@ _POLL_SECONDS = (0.008, 0.5)
 _DEFERRED_SECONDS = 0.03
 _MOST_PASSED = 500  # how far to look behind jobs that cannot start
 _BULK_REVIEW_SHARE = 0.08  # of the time, for a big batch's many gates, while there is other work
-_AUDIT_SECONDS = 0.2
+_AUDIT_SECONDS = {False: 0.2, True: 2.0}  # by whether the pool is idle, and so has no job to stop
 _LINGER_SECONDS = 0.02  # how long news may wait for company while no runner is short of work
 _LONGEST_BACKOFF = 1.0
 
@@ -59,7 +59,8 @@ class Courier:
         self._asked_for: set[int] = set()  # the runners that the last exchange could have fed
         self._last_claimed = self._last_passed = 0
         self._stirred_at = self._review_at = 0.0
-        self._poll_at = self._audit_at = self._retry_at = self._start_by = self._backoff = 0.0
+        self._audited_at = -math.inf
+        self._poll_at = self._retry_at = self._start_by = self._backoff = 0.0
         self._thread = threading.Thread(target=self._carry, name="queuety exchange", daemon=True)
         self._thread.start()
 
@@ -129,9 +130,9 @@ class Courier:
     def _request(self, openings: list[Opening], now: float) -> Request:
         pool = self._pool
         outcomes, progress = pool.ledger.take()
-        audit = now >= self._audit_at
+        audit = now >= self._audited_at + _AUDIT_SECONDS[pool.is_idle]
         if audit:
-            self._audit_at = now + _AUDIT_SECONDS
+            self._audited_at = now
         self._may_have_work = False
         self._start_by = self._heartbeat.good_until  # a later heartbeat says nothing of this claim
         self._asked_for = {each.runner for each in openings}
@@ -241,7 +242,9 @@ class Courier:
         self._pool.ledger.put_back(request.outcomes, request.progress)
         self._backoff = min(2 * self._backoff + 0.05, _LONGEST_BACKOFF)
         self._retry_at = time.monotonic() + self._backoff
-        self._audit_at = self._poll_at = 0.0  # the commit may have gone through all the same
+        self._audited_at = (
+            self._poll_at
+        ) = -math.inf  # the commit may have gone through all the same
 
 
 def _uncounted(request: Request, reply: Reply) -> int:

@@ -76,7 +76,7 @@ class Drain:
         return changes, self._claim_next(tx)
 
     def _claim_next(self, tx: Transaction) -> list[ClaimedJob]:
-        while claims.promote_due(tx).may_have_more:
+        while claims.promote_due(tx):
             pass
         while True:
             was_reviewed = releases.review_due(tx).gates

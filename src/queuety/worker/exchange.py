@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec import Struct, field
 
@@ -12,10 +13,13 @@ from queuety.model.review import BUSY_SECONDS
 from queuety.running.protocol import Manifest
 from queuety.store import claims, nudges, releases, settlement
 from queuety.store.candidates import Search
+from queuety.store.outlook import Outlook, look
 from queuety.store.transaction import Transaction
 from queuety.store.workers import Worker
 from queuety.worker.admission import Allowance
 from queuety.worker.planning import Delivery, Opening, Plan, plan
+
+_LOCKED_SECONDS = 0.05  # when another transaction has every job that is due
 
 
 class Request(Struct):
@@ -55,8 +59,9 @@ def exchange(tx: Transaction, worker: Worker, request: Request) -> Reply:
     if request.hook_takers:
         reply.hooks = _claim_hooks(tx, worker, reply.changes, request.hook_takers)
     if request.limit:
-        reply.next_due = min(claims.promote_due(tx).next_due, _review(tx, request, reply))
-        _claim_next(tx, worker, request, reply)
+        ahead = _review(tx, _promote(tx), request, reply)
+        reply.next_due = min(ahead.next_due, ahead.next_review)
+        _claim_next(tx, worker, request, reply, ahead.has_rules)
     if request.survey and not reply.deliveries:
         reply.has_work = claims.has_work(tx, worker.queues)
     return reply
@@ -73,28 +78,35 @@ def _claim_hooks(
     ]
 
 
-def _review(tx: Transaction, request: Request, reply: Reply) -> float:
-    """Return the seconds until the next review is due."""
-    if until_next := nudges.seconds_to_next(tx):
-        return until_next
+def _promote(tx: Transaction) -> Outlook:
+    if (ahead := look(tx)).next_due:
+        return ahead
+    return look(tx) if claims.promote_due(tx) else ahead._replace(next_due=_LOCKED_SECONDS)
+
+
+def _review(tx: Transaction, ahead: Outlook, request: Request, reply: Reply) -> Outlook:
+    if ahead.next_review:
+        return ahead
     began = time.monotonic()
     if began < request.review_at:
-        return request.review_at - began
+        return ahead._replace(next_review=request.review_at - began)
     gates, skipped = releases.review_due(tx)
     reply.changes += skipped
     if gates >= nudges.MANY:
         reply.bulk_review_seconds = time.monotonic() - began
-    return nudges.seconds_to_next(tx) if gates else BUSY_SECONDS
+    return ahead._replace(next_review=look(tx).next_review if gates else BUSY_SECONDS)
 
 
-def _claim_next(tx: Transaction, worker: Worker, request: Request, reply: Reply) -> None:
+def _claim_next(
+    tx: Transaction, worker: Worker, request: Request, reply: Reply, has_rules: bool
+) -> None:
     search = Search(tx, request.manifest)
-    found = search.look_in(worker.queues, request.limit)
+    found = search.look_in(worker.queues, request.limit, has_rules)
     reply.plan = plan(found, request.openings, request.durations, request.allowance)
     chosen = [job for each in reply.plan.assignments.values() for job in each.jobs]
-    claimed = {job.id: job for job in claims.claim(tx, worker.id, chosen, request.manifest)}
+    claimed = iter(claims.claim(tx, worker.id, chosen, request.manifest))
     reply.deliveries = [
-        Delivery(runner, [claimed[job.id] for job in each.jobs], each.seconds)
+        Delivery(runner, list(islice(claimed, len(each.jobs))), each.seconds)
         for runner, each in reply.plan.assignments.items()
     ]
     reply.passed = search.set_aside + reply.plan.refused

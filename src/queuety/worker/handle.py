@@ -8,7 +8,7 @@ from queuety.model.attempts import NOT_RUN, Claim, ClaimedJob, Outcome, Verdict
 from queuety.model.faults import Fault
 from queuety.running.interrupts import timeout_message
 from queuety.running.protocol import Batch, Broken, Finished, Progress, Ready, Started
-from queuety.running.tickets import MAX_TICKETS
+from queuety.running.tickets import LAST_TICKET, MAX_TICKETS
 from queuety.settings import Settings
 from queuety.worker.admission import Need, Needs
 from queuety.worker.ledger import Ledger
@@ -21,6 +21,8 @@ _MEASURED_SECONDS = 0.01  # a quicker job has had no time to take much memory
 _SAMPLE_SECONDS = 0.1
 _SILENCE_SECONDS = 5.0  # between jobs; any longer, and the runner is frozen
 _EXIT_SECONDS = 5.0  # for the app's exit handlers
+_MANY_JOBS = 20
+_LONGEST_PATIENCE = 0.003
 
 
 class RunnerHandle:
@@ -53,6 +55,13 @@ class RunnerHandle:
     @property
     def is_stopping(self) -> bool:
         return self._killed or self._kill_at < math.inf
+
+    @property
+    def patience(self) -> float:
+        """How long its reports may gather. Waking for each of many costs more than a quick job."""
+        if len(self.jobs) < _MANY_JOBS or self.process.is_chatty:
+            return 0.0
+        return min(len(self.jobs) * self._pace / 4, _LONGEST_PATIENCE)
 
     def claims(self) -> list[Claim]:
         """Those that it has not handed to the ledger."""
@@ -234,6 +243,8 @@ class RunnerHandle:
 
     def _is_spent(self, settings: Settings) -> bool:
         if self._jobs_run >= (settings.worker_max_jobs or math.inf):
+            return True
+        if self._next_ticket > LAST_TICKET - MAX_TICKETS:
             return True
         if settings.worker_max_memory is None or self._memory_checked_at == self._jobs_run:
             return False

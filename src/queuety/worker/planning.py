@@ -9,9 +9,9 @@ from queuety.model.attempts import Candidate, ClaimedJob
 from queuety.worker.admission import Allowance
 
 HORIZON = 0.025  # seconds of work that a runner is given ahead
-MOST_PER_CLAIM = 500  # for one runner
+MOST_PER_CLAIM = 1000  # for one runner
 
-_QUICKEST = HORIZON / 1000
+_QUICKEST = HORIZON / 2000
 _SECONDS_PER_BYTE = 1e-8  # so that large payloads are not claimed by the hundred
 
 

@@ -134,7 +134,9 @@ class Pool:
         poll = select.poll()
         poll.register(self._alarm, select.POLLIN)
         for runner in self.runners.values():
-            if runner.process.is_audible:
+            if patience := runner.patience:
+                until = min(until, time.monotonic() + patience)
+            elif runner.process.is_audible:
                 poll.register(runner.process.reports, select.POLLIN)
             if runner.process.unsent:
                 poll.register(runner.process.orders, select.POLLOUT)

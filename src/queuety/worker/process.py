@@ -38,6 +38,7 @@ class RunnerProcess:
         self.memory = Gauge(self.pid)
         self.unsent = bytearray()
         self.is_audible = True
+        self.is_chatty = False  # whether its pipe may have filled up before it was last read
         self._open = {self.orders, self.reports, self._tickets, self._ticket_writer}
         self._parser = Parser[Report](Report)
 
@@ -56,10 +57,12 @@ class RunnerProcess:
 
     def receive(self) -> list[Report]:
         reports: list[Report] = []
+        self.is_chatty = False
         with suppress(BlockingIOError):
             for _ in range(_MOST_READS):
                 chunk = os.read(self.reports, _READ_SIZE)
                 self.is_audible = bool(chunk)
+                self.is_chatty |= len(chunk) > _READ_SIZE * 3 // 4
                 reports += self._parser.feed(chunk)
                 if len(chunk) < _READ_SIZE:
                     break

@@ -4,24 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from threading import Event
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from sqlalchemy import ClauseElement, Dialect, Insert, TableClause
+from msgspec import Struct
+from sqlalchemy import ClauseElement, Dialect, Insert, Select, TableClause
 
 from queuety.model.errors import OptionError, SettingsError
 from queuety.settings import Settings
+from queuety.store.engines.new_jobs import NewJob
 from queuety.store.tables import PREFIX
 from queuety.store.transaction import Transaction
 
-DEFAULT_TIMEOUT = 30.0
+T = TypeVar("T", bound=Struct)
 
-# The values of a new job's row. They are followed by its time, if it has one, and its delay.
-NEW_JOB_COLUMNS = (
-    *("state", "queue", "niceness", "handler", "max_attempts", "resolved", "waiting_on"),
-    *("unique_key", "unique_until_start", "owner_kind", "owner_id", "held_by"),
-    *("options", "limits", "payload"),
-)
-NewJob = tuple[object, ...]
+DEFAULT_TIMEOUT = 30.0
 
 
 class Index(NamedTuple):
@@ -29,6 +25,7 @@ class Index(NamedTuple):
     columns: str
     where: str = ""
     only_if_partial: bool = False  # not worth having if it must hold every row
+    is_sparse: bool = False  # of one column, which statements name as `Sparse`
 
 
 class Engine(ABC):
@@ -58,6 +55,9 @@ class Engine(ABC):
     def borrow(self, connection: object) -> AbstractContextManager[Any]:
         """A cursor in the caller's transaction. If the block raises, what it wrote is undone."""
 
+    def ping(self, connection: Any) -> None:  # noqa: B027
+        """Raise if the server does not answer."""
+
     @abstractmethod
     def is_contention(self, error: Exception) -> bool:
         """Whether a transaction failed only because of another, and so may be run again."""
@@ -81,6 +81,16 @@ class Engine(ABC):
 
     def execute_many(self, cursor: Any, text: str, each: Sequence[Mapping[str, object]]) -> None:
         cursor.executemany(text, each)
+
+    def many_structs(
+        self, tx: Transaction, kind: type[T], statement: Select[Any], **params: object
+    ) -> list[T]:
+        """As `structs`, for a query that finds hundreds of rows, and no large value in any."""
+        return tx.structs(kind, statement, **params)
+
+    @abstractmethod
+    def insert_job(self, tx: Transaction, row: NewJob) -> int:
+        """Insert the row with one statement, and return its id."""
 
     @abstractmethod
     def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:

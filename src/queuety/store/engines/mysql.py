@@ -3,14 +3,16 @@
 import os
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, get_args
 
 import pymysql
+from msgspec import Struct, json
+from msgspec.structs import fields
 from pymysql.constants import CLIENT, ER, SERVER_STATUS
-from sqlalchemy import ClauseElement, Insert, TableClause
+from sqlalchemy import ClauseElement, Insert, Select, TableClause, func
 from sqlalchemy.dialects import mysql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -18,10 +20,11 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from queuety.model.errors import SettingsError
 from queuety.model.hooks import HOOK_OVERHEAD_BYTES
 from queuety.settings import Settings
-from queuety.store.engines.base import NEW_JOB_COLUMNS, Index, NewJob, wrong_connection
+from queuety.store.engines.base import Index, T, wrong_connection
 from queuety.store.engines.mysql_options import connect_arguments
-from queuety.store.engines.server import Server
-from queuety.store.sql import Blob, Clock, OneOf, Param
+from queuety.store.engines.new_jobs import COLUMNS, FIELDS, NewJob, all_but_the_payload
+from queuety.store.engines.server import Server, in_chunks
+from queuety.store.sql import Blob, Clock, OneOf, Param, Sparse
 from queuety.store.transaction import Busy, Transaction
 
 _CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
@@ -50,6 +53,11 @@ def _clock(element: Clock, compiler: SQLCompiler, **options: Any) -> str:
 def _one_of(element: OneOf, compiler: SQLCompiler, **options: Any) -> str:
     column, values = (compiler.process(it, **options) for it in (element.column, element.values))
     return f"{column} IN {values}"
+
+
+@compiles(Sparse, "mysql")
+def _generated_column(element: Sparse, compiler: SQLCompiler, **options: Any) -> str:
+    return element.generated
 
 
 @compiles(Blob, "mysql")
@@ -101,6 +109,9 @@ class MySQL(Server):
         with super().borrow(connection) as cursor, self._seeing_new_commits(cursor):
             yield cursor
 
+    def ping(self, connection: Any) -> None:
+        connection.ping(reconnect=False)
+
     def is_contention(self, error: Exception) -> bool:
         return bool(error.args) and error.args[0] in (ER.LOCK_DEADLOCK, ER.LOCK_WAIT_TIMEOUT)
 
@@ -111,6 +122,27 @@ class MySQL(Server):
 
     def parameter(self, value: object) -> object:
         return _base64(value) if isinstance(value, bytes) else value
+
+    def many_structs(
+        self, tx: Transaction, kind: type[T], statement: Select[Any], **params: object
+    ) -> list[T]:
+        rows = tx.column(_as_json(kind, statement), **params)
+        return json.decode(f"[{','.join(rows)}]", type=list[kind], strict=False)  # type: ignore[valid-type]
+
+    def insert_job(self, tx: Transaction, row: NewJob) -> int:
+        values = _values(row, f"{_CLOCK} + {tx.clock_offset}")
+        tx.cursor.execute(f"INSERT INTO {self.prefix}jobs ({COLUMNS}) VALUES {values}")
+        return int(tx.cursor.lastrowid)
+
+    def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:
+        tx.cursor.execute(f"SELECT {_CLOCK} + {tx.clock_offset}, @@auto_increment_increment")
+        now, step = map(int, tx.cursor.fetchone())
+        ids: list[int] = []
+        for chunk in in_chunks(_values(row, str(now)) for row in rows):
+            tx.cursor.execute(f"INSERT INTO {self.prefix}jobs ({COLUMNS}) VALUES {','.join(chunk)}")
+            # InnoDB numbers the rows of such an insert in one step, whatever its lock mode.
+            ids += range(tx.cursor.lastrowid, tx.cursor.lastrowid + len(chunk) * step, step)
+        return ids
 
     def insert_if_absent(self, table: TableClause, key: str) -> Insert:
         return _insert_or_lock(table, key)
@@ -136,11 +168,10 @@ class MySQL(Server):
     def create_table(self, name: str, columns: Sequence[str], *indexes: Index) -> list[str]:
         """One statement, safe to repeat, since no rollback undoes half of a migration here."""
         keys = [
-            # In place of a partial index, one that starts with the state.
-            f"KEY {name}_{index.name} ({'state, ' if index.where.startswith('state') else ''}"
-            f"{index.columns.removeprefix('state, ')})"
-            for index in indexes
-            if not index.only_if_partial
+            part
+            for it in indexes
+            if not it.only_if_partial
+            for part in _key(f"{name}_{it.name}", it)
         ]
         return [
             f"CREATE TABLE IF NOT EXISTS {name} {self._listed([*columns, *keys])} {_TABLE_OPTIONS}"
@@ -215,26 +246,6 @@ class MySQL(Server):
         cursor.execute("DO 0")  # an error leaves the driver's idea of the transaction out of date
         return cursor, not vars(connection)["server_status"] & SERVER_STATUS.SERVER_STATUS_IN_TRANS
 
-    def _values(self, tx: Transaction, rows: Sequence[NewJob]) -> Iterable[str]:
-        now = f"{_CLOCK} + {tx.clock_offset}"
-        # Names too, which a borrowed connection's character set might not carry.
-        encoded = ("queue", "handler", "options", "limits", "payload")
-        is_encoded = [name in encoded for name in NEW_JOB_COLUMNS] + [False, False]
-        given = ",".join("FROM_BASE64(%s)" if it else "%s" for it in is_encoded[:-2])
-        template = f"({given}, coalesce(%s, {now} + %s), {now})"
-        for row in rows:
-            values = [
-                _base64(value) if it else value for value, it in zip(row, is_encoded, strict=True)
-            ]
-            yield tx.cursor.mogrify(template, values)
-
-    def _insert(self, cursor: Any, statement: str, count: int) -> Iterable[int]:
-        # InnoDB numbers the rows of such an insert in one step, whatever its lock mode.
-        cursor.execute(statement)
-        first = cursor.lastrowid
-        step = _one(cursor, "SELECT @@auto_increment_increment") if count > 1 else 1
-        return range(first, first + count * step, step)
-
 
 ENGINE = MySQL
 
@@ -244,8 +255,45 @@ def _one(cursor: Any, query: str, *parameters: object) -> Any:
     return cursor.fetchone()[0]
 
 
-def _base64(value: Any) -> str | None:
-    return value and b64encode(value.encode() if isinstance(value, str) else value).decode()
+@cache
+def _as_json(kind: type[Struct], statement: Select[Any]) -> Select[Any]:
+    """Each row as one value, since the driver takes longer over a value than the server a row."""
+    columns = [
+        func.replace(func.to_base64(column), "\n", "") if bytes in get_args(field.type) else column
+        for column, field in zip(statement.selected_columns, fields(kind), strict=False)
+    ]
+    return statement.with_only_columns(func.json_array(*columns))
+
+
+def _key(name: str, index: Index) -> list[str]:
+    """In place of a partial index, one of a column that is mostly NULL, or one led by the state.
+
+    The first costs nothing when a job goes between two states that it is not for.
+    """
+    if index.is_sparse:
+        column = f"{index.name}_key BIGINT AS (IF({index.where}, {index.columns}, NULL)) STORED"
+        return [column, f"KEY {name} ({index.name}_key)"]
+    return [f"KEY {name} ({'state, ' if index.where.startswith('state') else ''}{index.columns})"]
+
+
+def _values(row: NewJob, now: str) -> str:
+    return f"({_all_but_the_payload(row[:-1], now)}, {_literal(row[-1])})"
+
+
+@lru_cache(maxsize=256)
+def _all_but_the_payload(fields: NewJob, now: str) -> str:
+    return all_but_the_payload(dict(zip(FIELDS, map(_literal, fields), strict=False)), now)
+
+
+def _literal(value: int | str | bytes | None) -> str:
+    """Names are encoded too, since a borrowed connection's character set might not carry them."""
+    if isinstance(value, str | bytes):
+        return f"FROM_BASE64('{_base64(value.encode() if isinstance(value, str) else value)}')"
+    return "NULL" if value is None else f"{value:d}"
+
+
+def _base64(value: bytes) -> str:
+    return b64encode(value).decode()
 
 
 def _numbers(version: str) -> list[int]:

@@ -1,21 +1,23 @@
 """PostgreSQL, through psycopg.
 
-Nothing outlasts a transaction, neither a setting nor a prepared statement, so that a pooler may
-give each one a different session.
+Behind a pooler nothing outlasts a transaction, neither a setting nor a prepared statement, since
+each may be given a different session.
 """
 
 import os
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from threading import Event
 from typing import Any
 
 import psycopg
+from psycopg import generators
 from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
+from psycopg.sql import quote
 from sqlalchemy import Insert, TableClause
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
@@ -23,7 +25,8 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from queuety.model.errors import OptionError, SettingsError
 from queuety.settings import Settings
-from queuety.store.engines.base import NEW_JOB_COLUMNS, NewJob, wrong_connection
+from queuety.store.engines.base import wrong_connection
+from queuety.store.engines.new_jobs import COLUMNS, FIELDS, NewJob, Page, all_but_the_payload, pages
 from queuety.store.engines.server import Server, in_chunks
 from queuety.store.sql import Clock, OneOf, Param
 from queuety.store.transaction import Transaction
@@ -36,6 +39,9 @@ _CONTENTION = {"40001", "40P01", "55P03"}  # serialization, deadlock, lock timeo
 # A commit that notifies holds a lock on the whole server. Workers look again soon after each
 # wake-up, so jobs that follow within this long need none of their own.
 _NOTIFY_SECONDS = 0.005
+
+_ROWS_PER_INSERT = 5000
+_ARRAY_TYPES = {int: "bigint[]", str: "text[]", bytes: "bytea[]"}
 
 
 @compiles(Clock, "postgresql")
@@ -53,6 +59,7 @@ class _Connection(psycopg.Connection[Any]):
     """Gives up on a server that has stopped answering, which TCP alone may never notice."""
 
     timeout: float
+    is_direct: bool  # not through a pooler
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(self._impatiently(gen), *args, **kwargs)
@@ -117,6 +124,10 @@ class PostgreSQL(Server):
             raise
         return connection
 
+    def ping(self, connection: _Connection) -> None:
+        connection.pgconn.send_query(b"")  # in half the time that a cursor would take over it
+        connection.wait(generators.execute(connection.pgconn))
+
     def is_contention(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) in _CONTENTION
 
@@ -136,6 +147,25 @@ class PostgreSQL(Server):
         for chunk in in_chunks(cursor.mogrify(text, params) for params in each):
             cursor.execute(";".join(chunk))
 
+    def insert_job(self, tx: Transaction, row: NewJob) -> int:
+        values = _values(row[:-1], tx.clock_offset)
+        statement = f"INSERT INTO {self.prefix}jobs ({COLUMNS}) VALUES ({values}, $1) RETURNING id"
+        if tx.commits_itself and self._is_time_to_notify():
+            statement += f", pg_notify('{self.prefix.lower()}jobs', '')"
+        connection = tx.cursor.connection
+        # Unlike our other cursors, this kind can prepare what it is often given.
+        cursor: Any = psycopg.RawCursor(connection, row_factory=tuple_row)
+        prepare = False if tx.is_borrowed else None
+        return int(cursor.execute(statement, row[-1:], prepare=prepare).fetchone()[0])
+
+    def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:
+        ids: list[int] = []
+        for page in pages(rows, _ROWS_PER_INSERT):
+            new = _select(page, tx.clock_offset)
+            tx.cursor.execute(f"INSERT INTO {self.prefix}jobs ({COLUMNS}) {new} RETURNING id")
+            ids += sorted(job_id for (job_id,) in tx.cursor.fetchall())
+        return ids
+
     def insert_if_absent(self, table: TableClause, key: str) -> Insert:
         return _insert_or_ignore(table, key)
 
@@ -150,20 +180,22 @@ class PostgreSQL(Server):
         yield
 
     def announce(self, tx: Transaction) -> None:
-        now = time.monotonic()
         if getattr(tx.cursor.connection, "_tpc", None):  # a two-phase commit cannot notify
             return
-        if tx.is_borrowed or now - self._notified_at > _NOTIFY_SECONDS:
+        if tx.is_borrowed or self._is_time_to_notify():
             tx.cursor.execute(f"NOTIFY {self.prefix}jobs")
-            self._notified_at = self._notified_at if tx.is_borrowed else now
 
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         with closing(self.connect()) as connection:
             # Behind a pooler, notifications would go to whichever client had the session next.
-            session = connection.execute("SELECT pg_backend_pid()").fetchone()
-            if session == (connection.info.backend_pid,):
+            if connection.is_direct:
                 return self._listen(connection, changed, stop)
         return super().watch(changed, stop)
+
+    def _is_time_to_notify(self) -> bool:
+        if is_time := (now := time.monotonic()) - self._notified_at > _NOTIFY_SECONDS:
+            self._notified_at = now
+        return is_time
 
     def _listen(self, connection: _Connection, changed: Callable[[], None], stop: Event) -> None:
         renew_at = 0.0
@@ -182,6 +214,9 @@ class PostgreSQL(Server):
         if info.encoding == "ascii":  # SQL_ASCII keeps whatever bytes it is given
             connection.execute("SET client_encoding = 'UTF8'")
         self._encoding = info.encoding
+        session = connection.execute("SELECT pg_backend_pid()").fetchone()
+        connection.is_direct = session == (info.backend_pid,)
+        connection.prepare_threshold = 5 if connection.is_direct else None
         self._database_name = self._database_name or self._database_of(connection.cursor())
 
     def _database_of(self, cursor: Any) -> str:
@@ -202,14 +237,6 @@ class PostgreSQL(Server):
         cursor = psycopg.ClientCursor(connection, row_factory=tuple_row)
         return cursor, connection.autocommit and is_idle
 
-    def _values(self, tx: Transaction, rows: Sequence[NewJob]) -> Iterable[str]:
-        now = f"{_CLOCK} + {tx.clock_offset}"
-        template = f"({'%s,' * len(NEW_JOB_COLUMNS)} coalesce(%s, {now} + %s), {now})"
-        return (tx.cursor.mogrify(template, row) for row in rows)
-
-    def _insert(self, cursor: Any, statement: str, count: int) -> Iterable[int]:
-        return sorted(job_id for (job_id,) in cursor.execute(f"{statement} RETURNING id"))
-
 
 ENGINE = PostgreSQL
 
@@ -227,6 +254,28 @@ def _begin_write(timeout: float) -> str:
     return "BEGIN ISOLATION LEVEL READ COMMITTED" + "".join(
         f"; SET LOCAL {name} = {value}" for name, value in settings.items()
     )
+
+
+@lru_cache(maxsize=256)
+def _values(fields: NewJob, clock_offset: int) -> str:
+    sql_of = dict(zip(FIELDS, map(quote, fields), strict=False))
+    return all_but_the_payload(sql_of, f"{_CLOCK} + {clock_offset}")
+
+
+def _select(page: Page, clock_offset: int) -> str:
+    """An array for each column that varies, which the server parses far quicker than rows."""
+    sql_of = {name: quote(it) for name, it in page.shared.items()} | {it: it for it in page.varying}
+    arrays = ", ".join(_array(name, column) for name, column in page.varying.items())
+    values = all_but_the_payload(sql_of, f"(SELECT {_CLOCK} + {clock_offset})")
+    names = ", ".join(page.varying)
+    return f"SELECT {values}, decode(payload, 'hex') FROM unnest({arrays}) AS new ({names})"
+
+
+def _array(name: str, column: Sequence[Any]) -> str:
+    if name == "payload":
+        return f"string_to_array('{','.join(map(bytes.hex, column))}', ',')"
+    kind = next(type(it) for it in column if it is not None)
+    return f"{quote(list(column))}::{_ARRAY_TYPES[kind]}"
 
 
 @cache

@@ -2,21 +2,27 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from threading import Event
 from typing import Any
 
+from sqlalchemy import func, select
+
 from queuety.model.errors import DatabaseError, OptionError
-from queuety.model.statuses import State
 from queuety.settings import Settings
 from queuety.store.engines.addresses import parse_address
-from queuety.store.engines.base import NEW_JOB_COLUMNS, Engine, NewJob, timeout_in
-from queuety.store.transaction import Transaction
+from queuety.store.engines.base import Engine, timeout_in
+from queuety.store.tables import ended_at, is_purgeable, jobs, through
 
 _SHORTEST_TIMEOUT = 2.0  # longer than the server itself is told to wait for a lock
 _STATEMENT_SIZE = 1 << 20
 _POLL_SECONDS = (0.005, 0.1)  # just after a new job, and when all is quiet
+
+_last_end = through("finished", select(ended_at).where(is_purgeable).order_by(ended_at.desc()))
+_NEWEST = select(
+    select(func.max(jobs.c.id)).scalar_subquery(), _last_end.limit(1).scalar_subquery()
+)
 
 
 class Server(Engine):
@@ -61,19 +67,9 @@ class Server(Engine):
             "if it is your own, commit it first or dispatch with using(connection)"
         )
 
-    def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:
-        columns = ", ".join([*NEW_JOB_COLUMNS, "available_at", "created_at"])
-        start = f"INSERT INTO {self.prefix}jobs ({columns}) VALUES "
-        ids: list[int] = []
-        for chunk in in_chunks(self._values(tx, rows)):
-            ids += self._insert(tx.cursor, start + ",".join(chunk), len(chunk))
-        return ids
-
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         """Poll for a new job, or a completion, which may free others. Less often as those stop."""
-        jobs = f"{self.prefix}jobs"
-        completion = f"SELECT max(finished_at) FROM {jobs} WHERE state = {State.COMPLETED.value}"
-        query = f"SELECT (SELECT max(id) FROM {jobs}), ({completion})"
+        query = self.text(_NEWEST)
         quickest, slowest = _POLL_SECONDS
         newest, since = None, time.monotonic()
         with closing(self.connect()) as connection, closing(connection.cursor()) as cursor:
@@ -100,13 +96,6 @@ class Server(Engine):
     @abstractmethod
     def _their_cursor(self, connection: object) -> tuple[Any, bool]:
         """A cursor that gives tuples, and whether a statement on it now would commit by itself."""
-
-    @abstractmethod
-    def _values(self, tx: Transaction, rows: Sequence[NewJob]) -> Iterable[str]:
-        """Each row as SQL."""
-
-    @abstractmethod
-    def _insert(self, cursor: Any, statement: str, count: int) -> Iterable[int]: ...
 
 
 def in_chunks(texts: Iterable[str]) -> Iterator[list[str]]:

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from functools import cache
+from functools import cache, lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from threading import Event
@@ -20,13 +20,17 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from queuety.model.errors import DatabaseError, OptionError, SettingsError
 from queuety.settings import Settings
-from queuety.store.engines.base import NEW_JOB_COLUMNS, Engine, NewJob, timeout_in, wrong_connection
+from queuety.store.engines.base import Engine, timeout_in, wrong_connection
+from queuety.store.engines.file_writes import FileWrites
+from queuety.store.engines.new_jobs import COLUMNS, FIELDS, NewJob, all_but_the_payload, pages
 from queuety.store.sql import Clock, OneOf, Param
 from queuety.store.transaction import Transaction
 
 _CLOCK = "(CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER) * 1000)"
-_ROWS_PER_INSERT = 200
-_WATCH_SECONDS = 0.015
+_ROWS_PER_INSERT = 1000
+_WATCH_SECONDS = {True: 0.25, False: 0.015}  # by whether writes to the log are heard
+_COMMIT_SECONDS = 0.0005  # from such a write until its commit may show
+_QUIET_SECONDS = 0.005  # after a wake-up, so that a stream of commits costs little
 # SQLite sleeps ever longer between tries for a lock, which starves whoever has waited longest,
 # and hears no signal meanwhile. So it gives up early, and the transaction is begun again.
 _BUSY_SECONDS = 0.02
@@ -122,13 +126,17 @@ class SQLite(Engine):
     def parameter(self, value: object) -> object:
         return json.encode(value).decode() if isinstance(value, list) else value
 
+    def insert_job(self, tx: Transaction, row: NewJob) -> int:
+        return int(tx.cursor.execute(_insert_one(self.prefix), (tx.clock_offset, *row)).lastrowid)
+
     def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:
         ids: list[int] = []
-        for start in range(0, len(rows), _ROWS_PER_INSERT):
-            chunk = rows[start : start + _ROWS_PER_INSERT]
-            values = [tx.clock_offset, *chain.from_iterable(chunk)]
-            last = tx.cursor.execute(_insert(self.prefix, len(chunk)), values).lastrowid
-            ids += range(last - len(chunk) + 1, last + 1)  # no other writer can come between
+        for page in pages(rows, _ROWS_PER_INSERT):
+            statement = _insert_many(self.prefix, (*page.shared,), (*page.varying,), page.size)
+            by_row = chain.from_iterable(zip(*page.varying.values(), strict=True))
+            tx.cursor.execute(statement, [tx.clock_offset, *page.shared.values(), *by_row])
+            last = tx.cursor.lastrowid
+            ids += range(last - page.size + 1, last + 1)  # no other writer can come between
         return ids
 
     def insert_if_absent(self, table: TableClause, key: str) -> Insert:
@@ -141,15 +149,22 @@ class SQLite(Engine):
         return nullcontext()  # every write has the only lock there is
 
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
-        seen = None
+        """Look at the version often after a write to the log, whose commit is yet to come."""
         with closing(self.connect()) as connection:
-            cursor = connection.cursor()
-            while not stop.is_set():
-                time.sleep(_WATCH_SECONDS)  # far cheaper than waiting on the event
-                version = cursor.execute("PRAGMA data_version").fetchone()
-                if version != seen:
-                    seen = version
-                    changed()
+            version = partial(connection.cursor().execute, "PRAGMA data_version")
+            seen = version().fetchone()  # which also creates the log
+            with closing(FileWrites(f"{self._path.resolve()}-wal")) as writes:
+                pause = slowest = _WATCH_SECONDS[writes.are_heard]
+                changed()
+                while not stop.is_set():
+                    if writes.wait(pause):
+                        time.sleep(_COMMIT_SECONDS)
+                        pause = _COMMIT_SECONDS
+                    pause = min(2 * pause, slowest)
+                    if (found := version().fetchone()) != seen:
+                        seen, pause = found, slowest
+                        changed()
+                        time.sleep(_QUIET_SECONDS)
 
     def _require_same_file(self, cursor: sqlite3.Cursor) -> None:
         theirs = os.fsdecode(cursor.execute("PRAGMA database_list").fetchall()[0][2])
@@ -172,11 +187,22 @@ def _insert_or_ignore(table: TableClause, key: str) -> Insert:
 
 
 @cache
-def _insert(prefix: str, count: int) -> str:
-    width = len(NEW_JOB_COLUMNS)
-    given = ", ".join(f"column{number}" for number in range(1, width + 1))
-    rows = ", ".join([f"({', '.join('?' * (width + 2))})"] * count)
+def _insert_one(prefix: str) -> str:
+    sql_of = _numbered(FIELDS)
+    values = all_but_the_payload(sql_of, f"{_CLOCK} + ?1")
+    return f"INSERT INTO {prefix}jobs ({COLUMNS}) VALUES ({values}, {sql_of['payload']})"
+
+
+@lru_cache(maxsize=64)
+def _insert_many(prefix: str, shared: Sequence[str], varying: Sequence[str], count: int) -> str:
+    sql_of = _numbered(shared) | {name: f"column{n}" for n, name in enumerate(varying, 1)}
+    rows = ", ".join([f"({', '.join('?' * len(varying))})"] * count)
     return f"""
-        INSERT INTO {prefix}jobs ({", ".join(NEW_JOB_COLUMNS)}, created_at, available_at)
-        SELECT {given}, now, coalesce(column{width + 1}, now + column{width + 2})
-        FROM (SELECT {_CLOCK} + ? AS now LIMIT 1) CROSS JOIN (VALUES {rows})"""
+        INSERT INTO {prefix}jobs ({COLUMNS})
+        SELECT {all_but_the_payload(sql_of, "now")}, {sql_of["payload"]}
+        FROM (SELECT {_CLOCK} + ?1 AS now LIMIT 1) CROSS JOIN (VALUES {rows})"""
+
+
+def _numbered(fields: Sequence[str]) -> dict[str, str]:
+    """Their parameters, which follow that of the clock's offset."""
+    return {name: f"?{number}" for number, name in enumerate(fields, 2)}

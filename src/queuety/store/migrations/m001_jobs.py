@@ -36,10 +36,10 @@ _JOBS = (
 # None of these grows with jobs that are of no use to it.
 _JOB_INDEXES = (
     Index("ready", "queue, niceness, id", "state = 0"),
-    Index("scheduled", "available_at", "state = 1"),
+    Index("scheduled", "available_at", "state = 1", is_sparse=True),
     Index("held", "held_by, niceness, id", "held_by IS NOT NULL"),
     Index("running", "worker_id", "state = 4", only_if_partial=True),
-    Index("finished", "state, finished_at", "state IN (5, 6)"),
+    Index("finished", "finished_at", "state IN (5, 6)", is_sparse=True),
     Index("buried", "id", "state = 7", only_if_partial=True),
 )
 _DEPENDENCIES = (
