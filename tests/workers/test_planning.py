@@ -8,7 +8,7 @@ DURATIONS = {"quick": HORIZON / 10.5, "slow": 1.0}
 NEEDS = Needs({"quick": Need(0.002, 0), "slow": Need(1, 0), "hungry": Need(1, 600)}, Need(1, 16))
 
 
-def dealt(handlers, loads=(0.0,), attempts=0, payload_size=10, **allowance):
+def dealt(handlers, loads=(0.0,), attempts=0, payload_size=10, megabytes=1e9, **allowance):
     jobs = [
         Candidate(
             number, handler, 0, attempts, 3, True, None, None, "q", None, None, payload_size, None
@@ -16,7 +16,9 @@ def dealt(handlers, loads=(0.0,), attempts=0, payload_size=10, **allowance):
         for number, handler in enumerate(handlers)
     ]
     openings = [Opening(runner, load, room=100) for runner, load in enumerate(loads)]
-    made = plan(jobs, openings, DURATIONS, Allowance(NEEDS, **allowance))
+    made = plan(
+        jobs, openings, DURATIONS, Allowance(NEEDS, megabytes=lambda: megabytes, **allowance)
+    )
     return [[job.id for job in each.jobs] for each in made.assignments.values()]
 
 

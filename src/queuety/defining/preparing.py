@@ -66,14 +66,14 @@ def prepare_all(items: Iterable[object], sink: Sink) -> Iterator[Link]:
 
 def specify_all(items: Iterable[object], sink: Sink) -> Iterator[JobSpec]:
     """The same, and on to specs. Instances of one job mostly differ in nothing but the payload."""
-    limit = sink.settings.max_payload_bytes
+    limit, keeps_subjects = sink.settings.max_payload_bytes, not sink.leaves_process
     models: dict[tuple[type, object], JobSpec] = {}
     for position, item in _numbered(items):
         try:
             definition: Any = getattr(item, "__queuety__", None)
             if model := models.get((type(item), definition)):
                 payload = definition.payload.encode(definition.arguments_of(item), limit)
-                yield replace(model, payload=payload, subject=item)
+                yield replace(model, payload=payload, subject=item if keeps_subjects else None)
                 continue
             yield (spec := specify(*_prepare_item(item, sink)))
             if definition and not definition.varies:

@@ -12,7 +12,7 @@ from queuety.model.statuses import Resolution, State
 from queuety.model.tally import LimitedJob
 from queuety.store import budgets, holds, locks, usage
 from queuety.store.queues import paused
-from queuety.store.sql import Blob, OneOf, Param
+from queuety.store.sql import Blob, OneOf, Param, hot
 from queuety.store.tables import in_state, job_columns, jobs, through
 from queuety.store.transaction import Transaction
 
@@ -27,12 +27,14 @@ _candidates = select(
 )
 _BY_ID = _candidates.where(OneOf(jobs.c.id, "ids")).order_by(jobs.c.id)
 # One queue at a time, so that this reads the start of the ready index and sorts nothing.
-_CANDIDATES = through(
-    "ready",
-    _candidates.where(in_state(State.READY), jobs.c.queue == Param("queue"))
-    .order_by(jobs.c.niceness, jobs.c.id)
-    .limit(Param("limit"))
-    .with_for_update(skip_locked=True),
+_CANDIDATES = hot(
+    through(
+        "ready",
+        _candidates.where(in_state(State.READY), jobs.c.queue == Param("queue"))
+        .order_by(jobs.c.niceness, jobs.c.id)
+        .limit(Param("limit"))
+        .with_for_update(skip_locked=True),
+    )
 )
 _RESOLVE = (
     update(jobs)

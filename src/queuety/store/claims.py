@@ -9,7 +9,7 @@ from queuety.model.attempts import Candidate, Claim, ClaimedJob
 from queuety.model.options import Options
 from queuety.model.statuses import Resolution, State
 from queuety.store import candidates, holds, marks, uniqueness
-from queuety.store.sql import OneOf, Param, now
+from queuety.store.sql import OneOf, Param, hot, now
 from queuety.store.tables import (
     due_at,
     in_state,
@@ -35,7 +35,7 @@ _DUE = through(
 )
 _PROMOTE = update(jobs).where(OneOf(jobs.c.id, "ids")).values(state=State.READY.value)
 
-_CLAIM = (
+_CLAIM = hot(
     update(jobs)
     .where(OneOf(jobs.c.id, "ids"))
     .values(

@@ -11,15 +11,17 @@ from queuety.model.errors import JobNotFound
 from queuety.model.statuses import LIVE, State
 from queuety.model.submission import JobSpec
 from queuety.store import holds, locks
-from queuety.store.sql import OneOf, Param, now
+from queuety.store.sql import OneOf, Param, hot, now
 from queuety.store.tables import dependencies, in_state, jobs
 from queuety.store.transaction import Transaction
 
 _NO_WAY_BACK = (State.CANCELLED, State.DELETED)
 
 _LINK = insert(dependencies).values(parent_id=Param("parent_id"), job_id=Param("job_id"))
-_EDGES = select(dependencies.c.parent_id, dependencies.c.job_id).where(
-    OneOf(dependencies.c.parent_id, "ids")
+_EDGES = hot(
+    select(dependencies.c.parent_id, dependencies.c.job_id).where(
+        OneOf(dependencies.c.parent_id, "ids")
+    )
 )
 _is_freed = in_state(State.WAITING) & (jobs.c.waiting_on == Param("completed"))
 _freed_state = case((jobs.c.available_at > now, State.SCHEDULED.value), else_=State.READY.value)

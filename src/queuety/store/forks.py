@@ -20,13 +20,13 @@ class _ForkGate:
         self._reset()
 
     def __enter__(self) -> None:
-        with self._changed:
+        with self._lock:
             while self._forks:
                 self._changed.wait()
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
-        with self._changed:
+        with self._lock:
             self._users -= 1
             if self._forks:
                 self._changed.notify_all()
@@ -48,7 +48,8 @@ class _ForkGate:
             self._changed.notify_all()
 
     def _reset(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._users = 0
         self._forks = 0
 

@@ -11,12 +11,12 @@ from typing import Any
 from sqlalchemy import case, select
 
 from queuety.model.changes import StoredJob
-from queuety.store.sql import SECOND, OneOf, now
+from queuety.store.sql import SECOND, OneOf, hot, now
 from queuety.store.tables import jobs, unique_keys
 from queuety.store.transaction import Busy, Transaction
 
 _unknown_for = case((jobs.c.unknown_since.is_not(None), (now - jobs.c.unknown_since) // SECOND))
-_JOBS = (
+_JOBS = hot(
     select(*(jobs.c[name] for name in StoredJob.__struct_fields__[:-1]), _unknown_for)
     .where(OneOf(jobs.c.id, "wanted"))
     .with_for_update(skip_locked=True)

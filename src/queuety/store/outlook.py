@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from queuety.store.sql import SECOND, now
+from queuety.store.sql import SECOND, hot, now
 from queuety.store.tables import budgets, due_at, is_scheduled, nudges, paused_queues, through
 from queuety.store.transaction import Transaction
 
 _next_due = through("scheduled", select(due_at).where(is_scheduled).order_by(due_at).limit(1))
-_OUTLOOK = select(
-    _next_due.scalar_subquery() + 1 - now,  # it is due once its time has passed
-    select(func.min(nudges.c.due_at)).scalar_subquery() - now,
-    select(paused_queues.c.queue).exists() | select(budgets.c.gate).exists(),
+_OUTLOOK = hot(
+    select(
+        _next_due.scalar_subquery() + 1 - now,  # it is due once its time has passed
+        select(func.min(nudges.c.due_at)).scalar_subquery() - now,
+        select(paused_queues.c.queue).exists() | select(budgets.c.gate).exists(),
+    )
 )
 
 

@@ -1,7 +1,8 @@
 """The rows of the jobs table: adding and removing them."""
 
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import groupby
+from operator import attrgetter
 
 from sqlalchemy import delete
 
@@ -9,7 +10,7 @@ from queuety.model.limits import home_of
 from queuety.model.statuses import State
 from queuety.model.submission import JobSpec
 from queuety.store import nudges
-from queuety.store.engines.new_jobs import FIELDS, NewJob
+from queuety.store.engines.new_jobs import FIELDS, Head
 from queuety.store.sql import OneOf, micros, to_stored
 from queuety.store.tables import dependencies, failures, jobs
 from queuety.store.transaction import Transaction
@@ -17,6 +18,7 @@ from queuety.store.transaction import Transaction
 _READY, _SCHEDULED, _WAITING = State.READY.value, State.SCHEDULED.value, State.WAITING.value
 
 _HELD_BY = FIELDS.index("held_by")
+_all_but_the_payload = attrgetter(*{*JobSpec.__struct_fields__} - {"payload", "subject"})
 
 _REMOVALS = (
     delete(failures).where(OneOf(failures.c.job_id, "ids")),
@@ -28,13 +30,13 @@ _REMOVALS = (
 def insert_rows(
     tx: Transaction, specs: Sequence[JobSpec], waiting_on: Sequence[int] = ()
 ) -> list[int]:
-    rows = list(map(_row, specs, waiting_on or repeat(0)))
-    if holds := {row[_HELD_BY] for row in rows if row[_HELD_BY]}:
+    heads = list(map(_head, specs, waiting_on)) if waiting_on else _heads(specs)
+    if holds := {head[_HELD_BY] for head in heads if head[_HELD_BY]}:
         nudges.add_now(tx, holds)
     tx.has_news = True
-    if len(rows) == 1:
-        return [tx.engine.insert_job(tx, rows[0])]
-    return tx.engine.insert_jobs(tx, rows)
+    if len(specs) == 1:
+        return [tx.engine.insert_job(tx, heads[0], specs[0].payload)]
+    return tx.engine.insert_jobs(tx, heads, [spec.payload for spec in specs])
 
 
 def remove_jobs(tx: Transaction, ids: list[int]) -> None:
@@ -43,7 +45,18 @@ def remove_jobs(tx: Transaction, ids: list[int]) -> None:
         tx.execute(statement, ids=ids)
 
 
-def _row(spec: JobSpec, waiting_on: int) -> NewJob:
+def _heads(specs: Sequence[JobSpec]) -> list[Head]:
+    """Worked out once for each run of jobs that differ only in their payloads."""
+    if len(specs) == 1:
+        return [_head(specs[0], waiting_on=0)]
+    heads: list[Head] = []
+    for _, alike in groupby(specs, _all_but_the_payload):
+        run = list(alike)
+        heads += [_head(run[0], waiting_on=0)] * len(run)
+    return heads
+
+
+def _head(spec: JobSpec, waiting_on: int) -> Head:
     state = _WAITING if waiting_on else _SCHEDULED if spec.delay or spec.at else _READY
     hold = home_of(spec.limits, spec.queue) if spec.limits and state == _READY else None
     return (
@@ -63,5 +76,4 @@ def _row(spec: JobSpec, waiting_on: int) -> NewJob:
         spec.limits,
         spec.at and to_stored(spec.at),
         micros(spec.delay) if spec.delay else 0,
-        spec.payload,
     )

@@ -5,11 +5,15 @@ That is what lets the same code run on a connection borrowed from the caller.
 """
 
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Integer
+from sqlalchemy import ClauseElement, ColumnElement, Integer
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
+
+S = TypeVar("S", bound=ClauseElement)
+
+HOT: set[ClauseElement] = set()
 
 # Times are stored as whole microseconds since 1970.
 SECOND = 1_000_000
@@ -81,6 +85,12 @@ def _whole_column(element: Sparse, compiler: SQLCompiler, **options: Any) -> str
 
 # The only wall clock. Every statement is given `clock_offset`, which is 0 outside tests.
 now = Clock() + Param("clock_offset")
+
+
+def hot(statement: S) -> S:
+    """Let an engine keep its plan. Only for what runs in every exchange, and never in a read."""
+    HOT.add(statement)
+    return statement
 
 
 def micros(seconds: float) -> int:

@@ -34,16 +34,16 @@ class Transaction:
 
     def execute(self, statement: ClauseElement, /, **params: object) -> int:
         """Run a statement and return how many rows it matched."""
-        self.cursor.execute(self.text(statement), self._bound(params))
-        return int(self.cursor.rowcount)
+        return int(self._run(statement, params).rowcount)
 
     def execute_many(self, statement: ClauseElement, each: Iterable[Mapping[str, object]]) -> None:
-        if params := [self._bound(one) for one in each]:
-            self.engine.execute_many(self.cursor, self.text(statement), params)
+        if len(params := list(each)) == 1:
+            self._run(statement, params[0])
+        elif params:
+            self.engine.execute_many(self.cursor, self.text(statement), [*map(self._bound, params)])
 
     def rows(self, statement: ClauseElement, /, **params: object) -> list[Any]:
-        self.execute(statement, **params)
-        return list(self.cursor.fetchall())
+        return list(self._run(statement, params).fetchall())
 
     def column(self, statement: ClauseElement, /, **params: object) -> list[Any]:
         return [row[0] for row in self.rows(statement, **params)]
@@ -58,6 +58,11 @@ class Transaction:
 
     def text(self, statement: ClauseElement) -> str:
         return self.engine.text(statement)
+
+    def _run(self, statement: ClauseElement, params: Mapping[str, object]) -> Any:
+        cursor = self.engine.cursor_for(self, statement)
+        cursor.execute(self.text(statement), self._bound(params))
+        return cursor
 
     def _bound(self, params: Mapping[str, object]) -> dict[str, object]:
         adapt = self.engine.parameter

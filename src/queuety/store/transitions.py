@@ -11,7 +11,7 @@ from queuety.store import dependencies, holds, marks, uniqueness
 from queuety.store.failures import record_failures
 from queuety.store.hooks import queue_hooks
 from queuety.store.rows import remove_jobs
-from queuety.store.sql import Blob, OneOf, Param, micros, now
+from queuety.store.sql import Blob, OneOf, Param, hot, micros, now
 from queuety.store.tables import jobs
 from queuety.store.transaction import Busy, Transaction
 
@@ -38,13 +38,15 @@ LOCKS: tuple[Callable[[Transaction, Sequence[Change]], set[int]], ...] = (
 _unclaim = update(jobs).where(OneOf(jobs.c.id, "ids"))
 _NO_CLAIM = [(name, null()) for name in ("worker_id", "claim", "stop_as", "held_by")]
 
-_COMPLETE = _unclaim.ordered_values(
-    *_NO_CLAIM,
-    ("state", State.COMPLETED.value),
-    ("finished_at", now),
-    ("result", Blob("result")),
-    ("error", null()),
-    ("unknown_since", null()),
+_COMPLETE = hot(
+    _unclaim.ordered_values(
+        *_NO_CLAIM,
+        ("state", State.COMPLETED.value),
+        ("finished_at", now),
+        ("result", Blob("result")),
+        ("error", null()),
+        ("unknown_since", null()),
+    )
 )
 _MOVE = _unclaim.ordered_values(
     *_NO_CLAIM,

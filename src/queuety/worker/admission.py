@@ -4,6 +4,7 @@ import logging
 import math
 import statistics
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -45,7 +46,7 @@ class Allowance(Struct):
 
     needs: Needs
     seconds: float = math.inf
-    megabytes: float = math.inf
+    megabytes: Callable[[], float] = lambda: math.inf  # slow to find out, and seldom of use
     # Nothing may pass a job that is short of memory. One whose need is only a guess runs instead.
     holds_the_line: bool = False
     forces_one: bool = False  # the first such job runs all the same
@@ -91,7 +92,7 @@ class Admission:
         self._short_since = math.inf
         self._too_long: set[str] = set()
 
-    def allowance(self, needs: Needs, megabytes: float, is_idle: bool) -> Allowance:
+    def allowance(self, needs: Needs, megabytes: Callable[[], float], is_idle: bool) -> Allowance:
         now = time.monotonic()
         needs.longest_guess = self._longest_guess
         waited = now - self._short_since

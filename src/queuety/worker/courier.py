@@ -14,7 +14,7 @@ from queuety.worker.admission import Admission
 from queuety.worker.exchange import Reply, Request, exchange
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.journal import Journal
-from queuety.worker.planning import HORIZON, Opening
+from queuety.worker.planning import HORIZON, LOW_WATER, Opening
 from queuety.worker.pool import Pool
 from queuety.worker.wakeups import Alarm
 
@@ -27,7 +27,7 @@ _DEFERRED_SECONDS = 0.03
 _MOST_PASSED = 500  # how far to look behind jobs that cannot start
 _BULK_REVIEW_SHARE = 0.08  # of the time, for a big batch's many gates, while there is other work
 _AUDIT_SECONDS = {False: 0.2, True: 2.0}  # by whether the pool is idle, and so has no job to stop
-_LINGER_SECONDS = 0.02  # how long news may wait for company while no runner is short of work
+_LINGER_SECONDS = HORIZON  # how long news may wait for company while no runner is short of work
 _LONGEST_BACKOFF = 1.0
 
 
@@ -56,6 +56,7 @@ class Courier:
         self._replies: SimpleQueue[Reply | Exception] = SimpleQueue()
         self._in_flight: Request | None = None
         self._may_have_work = True
+        self._caught_up = threading.Event()
         self._asked_for: set[int] = set()  # the runners that the last exchange could have fed
         self._last_claimed = self._last_passed = 0
         self._stirred_at = self._review_at = 0.0
@@ -73,11 +74,12 @@ class Courier:
         return self._in_flight is None and not self._pool.ledger.outcomes
 
     def notice_change(self) -> None:
-        """Called from any thread when the database may have new work."""
+        """Called from the watch's thread when the database may have new work."""
         self._stirred_at = time.monotonic()
         if not self._may_have_work:
             self._may_have_work = True
             self._alarm.ring()
+        self._caught_up.wait(_POLL_SECONDS[1])  # until then, the watch could tell us nothing new
 
     def collect(self) -> None:
         if self._in_flight is None or self._replies.empty():
@@ -120,7 +122,7 @@ class Courier:
 
     def _departure(self, openings: list[Opening]) -> float:
         ledger = self._pool.ledger
-        hungry = {each.runner for each in openings if each.load <= HORIZON / 2}
+        hungry = {each.runner for each in openings if each.load <= LOW_WATER}
         if hungry and (self._may_have_work or not hungry <= self._asked_for):
             return 0.0
         if ledger.outcomes and any(not runner.jobs for runner in self._pool.runners.values()):
@@ -222,7 +224,10 @@ class Courier:
         if reply.deliveries:
             self._stirred_at = now
         quickest, slowest = _POLL_SECONDS
-        pause = max(quickest, 4 * (now - self._stirred_at)) if request.openings else slowest
+        is_behind = bool(reply.deliveries) and reply.may_have_more  # so hunger will bring us back
+        self._caught_up.clear() if is_behind else self._caught_up.set()
+        is_waiting = request.openings and not is_behind
+        pause = max(quickest, 4 * (now - self._stirred_at)) if is_waiting else slowest
         longest = _DEFERRED_SECONDS if reply.deferred else slowest
         self._poll_at = now + min(pause, longest, reply.next_due + 0.001)
 

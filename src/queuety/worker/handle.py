@@ -12,17 +12,24 @@ from queuety.running.tickets import LAST_TICKET, MAX_TICKETS
 from queuety.settings import Settings
 from queuety.worker.admission import Need, Needs
 from queuety.worker.ledger import Ledger
-from queuety.worker.planning import HORIZON, MOST_PER_CLAIM, Delivery, Opening, remember
+from queuety.worker.planning import (
+    HORIZON,
+    LOW_WATER,
+    MOST_PER_CLAIM,
+    QUICK,
+    Delivery,
+    Opening,
+    remember,
+)
 from queuety.worker.process import RunnerProcess
 
-SLOW = 2 * HORIZON  # a job that has run this long has no others waiting behind it
+SLOW = 2 * QUICK  # a job that has run this long has no others waiting behind it
 _REMINDER = 0.05  # between interrupts, in case one came just before the job could hear it
 _MEASURED_SECONDS = 0.01  # a quicker job has had no time to take much memory
 _SAMPLE_SECONDS = 0.1
 _SILENCE_SECONDS = 5.0  # between jobs; any longer, and the runner is frozen
 _EXIT_SECONDS = 5.0  # for the app's exit handlers
-_MANY_JOBS = 20
-_LONGEST_PATIENCE = 0.003
+_REPORTS_AT_ONCE = 200  # well within what a pipe holds
 
 
 class RunnerHandle:
@@ -59,9 +66,11 @@ class RunnerHandle:
     @property
     def patience(self) -> float:
         """How long its reports may gather. Waking for each of many costs more than a quick job."""
-        if len(self.jobs) < _MANY_JOBS or self.process.is_chatty:
+        if len(self.jobs) < 2 or self.process.is_chatty:
             return 0.0
-        return min(len(self.jobs) * self._pace / 4, _LONGEST_PATIENCE)
+        ahead = (len(self.jobs) - 1) * self._pace
+        spare = max(ahead - LOW_WATER, ahead / 4 if ahead > LOW_WATER / 4 else 0.0)
+        return min(spare, _REPORTS_AT_ONCE * self._pace, QUICK)
 
     def claims(self) -> list[Claim]:
         """Those that it has not handed to the ledger."""
@@ -81,7 +90,7 @@ class RunnerHandle:
     def opening(self, settings: Settings) -> Opening | None:
         if self.retiring or self.awaits_hooks_of or not isinstance(self.greeting, Ready):
             return None
-        if self._current and time.monotonic() - self._current.at > HORIZON:
+        if self._current and time.monotonic() - self._current.at > QUICK:
             return None
         held = len(self.jobs)
         allowed = (settings.worker_max_jobs or math.inf) - self._jobs_run

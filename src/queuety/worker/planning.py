@@ -8,10 +8,12 @@ from msgspec import Struct, field
 from queuety.model.attempts import Candidate, ClaimedJob
 from queuety.worker.admission import Allowance
 
-HORIZON = 0.025  # seconds of work that a runner is given ahead
+HORIZON = 0.1  # seconds of work that a runner is given ahead
+LOW_WATER = 0.0125  # and what it has left when more is fetched
+QUICK = 0.025  # only jobs that take less are given ahead
 MOST_PER_CLAIM = 1000  # for one runner
 
-_QUICKEST = HORIZON / 2000
+_QUICKEST = LOW_WATER / MOST_PER_CLAIM
 _SECONDS_PER_BYTE = 1e-8  # so that large payloads are not claimed by the hundred
 
 
@@ -55,7 +57,7 @@ def plan(
 
     Passing over that job would let later ones overtake it. Only admission does that.
     """
-    made, megabytes = Plan(), allowance.megabytes
+    made, spent = Plan(), 0.0
     lightest = sorted((each.load, each.runner, each.room) for each in openings)
     for position, job in enumerate(candidates):
         need = allowance.needs.of(job.handler, job.limits)
@@ -67,7 +69,7 @@ def plan(
         if not lightest or ((load := lightest[0][0]) and not _fits_behind(load, cost, job)):
             made.unplaced = candidates[position:]
             break
-        if need.megabytes and need.megabytes > megabytes:
+        if need.megabytes and spent + need.megabytes > allowance.megabytes():
             is_guess = job.handler not in allowance.needs.by_handler
             is_overdue = allowance.forces_one or (is_guess and allowance.holds_the_line)
             is_forced = is_overdue and made.short_of_memory is None
@@ -77,7 +79,7 @@ def plan(
                 if allowance.holds_the_line:
                     break
                 continue
-        megabytes -= need.megabytes
+        spent += need.megabytes
         _assign(made, lightest, job, cost)
     return made
 
@@ -85,7 +87,7 @@ def plan(
 def remember(durations: dict[str, float], handler: str, seconds: float) -> None:
     """Keep a moving average of how long the handler takes."""
     average = durations.get(handler, seconds)
-    durations[handler] = average + (min(seconds, 10 * HORIZON) - average) / 8
+    durations[handler] = average + (min(seconds, 10 * QUICK) - average) / 8
 
 
 def _assign(
@@ -105,7 +107,7 @@ def _assign(
 def _cost(job: Candidate, durations: Mapping[str, float]) -> float:
     """A handler never seen counts as slow: it fits behind nothing, and nothing behind it."""
     seconds = durations.get(job.handler, HORIZON) + job.payload_size * _SECONDS_PER_BYTE
-    return _QUICKEST if seconds < _QUICKEST else HORIZON if seconds > HORIZON else seconds
+    return _QUICKEST if seconds < _QUICKEST else HORIZON if seconds >= QUICK else seconds
 
 
 def _fits_behind(load: float, cost: float, job: Candidate) -> bool:

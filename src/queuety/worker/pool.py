@@ -6,7 +6,8 @@ import logging
 import math
 import select
 import time
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import cache
 
 from queuety.model.attempts import Candidate, Claim
 from queuety.model.errors import AppError
@@ -59,14 +60,16 @@ class Pool:
         is_steady = self._size and all(runner.is_welcomed for runner in self.runners.values())
         return self._scaling.most - self._size if is_steady else 0
 
-    def megabytes_to_spare(self, needs: Needs) -> float:
+    def megabytes_to_spare(self, needs: Needs) -> Callable[[], float]:
+        """To be called from any thread. The machine is asked only then, and only once."""
         promised = sum(runner.megabytes_to_come(needs) for runner in self.runners.values())
-        return megabytes_left() - self.settings.memory_headroom_mb - promised
+        reserved = self.settings.memory_headroom_mb + promised
+        return cache(lambda: megabytes_left() - reserved)
 
     def grow(self, backlog: Sequence[Candidate], needs: Needs) -> None:
         """Add runners for jobs that could start now, and found none."""
         hungriest = max((needs.of(job.handler, job.limits).megabytes for job in backlog), default=0)
-        affordable = self.megabytes_to_spare(needs) / (self._runner_megabytes + hungriest + 1)
+        affordable = self.megabytes_to_spare(needs)() / (self._runner_megabytes + hungriest + 1)
         if more := self._scaling.growth(self._size, len(backlog), affordable):
             self._resize(self._size + more)
 

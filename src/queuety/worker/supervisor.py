@@ -1,5 +1,6 @@
 """`queuety work`: wiring a pool of runners to the database. No user code runs in this process."""
 
+import gc
 import logging
 import math
 import time
@@ -73,6 +74,7 @@ class Supervisor:
         announce(database, self._queues, self._scaling, pool.ready.manifest if pool.ready else {})
         courier = Courier(database, heartbeat, pool, self._alarm, Admission(self._stop_at))
         background = _start_upkeep(database, heartbeat, courier, pool.settings.retention_days)
+        _collect_garbage_seldom()
         self._serve(pool, courier)
         self._shut_down(pool, courier)
         background.stop(patience=1.0)
@@ -113,6 +115,12 @@ class Supervisor:
                     "stopped before every job was settled; other workers will recover the rest"
                 )
             _turn(pool, courier, deadline)
+
+
+def _collect_garbage_seldom() -> None:
+    """An exchange makes thousands of objects, and no cycles."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def _has_business(pool: Pool, courier: Courier) -> bool:

@@ -4,14 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from threading import Event
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, get_args
 
 from msgspec import Struct
+from msgspec.structs import fields
 from sqlalchemy import ClauseElement, Dialect, Insert, Select, TableClause
 
 from queuety.model.errors import OptionError, SettingsError
 from queuety.settings import Settings
-from queuety.store.engines.new_jobs import NewJob
+from queuety.store.engines.new_jobs import Head
 from queuety.store.tables import PREFIX
 from queuety.store.transaction import Transaction
 
@@ -79,6 +80,9 @@ class Engine(ABC):
     def parameter(self, value: object) -> object:
         """A value in the form that its `Param`, `Blob` or `OneOf` takes."""
 
+    def cursor_for(self, tx: Transaction, statement: ClauseElement) -> Any:
+        return tx.cursor
+
     def execute_many(self, cursor: Any, text: str, each: Sequence[Mapping[str, object]]) -> None:
         cursor.executemany(text, each)
 
@@ -89,12 +93,14 @@ class Engine(ABC):
         return tx.structs(kind, statement, **params)
 
     @abstractmethod
-    def insert_job(self, tx: Transaction, row: NewJob) -> int:
-        """Insert the row with one statement, and return its id."""
+    def insert_job(self, tx: Transaction, head: Head, payload: bytes) -> int:
+        """Insert a job with one statement, and return its id."""
 
     @abstractmethod
-    def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:
-        """Insert the rows, many to a statement, and return their ids in order."""
+    def insert_jobs(
+        self, tx: Transaction, heads: Sequence[Head], payloads: Sequence[bytes]
+    ) -> list[int]:
+        """Insert jobs, many to a statement, and return their ids in order."""
 
     @abstractmethod
     def insert_if_absent(self, table: TableClause, key: str) -> Insert:
@@ -132,6 +138,10 @@ class Engine(ABC):
     @abstractmethod
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         """Call `changed` soon after there may be new work, until told to stop."""
+
+
+def blob_positions(kind: type[Struct]) -> list[int]:
+    return [at for at, field in enumerate(fields(kind)) if bytes in get_args(field.type)]
 
 
 def timeout_in(options: dict[str, str]) -> float:

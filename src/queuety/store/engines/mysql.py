@@ -6,11 +6,11 @@ from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache, lru_cache
-from typing import Any, get_args
+from itertools import repeat
+from typing import Any
 
 import pymysql
 from msgspec import Struct, json
-from msgspec.structs import fields
 from pymysql.constants import CLIENT, ER, SERVER_STATUS
 from sqlalchemy import ClauseElement, Insert, Select, TableClause, func
 from sqlalchemy.dialects import mysql
@@ -20,9 +20,9 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from queuety.model.errors import SettingsError
 from queuety.model.hooks import HOOK_OVERHEAD_BYTES
 from queuety.settings import Settings
-from queuety.store.engines.base import Index, T, wrong_connection
+from queuety.store.engines.base import Index, T, blob_positions, wrong_connection
 from queuety.store.engines.mysql_options import connect_arguments
-from queuety.store.engines.new_jobs import COLUMNS, FIELDS, NewJob, all_but_the_payload
+from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql
 from queuety.store.engines.server import Server, in_chunks
 from queuety.store.sql import Blob, Clock, OneOf, Param, Sparse
 from queuety.store.transaction import Busy, Transaction
@@ -129,16 +129,18 @@ class MySQL(Server):
         rows = tx.column(_as_json(kind, statement), **params)
         return json.decode(f"[{','.join(rows)}]", type=list[kind], strict=False)  # type: ignore[valid-type]
 
-    def insert_job(self, tx: Transaction, row: NewJob) -> int:
-        values = _values(row, f"{_CLOCK} + {tx.clock_offset}")
+    def insert_job(self, tx: Transaction, head: Head, payload: bytes) -> int:
+        values = _values(head, payload, f"{_CLOCK} + {tx.clock_offset}")
         tx.cursor.execute(f"INSERT INTO {self.prefix}jobs ({COLUMNS}) VALUES {values}")
         return int(tx.cursor.lastrowid)
 
-    def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:
+    def insert_jobs(
+        self, tx: Transaction, heads: Sequence[Head], payloads: Sequence[bytes]
+    ) -> list[int]:
         tx.cursor.execute(f"SELECT {_CLOCK} + {tx.clock_offset}, @@auto_increment_increment")
         now, step = map(int, tx.cursor.fetchone())
         ids: list[int] = []
-        for chunk in in_chunks(_values(row, str(now)) for row in rows):
+        for chunk in in_chunks(map(_values, heads, payloads, repeat(str(now)))):
             tx.cursor.execute(f"INSERT INTO {self.prefix}jobs ({COLUMNS}) VALUES {','.join(chunk)}")
             # InnoDB numbers the rows of such an insert in one step, whatever its lock mode.
             ids += range(tx.cursor.lastrowid, tx.cursor.lastrowid + len(chunk) * step, step)
@@ -258,9 +260,10 @@ def _one(cursor: Any, query: str, *parameters: object) -> Any:
 @cache
 def _as_json(kind: type[Struct], statement: Select[Any]) -> Select[Any]:
     """Each row as one value, since the driver takes longer over a value than the server a row."""
+    blobs = blob_positions(kind)
     columns = [
-        func.replace(func.to_base64(column), "\n", "") if bytes in get_args(field.type) else column
-        for column, field in zip(statement.selected_columns, fields(kind), strict=False)
+        func.replace(func.to_base64(column), "\n", "") if at in blobs else column
+        for at, column in enumerate(statement.selected_columns)
     ]
     return statement.with_only_columns(func.json_array(*columns))
 
@@ -276,13 +279,13 @@ def _key(name: str, index: Index) -> list[str]:
     return [f"KEY {name} ({'state, ' if index.where.startswith('state') else ''}{index.columns})"]
 
 
-def _values(row: NewJob, now: str) -> str:
-    return f"({_all_but_the_payload(row[:-1], now)}, {_literal(row[-1])})"
+def _values(head: Head, payload: bytes, now: str) -> str:
+    return f"({_head(head, now)}, {_literal(payload)})"
 
 
 @lru_cache(maxsize=256)
-def _all_but_the_payload(fields: NewJob, now: str) -> str:
-    return all_but_the_payload(dict(zip(FIELDS, map(_literal, fields), strict=False)), now)
+def _head(head: Head, now: str) -> str:
+    return head_as_sql(dict(zip(FIELDS, map(_literal, head), strict=True)), now)
 
 
 def _literal(value: int | str | bytes | None) -> str:

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from threading import Event
 from typing import Any
 
@@ -18,7 +18,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from psycopg.sql import quote
-from sqlalchemy import Insert, TableClause
+from sqlalchemy import ClauseElement, Insert, TableClause
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -26,9 +26,9 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from queuety.model.errors import OptionError, SettingsError
 from queuety.settings import Settings
 from queuety.store.engines.base import wrong_connection
-from queuety.store.engines.new_jobs import COLUMNS, FIELDS, NewJob, Page, all_but_the_payload, pages
+from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, Page, head_as_sql, pages
 from queuety.store.engines.server import Server, in_chunks
-from queuety.store.sql import Clock, OneOf, Param
+from queuety.store.sql import HOT, Clock, OneOf, Param
 from queuety.store.transaction import Transaction
 
 # Not now(), which stands still in a transaction, nor clock_timestamp(), which no index can use.
@@ -60,6 +60,11 @@ class _Connection(psycopg.Connection[Any]):
 
     timeout: float
     is_direct: bool  # not through a pooler
+
+    @cached_property
+    def preparing_cursor(self) -> psycopg.Cursor[Any]:
+        """Unlike our other cursors, this kind prepares a statement that it is often given."""
+        return psycopg.Cursor(self)
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(self._impatiently(gen), *args, **kwargs)
@@ -142,25 +147,30 @@ class PostgreSQL(Server):
             return value.encode(self._encoding, "backslashreplace").decode(self._encoding)
         return value
 
+    def cursor_for(self, tx: Transaction, statement: ClauseElement) -> Any:
+        is_prepared = statement in HOT and not tx.is_borrowed
+        return tx.cursor.connection.preparing_cursor if is_prepared else tx.cursor
+
     def execute_many(self, cursor: Any, text: str, each: Sequence[Mapping[str, object]]) -> None:
         # Not the driver's pipeline, in the middle of which the server times nobody out.
         for chunk in in_chunks(cursor.mogrify(text, params) for params in each):
             cursor.execute(";".join(chunk))
 
-    def insert_job(self, tx: Transaction, row: NewJob) -> int:
-        values = _values(row[:-1], tx.clock_offset)
-        statement = f"INSERT INTO {self.prefix}jobs ({COLUMNS}) VALUES ({values}, $1) RETURNING id"
+    def insert_job(self, tx: Transaction, head: Head, payload: bytes) -> int:
+        if tx.is_borrowed:  # where we must leave nothing prepared
+            return self.insert_jobs(tx, [head], [payload])[0]
+        values = _head(head, tx.clock_offset).replace("%", "%%")
+        statement = f"INSERT INTO {self.prefix}jobs ({COLUMNS}) VALUES ({values}, %s) RETURNING id"
         if tx.commits_itself and self._is_time_to_notify():
             statement += f", pg_notify('{self.prefix.lower()}jobs', '')"
-        connection = tx.cursor.connection
-        # Unlike our other cursors, this kind can prepare what it is often given.
-        cursor: Any = psycopg.RawCursor(connection, row_factory=tuple_row)
-        prepare = False if tx.is_borrowed else None
-        return int(cursor.execute(statement, row[-1:], prepare=prepare).fetchone()[0])
+        cursor = tx.cursor.connection.preparing_cursor
+        return int(cursor.execute(statement, [payload]).fetchone()[0])
 
-    def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:
+    def insert_jobs(
+        self, tx: Transaction, heads: Sequence[Head], payloads: Sequence[bytes]
+    ) -> list[int]:
         ids: list[int] = []
-        for page in pages(rows, _ROWS_PER_INSERT):
+        for page in pages(heads, payloads, _ROWS_PER_INSERT):
             new = _select(page, tx.clock_offset)
             tx.cursor.execute(f"INSERT INTO {self.prefix}jobs ({COLUMNS}) {new} RETURNING id")
             ids += sorted(job_id for (job_id,) in tx.cursor.fetchall())
@@ -204,7 +214,7 @@ class PostgreSQL(Server):
                 connection.execute(f"LISTEN {self.prefix}jobs")
                 renew_at = time.monotonic() + self.timeout
                 changed()
-            for _ in connection.notifies(timeout=0.1):
+            if list(connection.notifies(timeout=0.1, stop_after=1)):  # with all that came with it
                 changed()
 
     def _get_acquainted(self, connection: _Connection) -> None:
@@ -257,25 +267,24 @@ def _begin_write(timeout: float) -> str:
 
 
 @lru_cache(maxsize=256)
-def _values(fields: NewJob, clock_offset: int) -> str:
-    sql_of = dict(zip(FIELDS, map(quote, fields), strict=False))
-    return all_but_the_payload(sql_of, f"{_CLOCK} + {clock_offset}")
+def _head(head: Head, clock_offset: int) -> str:
+    sql_of = dict(zip(FIELDS, map(quote, head), strict=True))
+    return head_as_sql(sql_of, f"{_CLOCK} + {clock_offset}")
 
 
 def _select(page: Page, clock_offset: int) -> str:
-    """An array for each column that varies, which the server parses far quicker than rows."""
+    """An array for each field that varies, which the server parses far quicker than rows."""
     sql_of = {name: quote(it) for name, it in page.shared.items()} | {it: it for it in page.varying}
-    arrays = ", ".join(_array(name, column) for name, column in page.varying.items())
-    values = all_but_the_payload(sql_of, f"(SELECT {_CLOCK} + {clock_offset})")
-    names = ", ".join(page.varying)
-    return f"SELECT {values}, decode(payload, 'hex') FROM unnest({arrays}) AS new ({names})"
+    head = head_as_sql(sql_of, f"(SELECT {_CLOCK} + {clock_offset})")
+    payloads = f"string_to_array('{','.join(map(bytes.hex, page.payloads))}', ',')"
+    arrays = ", ".join([payloads, *map(_array, page.varying.values())])
+    names = ", ".join(["payload", *page.varying])
+    return f"SELECT {head}, decode(payload, 'hex') FROM unnest({arrays}) AS new ({names})"
 
 
-def _array(name: str, column: Sequence[Any]) -> str:
-    if name == "payload":
-        return f"string_to_array('{','.join(map(bytes.hex, column))}', ',')"
-    kind = next(type(it) for it in column if it is not None)
-    return f"{quote(list(column))}::{_ARRAY_TYPES[kind]}"
+def _array(values: Sequence[Any]) -> str:
+    kind = next(type(it) for it in values if it is not None)
+    return f"{quote(list(values))}::{_ARRAY_TYPES[kind]}"
 
 
 @cache

@@ -12,17 +12,17 @@ from threading import Event
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from msgspec import json
-from sqlalchemy import Insert, TableClause
+from msgspec import Struct, convert, json
+from sqlalchemy import Insert, Select, TableClause, case, func, select
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from queuety.model.errors import DatabaseError, OptionError, SettingsError
 from queuety.settings import Settings
-from queuety.store.engines.base import Engine, timeout_in, wrong_connection
+from queuety.store.engines.base import Engine, T, blob_positions, timeout_in, wrong_connection
 from queuety.store.engines.file_writes import FileWrites
-from queuety.store.engines.new_jobs import COLUMNS, FIELDS, NewJob, all_but_the_payload, pages
+from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql, pages
 from queuety.store.sql import Clock, OneOf, Param
 from queuety.store.transaction import Transaction
 
@@ -126,17 +126,31 @@ class SQLite(Engine):
     def parameter(self, value: object) -> object:
         return json.encode(value).decode() if isinstance(value, list) else value
 
-    def insert_job(self, tx: Transaction, row: NewJob) -> int:
-        return int(tx.cursor.execute(_insert_one(self.prefix), (tx.clock_offset, *row)).lastrowid)
+    def many_structs(
+        self, tx: Transaction, kind: type[T], statement: Select[Any], **params: object
+    ) -> list[T]:
+        query, blobs = _as_json(kind, statement)
+        rows = json.decode(tx.scalar(query, **params))
+        for at in blobs:
+            for row in rows:
+                if row[at] is not None:
+                    row[at] = bytes.fromhex(row[at])
+        return convert(rows, list[kind], strict=False)  # type: ignore[valid-type]
 
-    def insert_jobs(self, tx: Transaction, rows: Sequence[NewJob]) -> list[int]:
+    def insert_job(self, tx: Transaction, head: Head, payload: bytes) -> int:
+        values = (tx.clock_offset, *head, payload)
+        return int(tx.cursor.execute(_insert_one(self.prefix), values).lastrowid)
+
+    def insert_jobs(
+        self, tx: Transaction, heads: Sequence[Head], payloads: Sequence[bytes]
+    ) -> list[int]:
         ids: list[int] = []
-        for page in pages(rows, _ROWS_PER_INSERT):
-            statement = _insert_many(self.prefix, (*page.shared,), (*page.varying,), page.size)
-            by_row = chain.from_iterable(zip(*page.varying.values(), strict=True))
-            tx.cursor.execute(statement, [tx.clock_offset, *page.shared.values(), *by_row])
+        for shared, varying, theirs in pages(heads, payloads, _ROWS_PER_INSERT):
+            statement = _insert_many(self.prefix, (*shared,), (*varying,), len(theirs))
+            by_row = chain.from_iterable(zip(theirs, *varying.values(), strict=True))
+            tx.cursor.execute(statement, [tx.clock_offset, *shared.values(), *by_row])
             last = tx.cursor.lastrowid
-            ids += range(last - page.size + 1, last + 1)  # no other writer can come between
+            ids += range(last - len(theirs) + 1, last + 1)  # no other writer can come between
         return ids
 
     def insert_if_absent(self, table: TableClause, key: str) -> Insert:
@@ -182,24 +196,34 @@ def _autocommits(connection: sqlite3.Connection) -> bool:
 
 
 @cache
+def _as_json(kind: type[Struct], statement: Select[Any]) -> tuple[Select[Any], list[int]]:
+    """All the rows as one value, since the driver gives up the GIL for each value that it reads."""
+    rows, blobs = statement.subquery(), blob_positions(kind)
+    values = [
+        case((column.is_not(None), func.hex(column))) if at in blobs else column
+        for at, column in enumerate(rows.c)
+    ]
+    return select(func.json_group_array(func.json_array(*values))), blobs
+
+
+@cache
 def _insert_or_ignore(table: TableClause, key: str) -> Insert:
     return sqlite.insert(table).values({key: Param(key)}).on_conflict_do_nothing()
 
 
 @cache
 def _insert_one(prefix: str) -> str:
-    sql_of = _numbered(FIELDS)
-    values = all_but_the_payload(sql_of, f"{_CLOCK} + ?1")
-    return f"INSERT INTO {prefix}jobs ({COLUMNS}) VALUES ({values}, {sql_of['payload']})"
+    head = head_as_sql(_numbered(FIELDS), f"{_CLOCK} + ?1")
+    return f"INSERT INTO {prefix}jobs ({COLUMNS}) VALUES ({head}, ?{len(FIELDS) + 2})"
 
 
 @lru_cache(maxsize=64)
 def _insert_many(prefix: str, shared: Sequence[str], varying: Sequence[str], count: int) -> str:
-    sql_of = _numbered(shared) | {name: f"column{n}" for n, name in enumerate(varying, 1)}
-    rows = ", ".join([f"({', '.join('?' * len(varying))})"] * count)
+    sql_of = _numbered(shared) | {name: f"column{n}" for n, name in enumerate(varying, 2)}
+    rows = ", ".join([f"(?{', ?' * len(varying)})"] * count)
     return f"""
         INSERT INTO {prefix}jobs ({COLUMNS})
-        SELECT {all_but_the_payload(sql_of, "now")}, {sql_of["payload"]}
+        SELECT {head_as_sql(sql_of, "now")}, column1
         FROM (SELECT {_CLOCK} + ?1 AS now LIMIT 1) CROSS JOIN (VALUES {rows})"""
 
 
