@@ -58,6 +58,13 @@ def maybe_hold(label, slow=False):
         await_gate()
 
 
+@queuety.task
+def nap(seconds):
+    if seconds:
+        started("nap")
+        time.sleep(seconds)
+
+
 class PaymentDeclined(Exception):
     pass
 

@@ -107,6 +107,35 @@ def test_a_batch_item_takes_the_options_of_enqueue():
     assert job.available_at - job.created_at == timedelta(seconds=5)
 
 
+ODD_NAME = '50% o\'f {a} \\ "$1" NULL é 🐘'
+
+
+@pytest.mark.parametrize("varying", ["nothing", "queue", "priority", "timeout", "delay", "unique"])
+def test_each_job_of_a_batch_keeps_its_own_options(varying):
+    usual = {"handler": ODD_NAME, "queue": ODD_NAME}
+    other = {"queue": "NULL", "priority": 3, "timeout": 5, "delay": 600, "unique": True}
+    special = usual | {name: other[name] for name in other.keys() & {varying}}
+    items = [(special if n % 3 else usual) | {"payload": {"n": n}} for n in range(7)]
+    ids = [*queuety.batch(items[:-1]), queuety.enqueue(ODD_NAME, {"n": 6}, queue=ODD_NAME)]
+    for item, job in zip(items, map(queuety.get_job, ids), strict=True):
+        assert (job.handler, job.queue, job.payload) == (ODD_NAME, item["queue"], item["payload"])
+        assert job.priority == item.get("priority", 0)
+        assert job.available_at - job.created_at == timedelta(seconds=item.get("delay", 0))
+
+
+def test_a_bad_payload_is_named_however_many_good_ones_came_before():
+    with pytest.raises(PayloadError, match=r"field label .* lone surrogate") as caught:
+        queuety.batch(map(record.job, ["a", "b", "\ud800"]))
+    assert caught.value.__notes__ == ["in the job at index 2"]
+
+
+def test_small_and_large_payloads_are_claimed_together(processes):
+    texts = [str(size) * size for size in (1, 3000, 2, 500, 70_000) * 8]
+    ids = queuety.batch(map(record.job, texts))
+    processes.drain()
+    assert [queuety.wait(job_id) for job_id in ids] == texts
+
+
 def test_a_batch_of_large_payloads():
     payloads = [{"text": letter * 4_000_000} for letter in "'\\abc"]
     ids = queuety.batch({"handler": "x", "payload": payload} for payload in payloads)

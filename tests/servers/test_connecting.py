@@ -169,6 +169,7 @@ def test_everything_works_through_pgbouncer_in_transaction_mode(database, server
             assert client.wait(job_id, timeout=30) == "borrowed"
             for _ in range(6):  # nothing of ours is left on any session
                 assert run(connection, "SHOW enable_seqscan") == [("on",)]
+                assert run(connection, "SHOW lock_timeout") == [("0",)]
                 assert run(connection, "SELECT pg_listening_channels()") == []
                 connection.commit()
         assert "database failed" not in output

@@ -69,6 +69,27 @@ def test_a_dispatch_whose_commit_is_lost_says_so_and_is_not_repeated(proxy, uniq
     until(lambda: queuety.stats()["pending"] == 1 + arrives)
 
 
+@pytest.mark.parametrize("unique", [False, True], ids=["one statement", "several"])
+def test_a_dispatch_that_is_refused_leaves_no_doubt(database, unique):
+    record.dispatch("a")
+    database.execute("ALTER TABLE queuety_jobs RENAME TO elsewhere")
+    with pytest.raises(DatabaseError, match="queuety_jobs") as caught:
+        queuety.enqueue(record.job("b"), unique=unique)
+    assert "may or may not" not in str(caught.value)
+
+
+@pytest.mark.engines("postgres")
+def test_a_dispatch_that_gave_up_on_a_locked_table_is_not_stored_later(database):
+    with Queuety(f"{database.url}?timeout=2") as client, closing(database.connect()) as other:
+        client.migrate()
+        run(other, "LOCK TABLE queuety_jobs")
+        with pytest.raises(DatabaseError, match="locked for 2 s"):
+            client.enqueue(record.job("a"))
+        other.commit()
+        run(other, "LOCK TABLE queuety_jobs")  # behind any insert that was still waiting
+        assert run(other, "SELECT id FROM queuety_jobs") == []
+
+
 def test_silent_connections_are_replaced_and_polling_alone_drains_the_queue(proxy, processes):
     held = hold.dispatch().id()
     worker = processes.worker(workers=2, database_url=proxy.url, stale_timeout=6)

@@ -94,12 +94,15 @@ def test_a_server_reads_only_the_rows_that_it_settles_and_claims(database, analy
 
     analyse = f"ANALYZE {'TABLE' * (database.engine == 'mysql')} queuety_jobs"
     queuety.migrate()
+    store = default_client._open()
     if analysed == "when empty":
         database.execute(analyse)
+    for _ in range(15):  # so that a server which keeps plans has made them for a tiny table
+        nothing.dispatch()
+        store.write(lambda tx: turn(tx, turn(tx)))
     fill(database)
     if analysed == "when full":
         database.execute(analyse)
-    store = default_client._open()
     store.write(lambda tx: turn(tx) and upkeep(tx))  # passes once over what filling left behind
     assert 200 < store.write(cost) < 2500  # and there are 3,000 jobs in each state
 
@@ -114,7 +117,18 @@ def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):
     queuety.batch([nothing.job()] * 1000)
     store, texts, text = default_client._open(), [], Transaction.text
     monkeypatch.setattr(Transaction, "text", lambda *it: texts.append(it) or text(*it))
-    assert statements(400) == statements(1) < 16
+    assert statements(400) == statements(1) == 7  # one of them the audit
+
+
+@pytest.mark.engines("postgres", "mysql")
+def test_a_dispatch_takes_two_round_trips_and_a_big_batch_few_more(proxy):
+    with queuety.Queuety(proxy.url) as client:
+        client.enqueue(nothing.job())
+        before = proxy.round_trips
+        client.enqueue(nothing.job())
+        assert proxy.round_trips - before == 2
+        client.batch([nothing.job()] * 5000)
+        assert proxy.round_trips - before < 10
 
 
 def test_purging_commits_a_page_at_a_time(database, monkeypatch):

@@ -2,16 +2,21 @@
 
 import resource
 import sys
+import threading
 from pathlib import Path
+from queue import SimpleQueue
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from sample_jobs import hold, record
-from support.events import await_event, labels, open_gate
+from support.events import PATIENCE, await_event, labels, open_gate
 
 import queuety
 from queuety import DatabaseError
 from queuety.front import default_client
+from queuety.store.engines import file_writes
+from queuety.store.engines import sqlite as engine
 
 pytestmark = pytest.mark.usefixtures("sqlite")
 
@@ -22,6 +27,22 @@ def test_every_commit_is_synced_to_a_write_ahead_log():
         return [tx.cursor.execute(f"PRAGMA {name}").fetchone()[0] for name in pragmas]
 
     assert default_client._open().read(modes) == ["wal", 2]
+
+
+@pytest.mark.parametrize("platform", [sys.platform, "one that tells of no writes"])
+def test_the_watch_hears_of_each_commit(monkeypatch, platform):
+    monkeypatch.setattr(file_writes, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setitem(engine._WATCH_SECONDS, True, 3600)  # so that only a write can wake it
+    changes, stop = SimpleQueue(), threading.Event()
+    store = default_client._open()
+    watch = threading.Thread(target=store.watch, args=(lambda: changes.put(1), stop), daemon=True)
+    watch.start()
+    for _ in range(3):
+        changes.get(timeout=PATIENCE)
+        record.dispatch("a")
+    stop.set()
+    record.dispatch("b")
+    watch.join()
 
 
 def test_a_file_that_is_not_a_database_is_named_and_left_alone(sqlite):
@@ -72,3 +93,15 @@ def test_a_worker_backs_off_on_a_full_disk_and_resumes(processes):
     queuety.wait(second, timeout=30)
     assert queuety.get_job(first).status == "completed"
     assert labels("start") == ["held", "second"]
+
+
+def test_a_failed_write_keeps_no_lock_while_its_error_is_held(sqlite):
+    queuety.migrate()
+    sqlite.execute(
+        "CREATE TRIGGER no BEFORE INSERT ON queuety_jobs BEGIN SELECT RAISE(ABORT, 'refused'); END"
+    )
+    with pytest.raises(DatabaseError, match="refused") as caught:
+        queuety.batch([record.job("a"), record.job("b")])
+    sqlite.execute("DROP TRIGGER no")
+    assert "may or may not" not in str(caught.value)
+    assert len(queuety.batch([record.job("a"), record.job("b")])) == 2

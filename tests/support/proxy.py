@@ -14,6 +14,8 @@ class Proxy:
         self.url = url.replace(f":{parts.port}/", f":{self._listener.getsockname()[1]}/")
         self.rewrite = lambda answer: answer
         self.cuts = 0
+        self.round_trips = 0
+        self._answered = set()
         self._cut_after = None
         self._sockets = []
         self._silent = set()
@@ -52,6 +54,8 @@ class Proxy:
         is_marked = in_transaction = False
         with suppress(OSError):
             while request := client.recv(1 << 16):
+                self.round_trips += client in self._answered
+                self._answered.discard(client)
                 if self._listeners_are_deaf and (b"LISTEN" in request or b"max(id)" in request):
                     self._silent.update((client, server))
                 is_marked |= self._cut_after is not None and self._cut_after in request
@@ -71,6 +75,7 @@ class Proxy:
     def _relay_answers(self, client, server):
         with suppress(OSError):
             while answer := server.recv(1 << 16):
+                self._answered.add(client)
                 if server not in self._silent:
                     client.sendall(self.rewrite(answer))
             if server not in self._silent:

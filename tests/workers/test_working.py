@@ -14,6 +14,7 @@ from sample_jobs import (
     keep_a_builder,
     maybe_hold,
     misbehave,
+    nap,
     overrun,
     record,
     report,
@@ -104,6 +105,17 @@ def test_quick_jobs_do_not_wait_behind_a_slow_one(processes):
     until(lambda: queuety.stats()["completed"] == 3000)
     assert sorted(labels("start")) == list(range(3000))
     assert {job.attempts for job in queuety.list_jobs(limit=3000)} == {1}
+
+
+@pytest.mark.engines("sqlite")
+def test_an_urgent_job_does_not_wait_for_a_batch_that_has_turned_slower(processes):
+    queuety.batch([nap.job(0)] * 5000 + [nap.job(0.02)] * 2000)
+    processes.worker()
+    await_event("start")
+    urgent = queuety.enqueue(record.job("urgent"), priority="urgent")
+    naps_so_far = len(events())
+    queuety.wait(urgent, timeout=60)
+    assert labels("start").index("urgent") - naps_so_far < 100
 
 
 def test_slow_jobs_are_not_claimed_ahead(processes):

@@ -62,4 +62,4 @@ class Job:
     @classmethod
     def with_chain(cls, jobs: Iterable[Dispatchable]) -> ChainBuilder:
         """A chain that starts with this class, built from the arguments of its `dispatch()`."""
-        return start_chain(jobs, head=(cls.__queuety__, cls))
+        return start_chain(jobs, leader=(cls.__queuety__, cls))

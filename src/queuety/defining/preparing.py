@@ -26,7 +26,7 @@ class JobInstance(Protocol):
 
 
 Dispatchable = JobInstance | Mapping[str, Any]
-Head = tuple[Definition, Callable[..., JobInstance]]
+Leader = tuple[Definition, Callable[..., JobInstance]]
 
 
 def start_dispatch(job: object, payload: object = None, own: Sink | None = None) -> PendingJob:
@@ -39,13 +39,13 @@ def start_dispatch(job: object, payload: object = None, own: Sink | None = None)
 
 def start_chain(
     jobs: Iterable[object],
-    head: Head | None = None,
+    leader: Leader | None = None,
     own: Sink | None = None,
     connection: object = None,
 ) -> ChainBuilder:
     send_held_jobs()
     sink = current_sink(own)
-    return ChainBuilder(_ChainSource(list(prepare_all(jobs, sink)), head, sink), sink, connection)
+    return ChainBuilder(_ChainSource(list(prepare_all(jobs, sink)), leader, sink), sink, connection)
 
 
 def prepare(job: object, payload: object, sink: Sink) -> PreparedJob:
@@ -153,17 +153,17 @@ def _require_reachable(name: str, obstacle: str | None, sink: Sink) -> None:
 
 
 class _ChainSource:
-    def __init__(self, links: list[Link], head: Head | None, sink: Sink) -> None:
+    def __init__(self, links: list[Link], leader: Leader | None, sink: Sink) -> None:
         self._links = links
-        self._head = head
+        self._leader = leader
         self._sink = sink
 
     def links(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[Link]:
-        if self._head is None:
+        if self._leader is None:
             if args or kwargs:
                 raise OptionError("only a chain made by with_chain takes arguments at dispatch")
             return self._links
-        definition, build = self._head
+        definition, build = self._leader
         listed_first = self._links and self._links[0][0].handler == definition.name
         if listed_first and not args and not kwargs:
             return self._links

@@ -149,7 +149,7 @@ class Task(Generic[P, R]):
 
     def with_chain(self, jobs: Iterable[Dispatchable]) -> ChainBuilder:
         """A chain that starts with this task, called with the arguments of its `dispatch()`."""
-        return start_chain(jobs, head=(self.__queuety__, self.job))
+        return start_chain(jobs, leader=(self.__queuety__, self.job))
 
     def __reduce__(self) -> str:
         return self._function.__qualname__  # copied by name, as the function would be

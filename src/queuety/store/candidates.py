@@ -17,10 +17,11 @@ from queuety.store.tables import in_state, job_columns, jobs, through
 from queuety.store.transaction import Transaction
 
 _SMALL_PAYLOAD = 2048
+_FIELDS = Candidate.__struct_fields__
 
 _size = func.length(jobs.c.payload)
 _candidates = select(
-    *job_columns(Candidate.__struct_fields__[:-4]),
+    *job_columns(_FIELDS[: _FIELDS.index("key_to_free")]),
     case((jobs.c.unique_until_start == 1, jobs.c.unique_key)),
     _size,
     case((_size <= _SMALL_PAYLOAD, jobs.c.payload)),

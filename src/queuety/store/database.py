@@ -13,7 +13,7 @@ from queuety.settings import Settings
 from queuety.store.borrowing import driver_connection
 from queuety.store.engines import engine_for
 from queuety.store.forks import fork_gate
-from queuety.store.pool import Pool, discard
+from queuety.store.pool import IdleConnections
 from queuety.store.sql import micros
 from queuety.store.transaction import Busy, Transaction
 
@@ -21,33 +21,32 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 Work = Callable[Concatenate[Transaction, P], T]
+Way = Callable[[Any, Callable[[Transaction], T]], T]  # of doing work on a connection
 
 
 class Database:
     def __init__(self, settings: Settings, *, for_worker: bool = False) -> None:
         self.engine = engine_for(settings, for_worker=for_worker)
         self._clock_offset = 0
-        self._pool = Pool()
+        self._pool = IdleConnections()
         fork_gate.guard(self._pool)
         weakref.finalize(self, self._pool.empty)
 
     def read(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._transact(self.engine.begin_read, lambda tx: work(tx, *args, **kwargs))
+        return self._transact(self._reading, lambda tx: work(tx, *args, **kwargs))
 
     def write(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `work` in a transaction and commit. It is run again if it was rolled back."""
-        return self._transact(self.engine.begin_write, lambda tx: work(tx, *args, **kwargs))
+        return self._transact(self._writing, lambda tx: work(tx, *args, **kwargs))
 
     def write_at_once(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """For `work` that is one statement, which is then its own transaction."""
-        return self._transact((), lambda tx: work(tx, *args, **kwargs))
+        return self._transact(self._writing_at_once, lambda tx: work(tx, *args, **kwargs))
 
     def try_write(self, work: Work[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """For what is only worth doing if nothing is in its way."""
         with suppress(DatabaseError):
-            self._transact(
-                self.engine.begin_write, lambda tx: work(tx, *args, **kwargs), patience=0
-            )
+            self._transact(self._writing, lambda tx: work(tx, *args, **kwargs), patience=0)
 
     def write_on(
         self, connection: object, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs
@@ -74,14 +73,14 @@ class Database:
         self._pool.empty()
 
     def _transact(
-        self, begin: Sequence[str], work: Callable[[Transaction], T], patience: float = math.inf
+        self, way: Way[T], work: Callable[[Transaction], T], patience: float = math.inf
     ) -> T:
         deadline = time.monotonic() + min(self.engine.timeout, patience)
         has_reconnected = False
         while True:
             try:
                 with fork_gate:
-                    return self._attempt(begin, work)
+                    return self._attempt(way, work)
             except (Busy, self.engine.error) as error:
                 if not self._is_contention(error):
                     # A pooled connection may have died while idle, and then so have the others.
@@ -93,14 +92,11 @@ class Database:
                     raise self._failure(self.engine.describe_lock_timeout()) from error
             time.sleep(self.engine.retry_pause)
 
-    def _attempt(self, begin: Sequence[str], work: Callable[[Transaction], T]) -> T:
+    def _attempt(self, way: Way[T], work: Callable[[Transaction], T]) -> T:
         connection = self._pool.take() or self.engine.connect()
         is_clean = False  # after anything unforeseen, it may be in the middle of a statement
         try:
-            if begin:
-                result = self._in_transaction(connection, begin, work)
-            else:
-                result = self._at_once(connection, work)
+            result = way(connection, work)
             is_clean = True
             return result
         except Exception as error:
@@ -109,24 +105,28 @@ class Database:
                 is_clean = True
             raise
         finally:
-            self._pool.put(connection) if is_clean else discard(connection)
+            if is_clean:
+                self._pool.put(connection)
+            else:
+                self.engine.abandon(connection)
 
-    def _in_transaction(
-        self, connection: Any, begin: Sequence[str], work: Callable[[Transaction], T]
-    ) -> T:
-        cursor = connection.cursor()
-        for statement in begin:
-            cursor.execute(statement)
-        result = self._run(work, cursor, is_borrowed=False)
+    def _reading(self, connection: Any, work: Callable[[Transaction], T]) -> T:
+        result = self._run(work, _begun(connection, self.engine.begin_read), is_borrowed=False)
+        connection.commit()
+        return result
+
+    def _writing(self, connection: Any, work: Callable[[Transaction], T]) -> T:
+        result = self._run(work, _begun(connection, self.engine.begin_write), is_borrowed=False)
         try:
             connection.commit()
         except self.engine.error as error:
-            if begin is self.engine.begin_write:
-                self._never_repeat(error)
+            self._never_repeat(error)
             raise
         return result
 
-    def _at_once(self, connection: Any, work: Callable[[Transaction], T]) -> T:
+    def _writing_at_once(self, connection: Any, work: Callable[[Transaction], T]) -> T:
+        if not self.engine.keeps_its_settings(connection):
+            return self._writing(connection, work)
         self.engine.ping(connection)  # a dead one must fail while it is still safe to try again
         tx = Transaction(self.engine, connection.cursor(), self._clock_offset, commits_itself=True)
         try:
@@ -144,7 +144,7 @@ class Database:
 
     def _never_repeat(self, error: Exception) -> None:
         """Unless the commit was surely refused: trying again could store a job twice."""
-        if not self.engine.is_contention(error):
+        if not (self.engine.is_contention(error) or self.engine.is_refusal(error)):
             self._pool.empty()
             problem = f"a commit may or may not have taken effect: {self.engine.describe(error)}"
             raise self._failure(problem) from error
@@ -155,3 +155,10 @@ class Database:
 
     def _failure(self, problem: str) -> DatabaseError:
         return DatabaseError(f"{self.engine.label}: {problem}")
+
+
+def _begun(connection: Any, begin: Sequence[str]) -> Any:
+    cursor = connection.cursor()
+    for statement in begin:
+        cursor.execute(statement)
+    return cursor

@@ -9,14 +9,14 @@ import os
 import threading
 import weakref
 
-from queuety.store.pool import Pool
+from queuety.store.pool import IdleConnections
 
 _LONGEST_WAIT = 30.0
 
 
 class _ForkGate:
     def __init__(self) -> None:
-        self.pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self.pools: weakref.WeakSet[IdleConnections] = weakref.WeakSet()
         self._reset()
 
     def __enter__(self) -> None:
@@ -31,7 +31,7 @@ class _ForkGate:
             if self._forks:
                 self._changed.notify_all()
 
-    def guard(self, pool: Pool) -> None:
+    def guard(self, pool: IdleConnections) -> None:
         with self._changed:
             self.pools.add(pool)
 

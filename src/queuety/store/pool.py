@@ -6,7 +6,7 @@ from typing import Any
 _MOST_IDLE = 5
 
 
-class Pool:
+class IdleConnections:
     """Needs no lock, since each of a list's operations is atomic."""
 
     def __init__(self) -> None:

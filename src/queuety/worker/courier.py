@@ -74,7 +74,7 @@ class Courier:
         return self._in_flight is None and not self._pool.ledger.outcomes
 
     def notice_change(self) -> None:
-        """Called from the watch's thread when the database may have new work."""
+        """The database may have new work. While we are behind, this holds up the watch's thread."""
         self._stirred_at = time.monotonic()
         if not self._may_have_work:
             self._may_have_work = True
@@ -225,7 +225,10 @@ class Courier:
             self._stirred_at = now
         quickest, slowest = _POLL_SECONDS
         is_behind = bool(reply.deliveries) and reply.may_have_more  # so hunger will bring us back
-        self._caught_up.clear() if is_behind else self._caught_up.set()
+        if is_behind:
+            self._caught_up.clear()
+        else:
+            self._caught_up.set()
         is_waiting = request.openings and not is_behind
         pause = max(quickest, 4 * (now - self._stirred_at)) if is_waiting else slowest
         longest = _DEFERRED_SECONDS if reply.deferred else slowest
@@ -247,9 +250,8 @@ class Courier:
         self._pool.ledger.put_back(request.outcomes, request.progress)
         self._backoff = min(2 * self._backoff + 0.05, _LONGEST_BACKOFF)
         self._retry_at = time.monotonic() + self._backoff
-        self._audited_at = (
-            self._poll_at
-        ) = -math.inf  # the commit may have gone through all the same
+        # Look again, since the commit may have gone through all the same.
+        self._audited_at = self._poll_at = -math.inf
 
 
 def _uncounted(request: Request, reply: Reply) -> int:

@@ -24,6 +24,7 @@ from queuety.worker.planning import (
 from queuety.worker.process import RunnerProcess
 
 SLOW = 2 * QUICK  # a job that has run this long has no others waiting behind it
+_OVERDUE = 5 * HORIZON  # when what is left of a delivery is taken back, and planned again
 _REMINDER = 0.05  # between interrupts, in case one came just before the job could hear it
 _MEASURED_SECONDS = 0.01  # a quicker job has had no time to take much memory
 _SAMPLE_SECONDS = 0.1
@@ -46,6 +47,7 @@ class RunnerHandle:
         self._jobs_run = 0
         self._memory_checked_at = 0
         self._pace = HORIZON  # the seconds expected of each of its jobs
+        self._overdue_at: dict[int, float] = {}  # by the last ticket of each delivery
         self._has_hooks = False  # which stay with the runner that holds their exception
         self._current: Started | None = None
         self._between_jobs_since = time.monotonic()
@@ -108,6 +110,7 @@ class RunnerHandle:
         tickets = range(self._next_ticket, self._next_ticket + len(jobs))
         self._next_ticket = tickets.stop
         self.jobs.update(zip(tickets, jobs, strict=True))
+        self._overdue_at = self._unfinished() | {tickets[-1]: time.monotonic() + _OVERDUE}
         self.awaits_hooks_of, self._has_hooks = None, delivery.are_hooks
         self._pace = HORIZON if delivery.are_hooks else delivery.seconds / len(jobs)
         self.process.issue(tickets)
@@ -233,10 +236,14 @@ class RunnerHandle:
             self.take_back()
             self._begin_stopping(now, settings.kill_grace)
         elif len(self.jobs) > 1 and not self._has_hooks:
-            if now < started_at + SLOW:
-                return min(deadline, started_at + SLOW)
+            take_back_at = min([started_at + SLOW, *self._unfinished().values()])
+            if now < take_back_at:
+                return min(deadline, take_back_at)
             self.take_back()
         return deadline if now < deadline else math.inf
+
+    def _unfinished(self) -> dict[int, float]:
+        return {ticket: at for ticket, at in self._overdue_at.items() if ticket in self.jobs}
 
     def _begin_stopping(self, now: float, grace: float) -> None:
         if not self.is_stopping:

@@ -13,6 +13,7 @@ from sqlalchemy import ClauseElement, Dialect, Insert, Select, TableClause
 from queuety.model.errors import OptionError, SettingsError
 from queuety.settings import Settings
 from queuety.store.engines.new_jobs import Head
+from queuety.store.pool import discard
 from queuety.store.tables import PREFIX
 from queuety.store.transaction import Transaction
 
@@ -56,12 +57,24 @@ class Engine(ABC):
     def borrow(self, connection: object) -> AbstractContextManager[Any]:
         """A cursor in the caller's transaction. If the block raises, what it wrote is undone."""
 
+    def abandon(self, connection: Any) -> None:
+        """Close a connection in any state, and so free its locks."""
+        discard(connection)
+
+    def keeps_its_settings(self, connection: Any) -> bool:
+        """Whether a statement outside a transaction waits for a lock no longer than one inside."""
+        return True
+
     def ping(self, connection: Any) -> None:  # noqa: B027
         """Raise if the server does not answer."""
 
     @abstractmethod
     def is_contention(self, error: Exception) -> bool:
         """Whether a transaction failed only because of another, and so may be run again."""
+
+    @abstractmethod
+    def is_refusal(self, error: Exception) -> bool:
+        """Whether the database is known to have turned a statement down, and stored nothing."""
 
     @abstractmethod
     def describe_lock_timeout(self) -> str: ...

@@ -31,6 +31,9 @@ _CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
 
 _OLDEST = {"MySQL": "8.0.17", "MariaDB": "10.6"}  # for the collation, and for SKIP LOCKED
 
+_READ_ONLY = (ER.OPTION_PREVENTS_STATEMENT, 1792, 1836)
+_REFUSALS = (*_READ_ONLY, ER.NO_SUCH_TABLE, ER.TABLEACCESS_DENIED_ERROR)
+
 _SECONDARY_INDEXES = {
     "queuety_dependencies.job_id": "queuety_dependencies_job",
     "queuety_failures.job_id": "queuety_failures_job",
@@ -114,6 +117,9 @@ class MySQL(Server):
 
     def is_contention(self, error: Exception) -> bool:
         return bool(error.args) and error.args[0] in (ER.LOCK_DEADLOCK, ER.LOCK_WAIT_TIMEOUT)
+
+    def is_refusal(self, error: Exception) -> bool:
+        return bool(error.args) and error.args[0] in _REFUSALS
 
     def describe(self, error: Exception) -> str:
         if error.args[0] == ER.LOCK_DEADLOCK:

@@ -15,7 +15,7 @@ from typing import Any
 import psycopg
 from psycopg import generators
 from psycopg.conninfo import make_conninfo
-from psycopg.pq import TransactionStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.rows import tuple_row
 from psycopg.sql import quote
 from sqlalchemy import ClauseElement, Insert, TableClause
@@ -35,6 +35,10 @@ from queuety.store.transaction import Transaction
 _CLOCK = "(date_part('epoch', statement_timestamp()) * 1000000)::bigint"
 
 _CONTENTION = {"40001", "40P01", "55P03"}  # serialization, deadlock, lock timeout
+_REFUSALS = {"22", "23", "25", "42", "P0"}  # data, constraint, read-only, table or right, trigger
+
+# Under the default deadlock_timeout, so that we step back before a caller is made to.
+_LOCK_MILLISECONDS = 500
 
 # A commit that notifies holds a lock on the whole server. Workers look again soon after each
 # wake-up, so jobs that follow within this long need none of their own.
@@ -129,12 +133,20 @@ class PostgreSQL(Server):
             raise
         return connection
 
+    def keeps_its_settings(self, connection: _Connection) -> bool:
+        return connection.is_direct
+
     def ping(self, connection: _Connection) -> None:
         connection.pgconn.send_query(b"")  # in half the time that a cursor would take over it
-        connection.wait(generators.execute(connection.pgconn))
+        answer = connection.wait(generators.execute(connection.pgconn))[-1]
+        if answer.status != ExecStatus.EMPTY_QUERY:
+            raise psycopg.OperationalError(answer.get_error_message())
 
     def is_contention(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) in _CONTENTION
+
+    def is_refusal(self, error: Exception) -> bool:
+        return (getattr(error, "sqlstate", None) or "")[:2] in _REFUSALS
 
     def describe(self, error: Exception) -> str:
         primary = isinstance(error, psycopg.Error) and error.diag.message_primary
@@ -226,7 +238,9 @@ class PostgreSQL(Server):
         self._encoding = info.encoding
         session = connection.execute("SELECT pg_backend_pid()").fetchone()
         connection.is_direct = session == (info.backend_pid,)
-        connection.prepare_threshold = 5 if connection.is_direct else None
+        if connection.is_direct:
+            connection.execute(f"SET lock_timeout = {_LOCK_MILLISECONDS}")
+            connection.prepare_threshold = 5
         self._database_name = self._database_name or self._database_of(connection.cursor())
 
     def _database_of(self, cursor: Any) -> str:
@@ -253,8 +267,7 @@ ENGINE = PostgreSQL
 
 def _begin_write(timeout: float) -> str:
     settings = {
-        # Under the default deadlock_timeout, so that we step back before a caller is made to.
-        "lock_timeout": 500,
+        "lock_timeout": _LOCK_MILLISECONDS,
         # The server frees our locks if we freeze or vanish.
         "idle_in_transaction_session_timeout": round(timeout * 1000),
         "tcp_user_timeout": round(timeout * 1000),

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cache, lru_cache, partial
 from itertools import chain
 from pathlib import Path
@@ -28,12 +28,13 @@ from queuety.store.transaction import Transaction
 
 _CLOCK = "(CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER) * 1000)"
 _ROWS_PER_INSERT = 1000
-_WATCH_SECONDS = {True: 0.25, False: 0.015}  # by whether writes to the log are heard
+_WATCH_SECONDS = {True: 0.1, False: 0.015}  # by whether writes to the log are heard
 _COMMIT_SECONDS = 0.0005  # from such a write until its commit may show
 _QUIET_SECONDS = 0.005  # after a wake-up, so that a stream of commits costs little
 # SQLite sleeps ever longer between tries for a lock, which starves whoever has waited longest,
 # and hears no signal meanwhile. So it gives up early, and the transaction is begun again.
 _BUSY_SECONDS = 0.02
+_REFUSALS = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CONSTRAINT)
 
 
 @compiles(Clock, "sqlite")
@@ -113,9 +114,16 @@ class SQLite(Engine):
                 for statement in finish:
                     cursor.execute(statement)
 
+    def abandon(self, connection: sqlite3.Connection) -> None:
+        with suppress(self.error):  # closing waits for any cursor that a traceback still holds
+            connection.rollback()
+        super().abandon(connection)
+
     def is_contention(self, error: Exception) -> bool:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+        return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+
+    def is_refusal(self, error: Exception) -> bool:
+        return _code(error) in _REFUSALS
 
     def describe_lock_timeout(self) -> str:
         return (
@@ -189,6 +197,10 @@ class SQLite(Engine):
 
 
 ENGINE = SQLite
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _autocommits(connection: sqlite3.Connection) -> bool:
