@@ -40,9 +40,10 @@ PEERS = HUEY, PGQUEUER, PROCRASTINATE, DRAMATIQ, CELERY = [
     System("Huey", "SQLite", 10_000),
     System("PgQueuer", "PostgreSQL", 100_000),
     System("Procrastinate", "PostgreSQL", 3_000),
-    System("Dramatiq", "Redis", 10_000),
+    System("Dramatiq", "Redis", 20_000),
     System("Celery", "Redis", 5_000),
 ]
+PGQUEUER_AT_ITS_BEST = System("PgQueuer", "PostgreSQL", 20_000)  # it slows with a longer backlog
 
 
 @dataclass

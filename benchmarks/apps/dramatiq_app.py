@@ -1,4 +1,4 @@
-"""Dramatiq on Redis."""
+"""Dramatiq on Redis, set up for short tasks: a deep prefetch, and one thread to a process."""
 
 import os
 import sys
@@ -31,4 +31,5 @@ def is_drained() -> bool:
 
 
 def workers(processes: int) -> list[list[str]]:
-    return [[sys.executable, "-m", "dramatiq", __name__, f"--processes={processes}"]]
+    command = [sys.executable, "-m", "dramatiq", __name__, f"--processes={processes}"]
+    return [["env", "dramatiq_queue_prefetch=1000", *command, "--threads=1"]]

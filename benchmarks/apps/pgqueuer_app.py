@@ -23,6 +23,7 @@ queries = Queries.from_asyncpg_connection(connection)
 
 def install() -> None:
     complete(queries.install())
+    complete(queries.optimize_autovacuum())
 
 
 def send_each(numbers: Iterable[int]) -> None:

@@ -1,5 +1,6 @@
 """Queuety, at its default settings."""
 
+import math
 import os
 import sys
 import time
@@ -54,10 +55,16 @@ def is_drained() -> bool:
     return not database().read(claims.has_work, ["default"])
 
 
+def require_all_completed(jobs: int) -> None:
+    stats = queuety.stats("default")
+    if stats["completed"] < jobs or stats["buried"]:
+        raise AssertionError(f"{jobs} jobs should have completed: {stats}")
+
+
 def workers(processes: int) -> list[list[str]]:
-    return [
-        [sys.executable, "-m", "queuety", "work", f"--app={__name__}", f"--workers={processes}"]
-    ]
+    """No more than two runners to a supervisor."""
+    work = [sys.executable, "-m", "queuety", "work", f"--app={__name__}"]
+    return [[*work, f"--workers={min(processes, 2)}"]] * math.ceil(processes / 2)
 
 
 def database() -> "queuety.store.database.Database":

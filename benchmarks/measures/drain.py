@@ -1,9 +1,14 @@
 """How fast each queue drains a backlog."""
 
+import os
 import time
+from contextlib import closing
+
+from support.databases import connect
 
 import report
 from apps import probe
+from measures.dispatch import SINGLES, one_at_a_time
 from trials import (
     CELERY,
     DRAMATIQ,
@@ -12,6 +17,7 @@ from trials import (
     OURS,
     PEERS,
     PGQUEUER,
+    PGQUEUER_AT_ITS_BEST,
     POSTGRES,
     SQLITE,
     App,
@@ -27,16 +33,18 @@ PROCESS_COUNTS = (1, 2, 4)
 
 def drain(app: App, jobs: int, processes: int) -> Figures:
     app.send_all([FIRST, *range(jobs - 2), LAST])
+    _analyse()
     return drain_backlog(app, jobs, processes)
 
 
 def drain_backlog(app: App, jobs: int, processes: int) -> Figures:
     """The backlog must begin with the job FIRST and end with LAST."""
     probe.LOG.unlink(missing_ok=True)
-    launched = time.monotonic()
     with working(app, processes):
         began, ended = await_drained(app)
-    return {"rate": jobs / (ended - began), "start-up": began - launched}
+    if hasattr(app, "require_all_completed"):
+        app.require_all_completed(jobs)
+    return {"rate": jobs / (ended - began)}
 
 
 def await_drained(app: App) -> tuple[float, float]:
@@ -48,32 +56,38 @@ def await_drained(app: App) -> tuple[float, float]:
     return began, time.monotonic()
 
 
-def best_process_count(bench: Bench, system: System) -> int:
-    jobs = bench.sized(system.backlog)
-    return max(PROCESS_COUNTS, key=lambda count: bench.trial(system, drain, jobs, count)["rate"])
+def _analyse() -> None:
+    """As autovacuum would have done, had the backlog taken longer to build up."""
+    if (url := os.environ["BENCH_URL"]).startswith("postgres"):
+        with closing(connect(url, autocommit=True)) as connection:
+            connection.execute("ANALYZE")
 
 
 def run(bench: Bench) -> None:
-    counts = {system: best_process_count(bench, system) for system in [*OURS, *PEERS]}
-    found = bench.medians({it: (it, drain, bench.sized(it.backlog), counts[it]) for it in counts})
-    rate = {system: figures["rate"] for system, figures in found.items()}
+    systems = [*OURS, *sorted([*PEERS, PGQUEUER_AT_ITS_BEST], key=lambda it: it.store)]
+    trials = {
+        (it, count): (it, drain, bench.sized(it.backlog), count)
+        for it in systems
+        for count in PROCESS_COUNTS
+    }
+    found = bench.medians({**trials, "bare": (SQLITE, one_at_a_time, bench.sized(SINGLES))})
+    rates = {it: [found[it, count]["rate"] for count in PROCESS_COUNTS] for it in systems}
     report.table(
-        ["Queue", "Jobs a second", "Processes", "Backlog", "Start-up"],
-        (
-            [
-                it,
-                f"{rate[it]:,.0f}",
-                n,
-                f"{bench.sized(it.backlog):,}",
-                f"{found[it]['start-up']:.1f} s",
-            ]
-            for it, n in counts.items()
-        ),
+        ["Jobs a second", "Backlog", *(f"With {count}" for count in PROCESS_COUNTS)],
+        ([it, *(f"{n:,.0f}" for n in (bench.sized(it.backlog), *rates[it]))] for it in systems),
     )
+    _judge({system: max(each) for system, each in rates.items()}, found["bare"]["bare"])
+    if bench.chart:
+        report.chart({it: max(rates[it]) for it in systems if it != PGQUEUER}, bench.chart)
+
+
+def _judge(rate: dict[System, float], bare: float) -> None:
+    loop = f"SQLite against a bare loop of {bare:,.0f} synced commits a second"
+    report.at_least(loop, rate[SQLITE] / bare, min(5, 20_000 / bare))
     report.at_least("SQLite against Huey", rate[SQLITE] / rate[HUEY], 12)
-    report.at_least("PostgreSQL against PgQueuer", rate[POSTGRES] / rate[PGQUEUER], 1.5)
+    for peer in (PGQUEUER, PGQUEUER_AT_ITS_BEST):
+        against = f"PostgreSQL against PgQueuer with a backlog of {peer.backlog:,}"
+        report.at_least(against, rate[POSTGRES] / rate[peer], 1.5)
     for peer in (DRAMATIQ, CELERY):
         report.at_least(f"PostgreSQL against {peer.name}", rate[POSTGRES] / rate[peer], 1)
     report.at_least("MariaDB against PostgreSQL", rate[MARIADB] / rate[POSTGRES], 0.5)
-    if bench.chart:
-        report.chart(rate, bench.chart)

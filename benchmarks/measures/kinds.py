@@ -12,7 +12,7 @@ import report
 from measures.drain import FIRST, LAST, drain, drain_backlog
 from trials import OURS, POSTGRES, App, Bench, Figures
 
-JOBS = 2_000
+JOBS = 1_000
 CHAIN_LENGTH = 5
 SNAPSHOT_SECONDS = 60
 KINDS = {
@@ -54,7 +54,7 @@ def under_a_snapshot(app: App, jobs: int, seconds: float) -> Figures:
 def run(bench: Bench) -> None:
     jobs, chains = bench.sized(JOBS), f"In chains of {CHAIN_LENGTH}"
     trials = {name: (with_options, jobs, options) for name, options in KINDS.items()}
-    trials[chains] = (chained, CHAIN_LENGTH * jobs)
+    trials[chains] = (chained, 10 * jobs)
     found = bench.medians({(name, it): (it, *trials[name]) for name in trials for it in OURS})
     report.table(
         ["Jobs a second", *(it.store for it in OURS)],

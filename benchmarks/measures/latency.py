@@ -8,7 +8,7 @@ import report
 from apps import probe
 from trials import HUEY, OURS, PEERS, PGQUEUER, POSTGRES, SQLITE, App, Bench, Figures, working
 
-JOBS = 150
+JOBS = 200
 WARM_UP = 5
 
 
