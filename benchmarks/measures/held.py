@@ -3,6 +3,7 @@
 import queuety
 from queuety.model.text import plural
 from queuety.store import claims, workers
+from queuety.store.sql import SECOND
 from queuety.store.transaction import Transaction
 
 import report
@@ -16,7 +17,14 @@ JOBS = 100_000
 def beside_held_jobs(app: App, jobs: int, groups: int) -> Figures:
     if groups:
         _hold(app, jobs, groups)
-    return drain(app, jobs, processes=2) | idle(app)
+    drain(app, jobs, processes=2)  # whose own clock runs on until every new group has been reviewed
+    return {"rate": app.database().read(_rate_of_the_completed)} | idle(app)
+
+
+def _rate_of_the_completed(tx: Transaction) -> float:
+    query = "SELECT count(*), min(started_at), max(finished_at) FROM queuety_jobs WHERE state = 5"
+    jobs, began, ended = tx.cursor.execute(query).fetchone()
+    return jobs * SECOND / (ended - began)
 
 
 def _hold(app: App, jobs: int, groups: int) -> None:
