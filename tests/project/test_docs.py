@@ -58,11 +58,11 @@ def test_the_examples_run(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
-        headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
-        assert not anchor or anchor in [
-            re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings
-        ]
+        linked = page.parent / target if target else page
+        assert linked.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
 
 
 def test_every_public_name_setting_and_command_is_in_the_docs():
