@@ -8,7 +8,7 @@ from sample_jobs import nothing
 import queuety
 from queuety.front import default_client
 from queuety.model.attempts import Outcome, Verdict
-from queuety.store import endings, workers
+from queuety.store import claims, endings, queues, workers
 from queuety.store.transaction import Transaction
 from queuety.worker.admission import Allowance, History
 from queuety.worker.exchange import Request, exchange
@@ -105,6 +105,21 @@ def test_a_server_reads_only_the_rows_that_it_settles_and_claims(database, analy
         database.execute(analyse)
     store.write(lambda tx: turn(tx) and upkeep(tx))  # passes once over what filling left behind
     assert 200 < store.write(cost) < 2500  # and there are 3,000 jobs in each state
+
+
+@pytest.mark.engines("postgres")
+def test_looking_for_work_reads_no_history_whatever_the_statistics_say(database):
+    def cost(tx):
+        (before,) = tx.cursor.execute(ROWS_READ["postgres"]).fetchone()
+        assert not claims.has_work(tx, ["default"])
+        assert not queues.with_jobs_to_run(tx)  # as a worker asks when it starts
+        return tx.cursor.execute(ROWS_READ["postgres"]).fetchone()[0] - before
+
+    queuety.batch([nothing.job()] * 5000)
+    database.execute("ANALYZE queuety_jobs")
+    database.execute(f"UPDATE queuety_jobs SET state = {COMPLETED}, finished_at = created_at")
+    database.execute("REINDEX TABLE queuety_jobs")  # drops the entries that they had while ready
+    assert default_client._open().read(cost) < 100
 
 
 def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):

@@ -44,6 +44,10 @@ _LOCK_MILLISECONDS = 500
 # wake-up, so jobs that follow within this long need none of their own.
 _NOTIFY_SECONDS = 0.005
 
+# A queue's statistics are always out of date. A scan that cannot be avoided then looks so costly
+# that the server would compile it first.
+_PREFER_INDEXES = {"enable_seqscan": "off", "jit": "off"}
+
 _ROWS_PER_INSERT = 5000
 _ARRAY_TYPES = {int: "bigint[]", str: "text[]", bytes: "bytea[]"}
 
@@ -102,7 +106,7 @@ class PostgreSQL(Server):
             self.address.options.pop(meant_for_others, None)
         if self.address.options.pop("schema", "public") != "public":
             raise SettingsError("choose a schema with ?options=-csearch_path=NAME, not ?schema=")
-        self.begin_read = ["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"]
+        self.begin_read = [_begin("REPEATABLE READ READ ONLY", _PREFER_INDEXES)]
         self.begin_write = [_begin_write(self.timeout)]
         self._encoding = "utf-8"
         self._notified_at = 0.0
@@ -271,12 +275,15 @@ def _begin_write(timeout: float) -> str:
         # The server frees our locks if we freeze or vanish.
         "idle_in_transaction_session_timeout": round(timeout * 1000),
         "tcp_user_timeout": round(timeout * 1000),
-        # A queue's statistics are always out of date, and every write has an index made for it.
-        **dict.fromkeys(["enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"], "off"),
+        # Every write has an index made for it, which also gives its order.
+        **dict.fromkeys(["enable_bitmapscan", "enable_sort"], "off"),
     }
-    return "BEGIN ISOLATION LEVEL READ COMMITTED" + "".join(
-        f"; SET LOCAL {name} = {value}" for name, value in settings.items()
-    )
+    return _begin("READ COMMITTED", _PREFER_INDEXES | settings)
+
+
+def _begin(isolation: str, settings: Mapping[str, object]) -> str:
+    sets = (f"SET LOCAL {name} = {value}" for name, value in settings.items())
+    return "; ".join([f"BEGIN ISOLATION LEVEL {isolation}", *sets])
 
 
 @lru_cache(maxsize=256)
