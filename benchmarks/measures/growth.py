@@ -53,8 +53,10 @@ def _watch_memory(peak: list[int], done: threading.Event) -> None:
 
 
 def run(bench: Bench) -> None:
-    few = bench.medians({it: (it, usual, bench.sized(USUAL)) for it in OURS})
-    many = {it: bench.trial(it, crowded, bench.sized(MANY), bench.runs) for it in OURS}
+    few, many = {}, {}
+    for it in OURS:  # each pair close in time, since a machine's speed drifts
+        few |= bench.medians({it: (it, usual, bench.sized(USUAL))})
+        many[it] = bench.trial(it, crowded, bench.sized(MANY), bench.runs)
     report.table(
         ["Database", "Usual rate", "With millions", "Usual memory", "With millions"],
         (
