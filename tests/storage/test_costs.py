@@ -79,18 +79,19 @@ ROWS_READ = {
 }
 
 
+def rows_read(tx, database):
+    tx.cursor.execute(ROWS_READ[database.engine])
+    return sum(int(row[-1]) for row in tx.cursor.fetchall())
+
+
 @pytest.mark.engines("postgres", "mysql")
 @pytest.mark.parametrize("analysed", ["never", "when empty", "when full"])
 def test_a_server_reads_only_the_rows_that_it_settles_and_claims(database, analysed):
-    def rows_read(tx):
-        tx.cursor.execute(ROWS_READ[database.engine])
-        return sum(int(row[-1]) for row in tx.cursor.fetchall())
-
     def cost(tx):
-        before = rows_read(tx)
+        before = rows_read(tx, database)
         assert len(turn(tx, turn(tx))) == 100
         upkeep(tx)
-        return rows_read(tx) - before
+        return rows_read(tx, database) - before
 
     analyse = f"ANALYZE {'TABLE' * (database.engine == 'mysql')} queuety_jobs"
     queuety.migrate()
@@ -110,10 +111,10 @@ def test_a_server_reads_only_the_rows_that_it_settles_and_claims(database, analy
 @pytest.mark.engines("postgres")
 def test_looking_for_work_reads_no_history_whatever_the_statistics_say(database):
     def cost(tx):
-        (before,) = tx.cursor.execute(ROWS_READ["postgres"]).fetchone()
+        before = rows_read(tx, database)
         assert not claims.has_work(tx, ["default"])
         assert not queues.with_jobs_to_run(tx)  # as a worker asks when it starts
-        return tx.cursor.execute(ROWS_READ["postgres"]).fetchone()[0] - before
+        return rows_read(tx, database) - before
 
     queuety.batch([nothing.job()] * 5000)
     database.execute("ANALYZE queuety_jobs")

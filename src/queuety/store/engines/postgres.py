@@ -44,8 +44,8 @@ _LOCK_MILLISECONDS = 500
 # wake-up, so jobs that follow within this long need none of their own.
 _NOTIFY_SECONDS = 0.005
 
-# A queue's statistics are always out of date. A scan that cannot be avoided then looks so costly
-# that the server would compile it first.
+# A queue's statistics are always out of date, so the planner is told to avoid scans. That makes an
+# unavoidable one look costly enough to compile, which is why JIT goes too.
 _PREFER_INDEXES = {"enable_seqscan": "off", "jit": "off"}
 
 _ROWS_PER_INSERT = 5000
