@@ -79,10 +79,10 @@ def medians(runs: list[Figures]) -> Figures:
 
 
 @contextmanager
-def working(app: App, processes: int) -> Iterator[list[subprocess.Popen[bytes]]]:
+def working(app: App, processes: int, *flags: str) -> Iterator[list[subprocess.Popen[bytes]]]:
     with Path("workers.log").open("w") as log:
         started = [
-            subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+            subprocess.Popen([*command, *flags], stdout=log, stderr=log, start_new_session=True)
             for command in app.workers(processes)
         ]
     try:

@@ -30,6 +30,24 @@ class Burn(queuety.Job):
         burn(self.seconds)
 
 
+@dataclass
+class Sleep(Probe):
+    seconds: float
+
+    def handle(self) -> None:
+        probe.run(self.number)
+        time.sleep(self.seconds)
+
+
+@dataclass
+class Await(Sleep):
+    async def handle(self) -> None:
+        import asyncio  # not at the top, where it would weigh on every other measure
+
+        probe.run(self.number)
+        await asyncio.sleep(self.seconds)
+
+
 def burn(seconds: float) -> None:
     until = time.process_time() + seconds
     while time.process_time() < until:

@@ -37,10 +37,10 @@ def drain(app: App, jobs: int, processes: int) -> Figures:
     return drain_backlog(app, jobs, processes)
 
 
-def drain_backlog(app: App, jobs: int, processes: int) -> Figures:
+def drain_backlog(app: App, jobs: int, processes: int, *flags: str) -> Figures:
     """The backlog must begin with the job FIRST and end with LAST."""
     probe.LOG.unlink(missing_ok=True)
-    with working(app, processes):
+    with working(app, processes, *flags):
         began, ended = await_drained(app)
     if hasattr(app, "require_all_completed"):
         app.require_all_completed(jobs)

@@ -1,9 +1,10 @@
 """Background jobs for Python, kept in the SQL database you already have."""
 
-from queuety import middleware
+from queuety import aio, middleware
 from queuety.client import Queuety
 from queuety.defining.handlers import Handler, handler, register
 from queuety.defining.job import Job
+from queuety.defining.lifecycle import on_runner_start, on_runner_stop
 from queuety.defining.pipeline import Middleware, add_middleware
 from queuety.defining.tasks import Task, task
 from queuety.dispatching.chains import ChainBuilder
@@ -89,6 +90,7 @@ __all__ = [
     "WaitTimeout",
     "WorkerLost",
     "add_middleware",
+    "aio",
     "batch",
     "bury",
     "cancel",
@@ -107,6 +109,8 @@ __all__ = [
     "list_jobs",
     "middleware",
     "migrate",
+    "on_runner_start",
+    "on_runner_stop",
     "pause",
     "purge",
     "recover",

@@ -23,6 +23,7 @@ from queuety.store.sink import DatabaseSink
 
 if TYPE_CHECKING:
     from queuety.store.database import Database
+    from queuety.worker.waiting import Wait
 
 Payload = Mapping[str, Any] | None
 
@@ -77,8 +78,7 @@ class Queuety:
 
     def wait(self, job_id: JobId, timeout: Duration | None = None) -> Any:
         """Return the job's result once it has completed. Raise `JobError` if it never will."""
-        limit = optional("timeout", values.seconds, timeout)
-        return worker.waiting.wait_for(self._open(), job_id_of(job_id), limit)
+        return self._begin_waiting(job_id, timeout).to_the_end()
 
     def get_job(self, job_id: JobId) -> JobRecord:
         """The job as it is now. Raises `JobNotFound`."""
@@ -189,6 +189,10 @@ class Queuety:
     def _target(self) -> Sink | None:
         """Where this client's dispatches go, unless a fake is on."""
         return self._sink
+
+    def _begin_waiting(self, job_id: JobId, timeout: Duration | None) -> "Wait":
+        limit = optional("timeout", values.seconds, timeout)
+        return worker.waiting.Wait(self._open(), job_id_of(job_id), limit)
 
     def _open(self) -> "Database":
         send_held_jobs()

@@ -19,7 +19,7 @@ class _DefaultClient(Queuety):
     def _sink(self) -> DatabaseSink:
         settings = process_settings.current()
         if self._latest is None or self._latest.settings is not settings:
-            self._latest = DatabaseSink(settings)
+            self._latest = DatabaseSink(settings, successor_of=self._latest)
         return self._latest
 
     @property

@@ -5,7 +5,7 @@ import re
 import reprlib
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
@@ -13,12 +13,13 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from queuety.model import values
+from queuety.model import framework, values
 from queuety.model.backoff import Backoff, BackoffLike, backoff
 from queuety.model.errors import SettingsError
 from queuety.model.text import without_password
 
 DEFAULT_DATABASE_URL = "sqlite:///queuety.db"
+LOG_FORMATS = ("text", "json")
 
 _ENGINES = {
     "sqlite": "sqlite",
@@ -47,6 +48,7 @@ class Settings:
     max_payload_bytes: int = 8 * 1024 * 1024
     table_prefix: str = "queuety_"
     auto_migrate: bool = True
+    log_format: str = "text"
 
 
 class SettingKeywords(TypedDict, total=False):
@@ -66,14 +68,17 @@ class SettingKeywords(TypedDict, total=False):
     max_payload_bytes: int
     table_prefix: str
     auto_migrate: bool
+    log_format: str
 
 
 class ProcessSettings:
-    """The settings of the default client: flags, then `configure()`, then the rest."""
+    """The settings of the default client: flags, `configure()`, a framework's, then the rest."""
 
     def __init__(self) -> None:
+        self._overrides: dict[str, object] = {}
         self._flags: dict[str, object] = {}
         self._configured: dict[str, object] = {}
+        self._frameworks: Source = ("", {})
         self._current: Settings | None = None
 
     def set_flags(self, flags: Mapping[str, object]) -> None:
@@ -85,9 +90,23 @@ class ProcessSettings:
         self._configured = kept | check_settings(("configure()", given))
         self._current = None
 
+    @contextmanager
+    def overridden(self, flags: Mapping[str, object]) -> Iterator[None]:
+        """For one test, whose own calls of `configure()` end with it."""
+        before = self._overrides, self._configured
+        self._overrides, self._current = check_settings(("a test", flags)), None
+        try:
+            yield
+        finally:
+            (self._overrides, self._configured), self._current = before, None
+
     def current(self) -> Settings:
+        for each in framework.installed:  # whose test runner may have changed the database
+            if (theirs := each.settings()) is not self._frameworks[1]:
+                self._frameworks, self._current = (each.name, theirs), None
         if self._current is None:
-            self._current = load_settings(("", self._flags), ("", self._configured))
+            ours = ("", self._overrides), ("", self._flags), ("", self._configured)
+            self._current = load_settings(*ours, self._frameworks)
         return self._current
 
 
@@ -208,6 +227,12 @@ def _table_prefix(value: object) -> str:
     return value
 
 
+def _log_format(value: object) -> str:
+    if value not in LOG_FORMATS:
+        raise ValueError("must be text or json")
+    return str(value)
+
+
 def _switch(value: object) -> bool:
     try:
         return msgspec.convert(value, bool, strict=False)
@@ -231,4 +256,5 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "max_payload_bytes": values.count,
     "table_prefix": _table_prefix,
     "auto_migrate": _switch,
+    "log_format": _log_format,
 }

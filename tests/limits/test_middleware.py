@@ -167,12 +167,9 @@ def test_after_so_many_failures_a_handlers_jobs_wait(travel):
 
 @pytest.mark.engines("sqlite")
 def test_bad_middleware_is_refused():
-    class Async:
-        async def handle(self, job, next): ...
-
     with pytest.raises(DefinitionError, match="only in a job's list"):
         RateLimited(1, 1).handle(None, print)
-    for wrong in ([Trace], [print], Trace("alone"), [Async()]):
+    for wrong in ([Trace], [print], Trace("alone")):
         with pytest.raises(DefinitionError, match="middleware"):
             queuety.task(middleware=wrong)(work)
     for build in (

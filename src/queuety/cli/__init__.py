@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Sequence
 from typing import NoReturn
 
 import click
@@ -22,11 +23,11 @@ for module in (working, dispatching, reading, acting, budgets):
         commands.add_command(command)
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None, name: str = "queuety") -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(commands.main(prog_name="queuety", standalone_mode=False))
+        sys.exit(commands.main(arguments, name, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)

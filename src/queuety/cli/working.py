@@ -13,15 +13,23 @@ from queuety.cli.common import Callback, command
 from queuety.model import values
 from queuety.model.options import DEFAULT_QUEUE
 from queuety.running.logs import show_logs
-from queuety.settings import check_settings, load_settings
+from queuety.settings import LOG_FORMATS, check_settings, load_settings
 from queuety.worker.scaling import Scaling
 
 _MOST_BY_DEFAULT = 8
+_MOST_AT_ONCE = 10_000
 _RUNNERS = click.IntRange(1, 256)
 
 
 def _worker_options(function: Callback) -> Callback:
     options: list[Callable[[Callback], Callback]] = [
+        click.option("--log-format", type=click.Choice(LOG_FORMATS), help="[default: text]"),
+        click.option(
+            "--concurrency",
+            type=click.IntRange(1, _MOST_AT_ONCE),
+            default=1,
+            help="Jobs at once in each runner, for those that mostly wait.  [default: 1]",
+        ),
         click.option(
             "--workers",
             type=_RUNNERS,
@@ -47,54 +55,72 @@ def _worker_options(function: Callback) -> Callback:
 @click.option(
     "--max-time", type=float, metavar="SECONDS", help="Stop then, and start only what will fit."
 )
+@click.option("--reload", is_flag=True, help="Replace the runners when a Python file changes.")
 def work(
     flags: dict[str, object],
     queue: tuple[str, ...],
     workers: int | None,
+    concurrency: int,
+    log_format: str | None,
     once: bool,
     min_workers: int | None,
     max_workers: int | None,
     max_time: float | None,
+    reload: bool,
 ) -> None:
     """Run jobs until stopped."""
     stop_at = time.monotonic() + (values.optional("--max-time", values.span, max_time) or math.inf)
-    scaling = _scaling(workers, min_workers, max_workers)
-    _supervise(
-        flags, queue, Scaling(1, 1) if once else scaling, "ONE_JOB" if once else "STOPPED", stop_at
+    sizes = _pool_sizes(workers, min_workers, max_workers)
+    scaling, until = (
+        (Scaling(1, 1), "ONE_JOB") if once else (Scaling(*sizes, concurrency), "STOPPED")
     )
+    _supervise(flags | {"log_format": log_format}, queue, scaling, until, stop_at, reload)
 
 
 @command("drain")
 @_worker_options
-def drain(flags: dict[str, object], queue: tuple[str, ...], workers: int | None) -> None:
+def drain(
+    flags: dict[str, object],
+    queue: tuple[str, ...],
+    workers: int | None,
+    concurrency: int,
+    log_format: str | None,
+) -> None:
     """Run jobs until none is due or running."""
-    _supervise(flags, queue, _scaling(workers, None, None), "DRAINED", stop_at=math.inf)
+    scaling = Scaling(*_pool_sizes(workers, None, None), concurrency)
+    _supervise(flags | {"log_format": log_format}, queue, scaling, "DRAINED")
 
 
-def _scaling(workers: int | None, fewest: int | None, most: int | None) -> Scaling:
+def _pool_sizes(workers: int | None, fewest: int | None, most: int | None) -> tuple[int, int]:
     usual = workers or min(_usable_cores(), _MOST_BY_DEFAULT)
     if not (fewest or most):
-        return Scaling(usual, usual)
+        return usual, usual
     if workers:
         raise click.UsageError("give either --workers, or --min-workers and --max-workers")
     if fewest and most and fewest > most:
         raise click.UsageError("--min-workers must not be more than --max-workers")
-    return Scaling(fewest or 1, most or max(fewest or 1, usual))
+    return fewest or 1, most or max(fewest or 1, usual)
 
 
 def _supervise(
-    flags: dict[str, object], queue: tuple[str, ...], scaling: Scaling, until: str, stop_at: float
+    flags: dict[str, object],
+    queue: tuple[str, ...],
+    scaling: Scaling,
+    until: str,
+    stop_at: float = math.inf,
+    reloads: bool = False,
 ) -> None:
     names = re.split(", *", ",".join(queue)) if queue else [DEFAULT_QUEUE]
     queues = [values.checked("--queue", values.queue_name, name) for name in dict.fromkeys(names)]
-    load_settings(("a flag", flags))  # so that a bad setting is refused before anything starts
+    settings = load_settings(("a flag", flags))  # so a bad one is refused before anything starts
     gc.disable()  # these imports make many objects and no garbage
     from queuety.worker.supervisor import Supervisor, Until  # only here: it loads SQLAlchemy
 
     gc.freeze()
     gc.enable()
-    show_logs()
-    Supervisor(check_settings(("a flag", flags)), queues, scaling, Until[until], stop_at).run()
+    show_logs(settings.log_format)
+    checked = check_settings(("a flag", flags))
+    Supervisor(checked, queues, scaling, Until[until], stop_at, reloads).run()
 
 
 def _usable_cores() -> int:

@@ -14,9 +14,9 @@ from queuety.model.faults import Fault
 from queuety.settings import project_root
 
 
-def import_app(entries: Sequence[str]) -> list[str]:
+def import_app(entries: Sequence[str], *, searches_project: bool = True) -> list[str]:
     """Import each module, script or package with its submodules, and return their names."""
-    for folder in (project_root(), Path.cwd()):
+    for folder in (project_root(), Path.cwd()) if searches_project else ():
         _search_first(folder)
     return [_import_entry(entry) for entry in entries]
 

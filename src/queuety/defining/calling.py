@@ -1,12 +1,59 @@
-"""Calling a job's code to its end."""
+"""Calling a job's code to its end, and knowing where that code is in the meantime."""
 
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CoroutineType
+from typing import Protocol, TypeVar
+
+from queuety.model.framework import Framework
+
+T = TypeVar("T")
+
+# In a runner, the installed framework. A test or a script that runs jobs keeps its connections.
+caretakers: list[Framework] = []
 
 
-def finish(returned: object) -> object:
+class Cancellable(Protocol):
+    def cancel(self, heard: Callable[[], object] | None = None) -> None:
+        """From any thread. `heard` is called if the event loop gets round to it."""
+
+
+Place = int | Cancellable  # a thread, or a task
+
+
+class Whereabouts:
+    """Middleware can pass a job between threads and the event loop. It is stopped where it is."""
+
+    def __init__(self) -> None:
+        self.places: list[Place] = []  # the innermost is last
+        self.lock = threading.RLock()  # while it is held, the job goes nowhere else
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        with self.lock:
+            self.places.append(place)
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.places.remove(place)
+
+
+def finish(returned: object, whereabouts: Whereabouts | None = None) -> object:
     """See a coroutine through, which would otherwise count as done without having started."""
     if isinstance(returned, CoroutineType):
-        import asyncio
+        from queuety.defining import loops  # only here: asyncio is slow to import
 
-        return asyncio.run(returned)
+        return loops.see_through(returned, whereabouts or Whereabouts())
     return returned
+
+
+def cared_for(call: Callable[[], T]) -> T:
+    for each in caretakers:
+        each.between_jobs()
+    try:
+        return call()
+    finally:
+        for each in caretakers:
+            each.between_jobs()

@@ -69,6 +69,10 @@ class Definition(ABC):
     def varies(self) -> bool:
         """Whether its options or middleware can be known only from the job itself."""
 
+    @cached_property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(getattr(self.target, "handle", self.target))
+
     @abstractmethod
     def options_of(self, subject: Any) -> Options: ...
 

@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from queuety.defining.calling import finish
+from queuety.defining.calling import Whereabouts, finish
 from queuety.model.errors import DefinitionError
 from queuety.model.limits import Limit
 from queuety.model.options import Options, shortest
@@ -15,7 +16,7 @@ Next = Callable[[Any], Any]
 
 
 class Middleware(Protocol):
-    """Wraps a job. To skip the job, do not call `next(job)`."""
+    """Wraps a job. To skip the job, do not call `next(job)`. An async one awaits that."""
 
     def handle(self, job: Any, next: Next, /) -> object: ...
 
@@ -48,8 +49,6 @@ def checked_middleware(owner: str, given: object) -> Sequence[Middleware]:
             raise DefinitionError(
                 f"{owner}: a middleware is an object with handle(job, next), not {each!r:.80}"
             )
-        if inspect.iscoroutinefunction(each.handle):
-            raise DefinitionError(f"{owner}: a middleware's handle() cannot be async")
     return given
 
 
@@ -62,18 +61,54 @@ def with_declarations(options: Options, middleware: Sequence[Middleware]) -> Opt
     return replace(options, more_limits=tuple(sorted(limits)), more_timeout=timeout)
 
 
-def run_through(middleware: Sequence[Middleware], run: Next, job: object) -> object:
-    """The first is outermost. One that returns nothing passes on the result from inside it."""
-    if not middleware:
-        return finish(run(job))
-    if getattr(middleware[0].handle, "__func__", None) is Declaration.handle:
-        return run_through(middleware[1:], run, job)
-    inner = None
+class Pipeline:
+    """A job inside its middleware, the first outermost. Sync and async ones mix freely.
 
-    def next(job: object) -> object:
-        nonlocal inner
-        inner = run_through(middleware[1:], run, job)
-        return inner
+    One that returns nothing passes on the result from inside it.
+    """
 
-    returned = middleware[0].handle(job, next)
-    return inner if returned is None else returned
+    def __init__(
+        self, middleware: Sequence[Middleware], run: Next, is_async: bool, whereabouts: Whereabouts
+    ) -> None:
+        self._handles = [each.handle for each in middleware if not _only_declares(each)]
+        self._run = run
+        self._are_async = [*map(inspect.iscoroutinefunction, self._handles), is_async]
+        self._whereabouts = whereabouts
+
+    def on_thread(self, job: object, depth: int = 0) -> object:
+        if depth == len(self._handles):
+            return finish(self._run(job), self._whereabouts)
+        if self._are_async[depth]:
+            return finish(self.on_loop(job, depth), self._whereabouts)
+        inner = None
+
+        def next(job: object) -> object:
+            nonlocal inner
+            inner = self.on_thread(job, depth + 1)
+            return inner
+
+        returned = finish(self._handles[depth](job, next), self._whereabouts)
+        return inner if returned is None else returned
+
+    async def on_loop(self, job: object, depth: int = 0) -> object:
+        if not self._are_async[depth]:
+            from queuety.defining import loops
+
+            return await loops.on_thread(partial(self.on_thread, job, depth), self._whereabouts)
+        if depth == len(self._handles):
+            return await self._run(job)
+        inner = None
+
+        async def next(job: object) -> object:
+            nonlocal inner
+            inner = await self.on_loop(job, depth + 1)
+            return inner
+
+        returned: object = self._handles[depth](job, next)
+        while inspect.iscoroutine(returned):  # twice for `return next(job)`, with no await
+            returned = await returned
+        return inner if returned is None else returned
+
+
+def _only_declares(middleware: Middleware) -> bool:
+    return getattr(middleware.handle, "__func__", None) is Declaration.handle

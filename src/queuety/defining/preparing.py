@@ -10,8 +10,8 @@ from queuety.defining.definition import Definition
 from queuety.defining.names import chosen_name, dotted_name, why_unreachable
 from queuety.defining.payloads import PlainPayload, TypedPayload
 from queuety.defining.roundtrip import fingerprint
+from queuety.dispatching.awaiting import make_way
 from queuety.dispatching.chains import ChainBuilder, Link
-from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.pending import PendingJob
 from queuety.dispatching.sinks import Sink, current_sink
 from queuety.dispatching.specs import PreparedJob, check_dispatch_options, specify
@@ -30,10 +30,11 @@ Leader = tuple[Definition, Callable[..., JobInstance]]
 
 
 def start_dispatch(job: object, payload: object = None, own: Sink | None = None) -> PendingJob:
-    send_held_jobs()
+    may_block = make_way()
     sink = current_sink(own)
     prepared = prepare(job, payload, sink)
-    sink.open()
+    if may_block:
+        sink.open()
     return PendingJob(prepared, sink)
 
 
@@ -43,7 +44,7 @@ def start_chain(
     own: Sink | None = None,
     connection: object = None,
 ) -> ChainBuilder:
-    send_held_jobs()
+    make_way()
     sink = current_sink(own)
     return ChainBuilder(_ChainSource(list(prepare_all(jobs, sink)), leader, sink), sink, connection)
 

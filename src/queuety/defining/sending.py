@@ -10,7 +10,7 @@ from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.sinks import Sink, current_sink
 from queuety.dispatching.specs import check_dispatch_options, specify
 from queuety.model.errors import DefinitionError
-from queuety.model.submission import Submission
+from queuety.model.submission import JobSpec, Submission
 from queuety.settings import Settings
 
 
@@ -23,8 +23,11 @@ def enqueue(
 ) -> int:
     send_held_jobs()
     sink = current_sink(own)
-    spec = specify(prepare(job, payload, sink), check_dispatch_options(options))
-    return sink.submit(Submission([spec], connection=connection))[0]
+    return sink.submit(Submission([spec_of(job, payload, options, sink)], None, connection))[0]
+
+
+def spec_of(job: object, payload: object, options: Mapping[str, object], sink: Sink) -> JobSpec:
+    return specify(prepare(job, payload, sink), check_dispatch_options(options))
 
 
 def batch(own: Sink | None, items: Iterable[object], connection: object) -> list[int]:

@@ -1,9 +1,12 @@
 """The builder that `chain` and `with_chain` return."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Protocol, Self
 
+from msgspec.structs import replace
+
+from queuety.dispatching.awaiting import submit
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.sinks import Sink
 from queuety.dispatching.specs import PreparedJob, check_dispatch_options, specify
@@ -24,7 +27,7 @@ class ChainSource(Protocol):
 
 
 class ChainBuilder:
-    """Jobs that run one after another. Nothing is stored until `dispatch()` or `using()`."""
+    """Jobs that run one after another. Nothing is stored until it is dispatched or awaited."""
 
     def __init__(self, source: ChainSource, sink: Sink, connection: object = None) -> None:
         self._source = source
@@ -57,6 +60,15 @@ class ChainBuilder:
             raise OptionError("using() takes a database connection, not None")
         return self._send(connection, args, kwargs)
 
+    def __await__(self) -> Generator[Any, None, int]:
+        """`dispatch()`, without blocking the event loop."""
+        self._begin_call()
+        self._sent = True
+        return self._send_soon().__await__()
+
+    async def _send_soon(self) -> int:
+        return (await submit(self._sink, lambda: self._submission((), {}), self._connection))[0]
+
     def _set(self, checked_options: Callable[[], dict[str, Any]]) -> Self:
         self._begin_call()
         self._options |= checked_options()
@@ -66,15 +78,18 @@ class ChainBuilder:
     def _send(self, connection: object, args: Sequence[object], kwargs: Mapping[str, Any]) -> int:
         self._begin_call()
         send_held_jobs()
+        ids = self._sink.submit(replace(self._submission(args, kwargs), connection=connection))
+        self._sent = True
+        return ids[0]
+
+    def _submission(self, args: Sequence[object], kwargs: Mapping[str, Any]) -> Submission:
         links = self._source.links(args, kwargs)
         jobs = [specify(job, {**self._options, **options}) for job, options in links]
         if not jobs:
             raise OptionError("a chain needs at least one job")
         if any(job.unique_key for job in jobs):
             raise OptionError("a job in a chain cannot be unique")
-        ids = self._sink.submit(Submission(jobs, list(pairwise(range(len(jobs)))), connection))
-        self._sent = True
-        return ids[0]
+        return Submission(jobs, list(pairwise(range(len(jobs)))))
 
     def _begin_call(self) -> None:
         self._forgotten = False  # if the call raises, its error says enough

@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 from queuety.dispatching.sinks import Sink
@@ -19,7 +20,12 @@ log = logging.getLogger("queuety")
 _COLLECTOR_PATIENCE = 0.25
 
 _unsent: dict["Draft", None] = {}  # in the order they were made
+_leaving: dict["Draft", None] = {}  # those that another thread has been asked to send
 _collector: int | None = None  # the thread in which the garbage collector is running
+
+
+class _RolledBack(DispatchError):
+    pass
 
 
 class Draft:
@@ -34,21 +40,34 @@ class Draft:
         self._sink = sink
         self._error: Exception | None = None
         self._lock = threading.RLock()
+        self._block = sink.block(self._send_before_commit)
         _watch_collector()
         _unsent[self] = None
 
     @property
     def is_open(self) -> bool:
-        return self in _unsent
+        return self in _unsent or self in _leaving
+
+    @property
+    def may_go(self) -> bool:
+        """Unasked, that is: not half configured, nor into a transaction that it is no part of."""
+        return self.armed and (self._block is None or self._block.is_current)
 
     def require_open(self) -> None:
-        if not self.is_open:
+        """For a change of options."""
+        if self not in _unsent:
             raise self._closed_error()
+
+    def seal(self) -> None:
+        if self in _unsent:
+            _leaving[self] = None
+            _unsent.pop(self, None)
 
     def send(self, connection: object = None) -> int:
         with self._lock:
             if self.id is None:
-                self.require_open()
+                if not self.is_open:
+                    raise self._closed_error()
                 self.id = self._submit(connection)
             return self.id
 
@@ -59,6 +78,8 @@ class Draft:
                 return
             try:
                 self.send()
+            except _RolledBack as error:
+                log.info("%s", error)
             except Exception as error:
                 log.error("%s was not dispatched: %s", self.job.handler, error, exc_info=error)
 
@@ -66,30 +87,45 @@ class Draft:
         with self._lock:
             if self.id is not None:
                 raise self._closed_error()
-            _unsent.pop(self, None)
+            self._close()
 
     def abandon(self) -> None:
         """Nobody can configure this any further."""
-        if not self.is_open:
+        if self not in _unsent:
             return
         self.owner = None
+        is_collecting = _collector == _thread.get_ident()
         if not self.armed:
-            _unsent.pop(self, None)
+            self._close()
             log.warning("%s was discarded: setting one of its options failed", self.job.handler)
-        elif _collector == _thread.get_ident():
+        elif self._block and self._block.is_open and (is_collecting or not self._block.is_current):
+            return  # until its transaction is about to commit
+        elif is_collecting:
             self._send_from_another_thread()
         else:
-            self.send_quietly()
+            send_each([*_leaving, self])
+
+    def _send_before_commit(self) -> None:
+        if self.armed and self.is_open:
+            self.send()
+
+    def _close(self) -> None:
+        _unsent.pop(self, None)
+        _leaving.pop(self, None)
+        if self._block:
+            self._block.release()
 
     def _submit(self, connection: object) -> int:
         try:
+            if self._block and not self._block.release():
+                raise _RolledBack(f"{self.job.handler} was not sent: its transaction rolled back")
             job = specify(self.job, self.options)
             return self._sink.submit(Submission([job], connection=connection))[0]
         except Exception as error:
             self._error = error
             raise
         finally:
-            _unsent.pop(self, None)
+            self._close()
 
     def _send_from_another_thread(self) -> None:
         # The collector may have interrupted code that holds the very lock the send needs.
@@ -105,9 +141,10 @@ class Draft:
         sent.acquire(timeout=_COLLECTOR_PATIENCE)
 
     def _closed_error(self) -> Exception:
-        if self.id is not None:
+        if self.id is not None or self in _leaving:
+            as_job = f", as job {self.id}" if self.id else ""
             return DispatchError(
-                f"{self.job.handler} was already sent, as job {self.id}; set every option "
+                f"{self.job.handler} was already sent{as_job}; set every option "
                 "before .id() and before the next queuety call"
             )
         return self._error or DispatchError(
@@ -117,17 +154,29 @@ class Draft:
 
 def send_held_jobs() -> None:
     """Send what this thread or task still holds. Every queuety call begins with this."""
-    if _unsent:
-        owner = _current_owner()
-        for draft in _unsent.copy():
-            if draft.armed and draft.owner in (owner, None):
-                draft.send_quietly()
+    if _unsent or _leaving:
+        send_each(held_jobs())
+
+
+def send_each(drafts: Iterable[Draft]) -> None:
+    for draft in drafts:
+        draft.send_quietly()
+
+
+def held_jobs(*, with_sealed: bool = True) -> list[Draft]:
+    drafts = (_leaving | _unsent) if with_sealed else _unsent.copy()
+    owners = (_current_owner(), None) if drafts else ()
+    return [draft for draft in drafts if draft.owner in owners and draft.may_go]
+
+
+def running_task() -> Any:
+    asyncio = sys.modules.get("asyncio")  # there are no tasks unless someone has imported it
+    loop = getattr(asyncio, "_get_running_loop", lambda: None)()
+    return asyncio and loop and asyncio.current_task(loop)
 
 
 def _current_owner() -> object:
-    asyncio = sys.modules.get("asyncio")  # there are no tasks unless someone has imported it
-    loop = getattr(asyncio, "_get_running_loop", lambda: None)()
-    return (asyncio and loop and asyncio.current_task(loop)) or _thread.get_ident()
+    return running_task() or _thread.get_ident()
 
 
 def _watch_collector() -> None:
@@ -144,6 +193,8 @@ def _note_collection(phase: str, info: object) -> None:
 def _abandon_all() -> None:
     for draft in _unsent.copy():
         draft.abandon()
+    send_each([*_leaving])
 
 
 os.register_at_fork(after_in_child=_unsent.clear)
+os.register_at_fork(after_in_child=_leaving.clear)

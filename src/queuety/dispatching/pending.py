@@ -1,9 +1,11 @@
 """The builder that `dispatch` returns."""
 
 import sys
+from collections.abc import Generator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from queuety.dispatching.awaiting import send
 from queuety.dispatching.drafts import Draft
 from queuety.dispatching.sinks import Sink
 from queuety.dispatching.specs import JobId, PreparedJob, check_dispatch_options
@@ -16,8 +18,8 @@ from queuety.model.values import Duration, Key
 class PendingJob:
     """A job that is about to be dispatched.
 
-    It is sent once: by `id()` or `using()`, when its last reference goes, or at the next queuety
-    call. Only the first two can raise; the others log a failure.
+    It is sent once: by `id()`, `await` or `using()`, when its last reference goes, or at the next
+    queuety call. Only the first three can raise; the others log a failure.
     """
 
     __slots__ = ("__weakref__", "_draft")
@@ -81,6 +83,10 @@ class PendingJob:
     def id(self) -> int:
         """Send now, unless already sent, and return the job's id."""
         return self._draft.send()
+
+    def __await__(self) -> Generator[Any, None, int]:
+        """`id()`, without blocking the event loop."""
+        return send(self._draft).__await__()
 
     def discard(self) -> None:
         """Never send this job."""

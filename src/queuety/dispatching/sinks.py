@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Protocol
 
 from queuety.model.errors import DispatchError
+from queuety.model.framework import Block
 from queuety.model.submission import Submission
 from queuety.settings import Settings
 
@@ -19,6 +20,12 @@ class Sink(Protocol):
 
     def submit(self, submission: Submission) -> list[int]:
         """Take all the jobs or none, and return their ids in order."""
+
+    def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
+        """Do all that needs no connection of the caller's. The result does the rest on one."""
+
+    def block(self, before_commit: Callable[[], object]) -> Block | None:
+        """The part of a framework's transaction that a job dispatched now belongs to."""
 
 
 _default: list[Callable[[], Sink]] = []

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Protocol, runtime_checkable
 
-from msgspec import Struct, json
+from msgspec import Struct, field, json
 
+from queuety.dispatching.traces import current_trace
 from queuety.model import values
 from queuety.model.errors import JobNotFound, OptionError
 from queuety.model.options import (
@@ -16,6 +17,7 @@ from queuety.model.options import (
     Checks,
     OptionKeywords,
     Options,
+    Trace,
     check_options,
     ignored_options,
     limits_of,
@@ -33,6 +35,7 @@ class PreparedJob(Struct):
     declared: Options | None  # None when this process does not have the definition
     subject: object
     fingerprint: Callable[[], bytes]  # the same for equal payloads, however they were spelt
+    trace: Trace = field(default_factory=current_trace)  # noted now: it may be sent from elsewhere
 
 
 @runtime_checkable
@@ -93,7 +96,7 @@ def check_dispatch_options(given: Mapping[str, object]) -> dict[str, Any]:
 def specify(job: PreparedJob, options: Mapping[str, Any]) -> JobSpec:
     """Apply checked options over those that the job's definition declares."""
     declared = job.declared or NO_OPTIONS
-    for_worker = _for_worker(options)
+    for_worker = _for_worker(options, job.trace)
     if job.declared and (ignored := ignored_options(job.handler, for_worker, declared)):
         warn(ignored)
     stored_options = None if for_worker is NO_OPTIONS else json.encode(for_worker)
@@ -119,10 +122,10 @@ def specify(job: PreparedJob, options: Mapping[str, Any]) -> JobSpec:
 _WORKER_OPTIONS = frozenset({*OPTION_CHECKS, "catch"} - {"queue", "priority"})
 
 
-def _for_worker(options: Mapping[str, Any]) -> Options:
-    if _WORKER_OPTIONS.isdisjoint(options):
+def _for_worker(options: Mapping[str, Any], trace: Trace) -> Options:
+    if _WORKER_OPTIONS.isdisjoint(options) and not trace:
         return NO_OPTIONS
-    return Options(**{key: options[key] for key in _WORKER_OPTIONS & options.keys()})
+    return Options(trace=trace, **{key: options[key] for key in _WORKER_OPTIONS & options.keys()})
 
 
 def _unique_key(job: PreparedJob, unique: bool | str) -> str:

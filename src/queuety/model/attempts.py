@@ -72,9 +72,10 @@ class Verdict(IntEnum):
     GIVEN_BACK = 4  # never started, or stopped through no fault of its own
     UNKNOWN = 5  # this runner has no such definition
     RESOLVED = 6  # not started, because what its definition says must be known first
+    SUSPECTED = 7  # one of several that were running when their process crashed or froze
 
 
-NOT_RUN = frozenset({Verdict.GIVEN_BACK, Verdict.UNKNOWN, Verdict.RESOLVED})
+NOT_RUN = frozenset({Verdict.GIVEN_BACK, Verdict.UNKNOWN, Verdict.RESOLVED, Verdict.SUSPECTED})
 
 
 class Outcome(Struct, array_like=True, gc=False):

@@ -1,7 +1,9 @@
 """An exception as plain data, which can cross a pipe and be stored."""
 
 import traceback as tracebacks
-from types import TracebackType
+from collections.abc import Iterable
+from itertools import dropwhile
+from types import FrameType
 from typing import Self
 
 from msgspec import Struct
@@ -17,6 +19,7 @@ class Fault(Struct, frozen=True):
     type_name: str
     message: str
     traceback: str = ""
+    type_path: str = "queuety.QueuetyError"
 
     @classmethod
     def of(cls, exception: BaseException) -> Self:
@@ -24,15 +27,17 @@ class Fault(Struct, frozen=True):
             storable(type(exception).__name__, 200),
             storable(_message_of(exception), MAX_MESSAGE),
             storable(_traceback_of(exception), MAX_TRACEBACK),
+            storable(f"{type(exception).__module__}.{type(exception).__qualname__}", 400),
         )
 
     @classmethod
-    def timeout(cls, message: str) -> Self:
-        return cls(TimeoutException.__name__, message)
+    def timeout(cls, message: str, stack: str | None = None) -> Self:
+        name = TimeoutException.__name__
+        return cls(name, message, f"{stack}{name}: {message}\n" if stack else "", f"queuety.{name}")
 
     @classmethod
     def worker_lost(cls, message: str) -> Self:
-        return cls(WorkerLost.__name__, message)
+        return cls(WorkerLost.__name__, message, type_path="queuety.WorkerLost")
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.type_name, self.message) if part)
@@ -43,6 +48,13 @@ class Fault(Struct, frozen=True):
             if self.type_name == known.__name__:
                 return known(self.message)
         return JobError(self.message, self.type_name, self.traceback, job_id)
+
+
+def stack_of(innermost_first: Iterable[tuple[FrameType, int]]) -> str:
+    """Where a job's thread is, in the form of a traceback that lacks its last line."""
+    frames = dropwhile(lambda it: _only_leads_to_the_job(it[0]), reversed([*innermost_first]))
+    lines = "".join(tracebacks.StackSummary.extract(frames).format())
+    return storable(f"Traceback (most recent call last):\n{lines}", MAX_TRACEBACK)
 
 
 def _message_of(exception: BaseException) -> str:
@@ -56,7 +68,7 @@ def _traceback_of(exception: BaseException) -> str:
     frames = exception.__traceback__
     if frames is None:
         return ""
-    while frames.tb_next and _only_leads_to_the_job(frames):
+    while frames.tb_next and _only_leads_to_the_job(frames.tb_frame):
         frames = frames.tb_next
     try:
         return "".join(tracebacks.format_exception(type(exception), exception, frames))
@@ -64,6 +76,6 @@ def _traceback_of(exception: BaseException) -> str:
         return "".join(tracebacks.format_tb(frames))
 
 
-def _only_leads_to_the_job(frames: TracebackType) -> bool:
-    module = frames.tb_frame.f_globals.get("__name__", "")
-    return str(module).partition(".")[0] in ("queuety", "importlib")
+def _only_leads_to_the_job(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    return str(module).partition(".")[0] in ("queuety", "importlib", "threading")

@@ -5,9 +5,8 @@ from dataclasses import replace
 from msgspec import Struct, json
 
 from queuety.model.faults import Fault
-from queuety.model.options import DEFAULT_MAX_ATTEMPTS, Options
+from queuety.model.options import DEFAULT_MAX_ATTEMPTS, Options, Trace
 from queuety.model.records import JobRecord
-from queuety.model.statuses import Priority
 from queuety.model.submission import JobSpec, Owner
 
 FAILED_HOOK = "queuety.failed"
@@ -15,8 +14,8 @@ CATCH_HOOK = "queuety.catch"
 
 # Someone is waiting to hear of the burial, so a hook goes ahead of any backlog, and does not
 # back off for minutes.
-_HOOK_PRIORITY = Priority.URGENT + 1
-_HOOK_OPTIONS = json.encode(Options(backoff=(1.0, 10.0)))
+_HOOK_PRIORITY = 1000
+_HOOK_BACKOFF = (1.0, 10.0)
 
 _FAILURES_KEPT = 3
 HOOK_OVERHEAD_BYTES = 2_500_000  # the most by which a hook's payload can exceed its job's
@@ -30,7 +29,7 @@ class Burial(Struct):
     catch: str | None
 
 
-def hook_job(handler: str, burial: Burial) -> JobSpec:
+def hook_job(handler: str, burial: Burial, trace: Trace) -> JobSpec:
     job = replace(burial.job, failures=burial.job.failures[-_FAILURES_KEPT:])
     return JobSpec(
         handler,
@@ -39,7 +38,7 @@ def hook_job(handler: str, burial: Burial) -> JobSpec:
         _HOOK_PRIORITY,
         DEFAULT_MAX_ATTEMPTS,
         resolved=True,
-        options=_HOOK_OPTIONS,
+        options=json.encode(Options(backoff=_HOOK_BACKOFF, trace=trace)),
         owner_kind=Owner.BURIAL,
         owner_id=burial.job.id,
     )

@@ -16,6 +16,7 @@ class Failure:
     type_name: str
     message: str
     traceback: str
+    type_path: str  # module.QualifiedName
 
 
 @dataclass(frozen=True, slots=True)

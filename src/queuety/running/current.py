@@ -23,6 +23,10 @@ class CurrentJob:
         return self._job.id
 
     @property
+    def name(self) -> str:
+        return self._job.handler
+
+    @property
     def attempt(self) -> int:
         """Which run this is, counting from 1."""
         return self._job.attempt
@@ -41,12 +45,12 @@ class CurrentJob:
 
 
 _NO_JOB = ClaimedJob(0, 0, "", DEFAULT_QUEUE, 1, 1, 1, None, None, None, b"{}")
-_STAND_IN = CurrentJob(_NO_JOB, lambda job, data: None)
+STAND_IN = CurrentJob(_NO_JOB, lambda job, data: None)
 
 running_job: ContextVar[CurrentJob] = ContextVar("queuety_job")
 
 # A new thread has an empty context. Where only one job runs at a time, it belongs to that one.
-only_job = [_STAND_IN]
+only_job = [STAND_IN]
 
 
 def current_job() -> CurrentJob:

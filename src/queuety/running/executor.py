@@ -1,14 +1,18 @@
 """Executing one claimed job and saying how it went. Runners and `drain()` both do it this way."""
 
 import logging
-from typing import Protocol
+from contextvars import Token
+from functools import partial
+from threading import current_thread, main_thread
+from typing import TYPE_CHECKING, Protocol, cast
 
-from queuety.defining.calling import finish
+from queuety.defining.calling import cared_for, caretakers, finish
 from queuety.defining.definition import Definition
-from queuety.defining.finding import Finder, UnknownHandler
-from queuety.defining.pipeline import around_every_job, run_through, with_declarations
+from queuety.defining.finding import UnknownHandler
+from queuety.defining.pipeline import Middleware, Pipeline, around_every_job, with_declarations
 from queuety.defining.results import encode_or_drop
 from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.traces import is_tracing
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
 from queuety.model.errors import PayloadError, TimeoutException
 from queuety.model.faults import Fault
@@ -27,11 +31,17 @@ from queuety.running.current import CurrentJob, only_job, running_job
 from queuety.running.hooks import HeldException, run_hook
 from queuety.running.interrupts import Interrupter, timeout_message
 from queuety.running.terms import Terms, terms_of
-from queuety.settings import Settings
+from queuety.running.tracing import span_of
+from queuety.running.workshop import Workshop
+
+if TYPE_CHECKING:
+    from queuety.defining.loops import Visit
 
 log = logging.getLogger("queuety")
 
 _MAX_PROGRESS_BYTES = 65_536
+
+Upshot = Outcome | BaseException
 
 
 class Observer(Protocol):
@@ -44,56 +54,94 @@ class Observer(Protocol):
 
 
 class Executor:
+    """Runs one job at a time."""
+
     def __init__(
-        self, settings: Settings, finder: Finder, observer: Observer, *, owns_process: bool = False
+        self,
+        workshop: Workshop,
+        observer: Observer,
+        interrupter: Interrupter,
+        *,
+        owns_process: bool = False,
     ) -> None:
-        self.interrupter = Interrupter()
+        self.interrupter = interrupter
         self.interrupted = False  # whether the last job was cut short, or should have been
         self.expects_hooks = False  # whether its burial will queue hooks that want its exception
         self._owns_process = owns_process
-        self._finder = finder
+        self._workshop = workshop
         self._observer = observer
-        self._max_bytes = settings.max_payload_bytes
-        self._defaults = (settings.max_execution_time, settings.retry_backoff)
-        self._seen: dict[str, Definition] = {}
+        self._max_bytes = workshop.settings.max_payload_bytes
+        self._defaults = (workshop.settings.max_execution_time, workshop.settings.retry_backoff)
         self._terms = Terms(0.0, 0.0, has_hook=False)
         self._held: HeldException | None = None
 
     def execute(self, job: ClaimedJob) -> Outcome:
-        interrupter = self.interrupter
-        interrupter.fired = self.expects_hooks = False
-        error: BaseException | None = None
-        context = running_job.set(current := CurrentJob(job, self._report_progress))
-        if self._owns_process:
-            only_job[0] = current
+        context = self._enter(job)
         try:
             try:
-                outcome = self._attempt(job)
+                upshot: Upshot = self._attempt(job)
             finally:
-                interrupter.armed = False
-        except KeyboardInterrupt:
-            raise
+                self.interrupter.disarm()
         except BaseException as raised:
-            error, outcome = raised, self._outcome_of(job, raised)
+            if isinstance(raised, KeyboardInterrupt) and current_thread() is main_thread():
+                raise
+            upshot = raised
         finally:
-            running_job.reset(context)
             send_held_jobs()  # before the job is reported, so that what it dispatched is safe
-        overdue = interrupter.is_overdue()
-        self.interrupted = overdue or interrupter.fired
-        if overdue:
-            return self._timed_out(job, error)
-        return Outcome.given_back(job.id, job.claim) if interrupter.fired else outcome
+            running_job.reset(context)
+        return self._conclude(job, upshot)
 
-    def _attempt(self, job: ClaimedJob) -> Outcome:
+    async def execute_on_loop(self, job: ClaimedJob, visit: "Visit") -> Outcome:
+        """The same with no thread, for a definition that has been seen to be async."""
+        self._enter(job)
+        value, error = await visit.host(self._attempt_on_loop(job))
+        self.interrupter.disarm()
+        return self._conclude(job, cast(Outcome, value) if error is None else error)
+
+    def _enter(self, job: ClaimedJob) -> Token[CurrentJob]:
+        self.expects_hooks = False
+        current = CurrentJob(job, self._report_progress)
+        if self._owns_process:
+            only_job[0] = current
         # Importing and constructing are the user's code too, so the clock starts before them.
-        seen = self._seen.get(job.handler)
+        seen = self._workshop.seen.get(job.handler)
         has_hook = seen.has_hook if seen else not job.is_hook
         self._start(self._terms_of(job, seen.options if seen else NO_OPTIONS, has_hook))
+        return running_job.set(current)
+
+    def _attempt(self, job: ClaimedJob) -> Outcome:
+        self.interrupter.arm()
+        return cared_for(partial(self._run, job)) if caretakers else self._run(job)
+
+    def _run(self, job: ClaimedJob) -> Outcome:
+        whereabouts = self.interrupter.whereabouts
         if job.is_hook:
-            finish(run_hook(job, self._finder, self._held))
+            with span_of(job):
+                finish(run_hook(job, self._workshop, self._held), whereabouts)
             return Outcome(job.id, job.claim, Verdict.COMPLETED)
+        if isinstance(prepared := self._prepare(job), Outcome):
+            return prepared
+        definition, subject, middleware = prepared
+        if middleware or is_tracing():
+            with span_of(job):
+                value = self._pipeline(definition, middleware).on_thread(subject)
+        else:
+            value = finish(definition.run(subject), whereabouts)
+        return self._completion(job, value)
+
+    async def _attempt_on_loop(self, job: ClaimedJob) -> Outcome:
+        self.interrupter.arm()
+        if isinstance(prepared := self._prepare(job), Outcome):
+            return prepared
+        definition, subject, middleware = prepared
+        with span_of(job):
+            value = await self._pipeline(definition, middleware).on_loop(subject)
+        return self._completion(job, value)
+
+    def _prepare(self, job: ClaimedJob) -> tuple[Definition, object, list[Middleware]] | Outcome:
+        """An outcome if the job is not to be run."""
         self._held = None
-        definition = seen or self._find(job)
+        definition = self._workshop.seen.get(job.handler) or self._find(job)
         try:
             subject = definition.rebuild(job.payload)
         except PayloadError as error:
@@ -103,35 +151,46 @@ class Executor:
         if middleware or definition.varies:
             declared = with_declarations(declared, middleware)
             self._revise(job, declared, definition.has_hook)
-        if resolution := _resolve(job, declared):
-            return resolution
-        value = run_through(middleware, definition.run, subject)
-        return Outcome(job.id, job.claim, Verdict.COMPLETED, self._result(job, value))
+        return _resolve(job, declared) or (definition, subject, middleware)
+
+    def _pipeline(self, definition: Definition, middleware: list[Middleware]) -> Pipeline:
+        whereabouts = self.interrupter.whereabouts
+        return Pipeline(middleware, definition.run, definition.is_async, whereabouts)
+
+    def _conclude(self, job: ClaimedJob, upshot: Upshot) -> Outcome:
+        interrupter = self.interrupter
+        overdue = interrupter.is_overdue()
+        self.interrupted = overdue or interrupter.fired
+        if overdue:
+            return self._timed_out(job, upshot)
+        if interrupter.fired:
+            return Outcome.given_back(job.id, job.claim)
+        return upshot if isinstance(upshot, Outcome) else self._outcome_of(job, upshot)
 
     def _find(self, job: ClaimedJob) -> Definition:
-        definition = self._finder.definition(job.handler)
+        definition = self._workshop.definition(job.handler)
         self._revise(job, definition.options, definition.has_hook)
-        self._seen[job.handler] = definition
+        self._workshop.seen[job.handler] = definition
         return definition
 
     def _terms_of(self, job: ClaimedJob, declared: Options, has_hook: bool) -> Terms:
         return terms_of(job.options, declared, has_hook, job.attempt, self._defaults)
 
     def _start(self, terms: Terms) -> None:
-        self.interrupter.armed = False
-        self._terms = terms
         self.interrupter.start_clock(terms.timeout)
+        self._terms = terms
         self._observer.started(terms, self.interrupter.started_at)
-        self.interrupter.armed = not self.interrupter.fired
 
     def _revise(self, job: ClaimedJob, declared: Options, has_hook: bool) -> None:
         if (terms := self._terms_of(job, declared, has_hook)) != self._terms:
             self._start(terms)
+            self.interrupter.arm()
 
-    def _result(self, job: ClaimedJob, value: object) -> bytes | None:
-        if value is None:
-            return None
-        return encode_or_drop(value, self._max_bytes, f"the result of job {job.id}")
+    def _completion(self, job: ClaimedJob, value: object) -> Outcome:
+        outcome = Outcome(job.id, job.claim, Verdict.COMPLETED)
+        if value is not None:
+            outcome.result = encode_or_drop(value, self._max_bytes, f"the result of job {job.id}")
+        return outcome
 
     def _report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None:
         with self.interrupter.held_off():
@@ -153,10 +212,11 @@ class Executor:
             outcome.wait = error.after
         return outcome
 
-    def _timed_out(self, job: ClaimedJob, error: BaseException | None) -> Outcome:
-        """The attempt has failed, whatever the job made of the exception."""
-        if not isinstance(error, TimeoutException):
-            error = TimeoutException(timeout_message(self._terms.timeout))
+    def _timed_out(self, job: ClaimedJob, upshot: Upshot) -> Outcome:
+        """The attempt has failed, whatever the job made of the exception or the cancellation."""
+        error = TimeoutException(timeout_message(self._terms.timeout))
+        if isinstance(upshot, BaseException):
+            error = error.with_traceback(upshot.__traceback__)
         return self._failure(job, error, Verdict.FAILED, self._terms.has_hook)
 
     def _failure(

@@ -5,10 +5,10 @@ import logging
 from msgspec import json
 
 from queuety.defining.catching import call_catch_handler
-from queuety.defining.finding import Finder
 from queuety.model.attempts import ClaimedJob
 from queuety.model.errors import PayloadError
 from queuety.model.hooks import CATCH_HOOK, Burial
+from queuety.running.workshop import Workshop
 
 log = logging.getLogger("queuety")
 
@@ -16,14 +16,14 @@ log = logging.getLogger("queuety")
 HeldException = tuple[int, int, BaseException]
 
 
-def run_hook(hook: ClaimedJob, finder: Finder, held: HeldException | None) -> object:
+def run_hook(hook: ClaimedJob, workshop: Workshop, held: HeldException | None) -> object:
     burial = json.decode(hook.payload, type=Burial)
     job = burial.job
     is_real = held is not None and held[:2] == (job.id, job.attempts)
     exception = held[2] if held and is_real else burial.fault.stand_in(job.id)
     if hook.handler == CATCH_HOOK:
-        return call_catch_handler(finder.catch_handler(burial.catch or ""), job, exception)
-    definition = finder.definition(job.handler)
+        return call_catch_handler(workshop.catch_handler(burial.catch or ""), job, exception)
+    definition = workshop.definition(job.handler)
     if not definition.has_hook:  # whoever buried the job could not tell
         return None
     try:

@@ -1,12 +1,16 @@
 """Raising an exception inside a running job, and nowhere else."""
 
 import signal
+import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
+from queuety.defining.calling import Whereabouts
 from queuety.model.errors import TimeoutException
+from queuety.model.faults import stack_of
 
 # Not SIGALRM, which jobs and test runners use for themselves.
 INTERRUPT_SIGNAL = signal.SIGUSR2
@@ -28,12 +32,20 @@ class Interrupter:
         self.fired = False
         self.timeout = 0.0
         self.started_at = 0.0
+        self.whereabouts = Whereabouts()
         self._held_off = False
         self._missed = False
 
     def start_clock(self, timeout: float) -> None:
+        self.disarm()
         self.started_at = time.monotonic()
         self.timeout = timeout
+
+    def arm(self) -> None:
+        self.armed = not self.fired
+
+    def disarm(self) -> None:
+        self.armed = False
 
     def is_overdue(self) -> bool:
         return 0 < self.timeout <= time.monotonic() - self.started_at
@@ -43,13 +55,20 @@ class Interrupter:
             self._missed = True
         elif self.armed:
             self.armed, self.fired = False, True  # once only, so that clean-up code can finish
-            if self.is_overdue():
+            places = self.whereabouts.places
+            if places and not isinstance(places[-1], int):
+                places[-1].cancel()
+            elif self.is_overdue():
                 raise TimeoutException(timeout_message(self.timeout))
-            raise JobStopped
+            else:
+                raise JobStopped
+
+    def held_off(self) -> AbstractContextManager[object]:
+        """Put off any interrupt until the end of something that must not be cut in half."""
+        return self._deaf_to_the_signal()
 
     @contextmanager
-    def held_off(self) -> Iterator[None]:
-        """Put off any interrupt until the end of something that must not be cut in half."""
+    def _deaf_to_the_signal(self) -> Iterator[None]:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -60,3 +79,44 @@ class Interrupter:
             self._held_off = False
         if self._missed:
             self.on_signal()
+
+
+class SlotInterrupter(Interrupter):
+    """For a job that shares its process, where no signal can be aimed at it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.broke_in = False  # on a thread, at an arbitrary line
+
+    def arm(self) -> None:
+        with self.whereabouts.lock:
+            if self.fired:
+                raise JobStopped
+            self.armed = True
+
+    def disarm(self) -> None:
+        with self.whereabouts.lock:
+            self.armed = False
+
+    def held_off(self) -> AbstractContextManager[object]:
+        return self.whereabouts.lock
+
+    def interrupt(self, heard: Callable[[str | None], object]) -> None:
+        """`heard` is given the stack of the job's thread, or None when its task is cancelled."""
+        with self.whereabouts.lock:
+            was_armed, self.armed, self.fired = self.armed, False, True
+            if not was_armed:
+                return
+            if isinstance(place := self.whereabouts.places[-1], int):
+                self.broke_in = True
+                heard(stack_of(traceback.walk_stack(sys._current_frames()[place])))
+                _raise_in(place, TimeoutException if self.is_overdue() else JobStopped)
+            else:
+                place.cancel(lambda: heard(None))
+
+
+def _raise_in(thread: int, kind: type[BaseException]) -> None:
+    """At its next line of Python, so never while it is blocked."""
+    import ctypes
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(kind))

@@ -23,6 +23,7 @@ class Setup(Message):
     """The first order: settings that the app must not be able to change."""
 
     flags: dict[str, Any]
+    slots: int
 
 
 class Batch(Message):
@@ -31,7 +32,13 @@ class Batch(Message):
     jobs: list[ClaimedJob]
     first_ticket: int
     start_by: float  # monotonic; any later, and they may have been recovered
-    resumes: bool  # ends the pause that follows a report with `expects_hooks`
+    hooks_of: int | None  # the job whose slot has been waiting for this, as `expects_hooks` said
+
+
+class Stop(Message):
+    """For a runner with several slots. One with a single slot gets a signal."""
+
+    ticket: int
 
 
 class Ready(Message):
@@ -52,6 +59,13 @@ class Started(Message):
     terms: Terms
 
 
+class Interrupted(Message):
+    """A `Stop` has reached its job."""
+
+    ticket: int
+    stack: str | None  # if it is on a thread. An async job was cancelled
+
+
 class Progress(Message):
     job_id: int
     claim: int
@@ -62,12 +76,12 @@ class Finished(Message):
     ticket: int
     outcome: Outcome
     seconds: float = 0.0
-    expects_hooks: bool = False  # it starts nothing else until it has been offered them
+    expects_hooks: bool = False  # its slot starts nothing else until it has been offered them
     interrupted: bool = False  # it starts nothing else at all, and waits to be killed
 
 
-Order = Setup | Batch
-Report = Ready | Broken | Started | Progress | Finished
+Order = Setup | Batch | Stop
+Report = Ready | Broken | Started | Interrupted | Progress | Finished
 
 _encoder = json.Encoder()
 

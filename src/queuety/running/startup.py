@@ -1,14 +1,36 @@
 """What a runner and a command both do first: import the app, and hear what it configures."""
 
+import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 
+from queuety.defining.app import import_app
 from queuety.defining.finding import Finder
+from queuety.model.errors import AppError, QueuetyError
+from queuety.model.faults import Fault
 from queuety.settings import Settings, process_settings
 
 
 def load_app(flags: Mapping[str, object]) -> tuple[Settings, Finder]:
     process_settings.set_flags(flags)
+    if os.environ.get("DJANGO_SETTINGS_MODULE") and find_spec("django"):
+        _set_up_django()
     app = process_settings.current().app
     finder = Finder(app)
     settings = process_settings.current()
     return settings, finder if settings.app == app else Finder((*app, *settings.app))
+
+
+def _set_up_django() -> None:
+    """No module that uses its models can be imported before this."""
+    import django.apps
+
+    import_app(())  # for the path
+    try:
+        if not django.apps.apps.ready:
+            django.setup()
+    except QueuetyError:
+        raise
+    except Exception as error:
+        fault = Fault.of(error)
+        raise AppError(f"setting up Django failed: {fault}", fault.traceback) from error

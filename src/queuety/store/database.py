@@ -8,6 +8,7 @@ from contextlib import suppress
 from threading import Event
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from queuety.model import framework
 from queuety.model.errors import DatabaseError, JobNotFound, JobStateError
 from queuety.settings import Settings
 from queuety.store.borrowing import driver_connection
@@ -27,16 +28,22 @@ Way = Callable[[Any, Callable[[Transaction], T]], T]  # of doing work on a conne
 class Database:
     def __init__(self, settings: Settings, *, for_worker: bool = False) -> None:
         self.engine = engine_for(settings, for_worker=for_worker)
-        self._clock_offset = 0
+        self.clock_offset = 0
+        self.borrows = False  # a framework's connection, while that is in a transaction
+        self._url = settings.database_url
         self._pool = IdleConnections()
         fork_gate.guard(self._pool)
         weakref.finalize(self, self._pool.empty)
 
     def read(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if (lent := self.lent()) is not None:
+            return self._borrowing(lent, lambda tx: work(tx, *args, **kwargs), writes=False)
         return self._transact(self._reading, lambda tx: work(tx, *args, **kwargs))
 
     def write(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `work` in a transaction and commit. It is run again if it was rolled back."""
+        if (lent := self.lent()) is not None:
+            return self.write_on(lent, work, *args, **kwargs)
         return self._transact(self._writing, lambda tx: work(tx, *args, **kwargs))
 
     def write_at_once(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -52,11 +59,13 @@ class Database:
         self, connection: object, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run `work` in the caller's transaction, which stays theirs to commit or roll back."""
-        try:
-            with self.engine.borrow(driver_connection(connection)) as cursor:
-                return self._run(lambda tx: work(tx, *args, **kwargs), cursor, is_borrowed=True)
-        except self.engine.error as error:
-            raise self._failure(self.engine.describe(error)) from error
+        return self._borrowing(connection, lambda tx: work(tx, *args, **kwargs), writes=True)
+
+    def lent(self) -> object:
+        """On a connection of our own, we would neither see its writes nor get past its locks."""
+        for each in framework.installed if self.borrows else ():
+            return each.connection(self._url)
+        return None
 
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         """Call `changed` soon after there may be new work, until told to stop."""
@@ -67,10 +76,23 @@ class Database:
 
     def travel(self, seconds: float) -> None:
         """Move the database's clock, as this object sees it. For tests."""
-        self._clock_offset += micros(seconds)
+        self.clock_offset += micros(seconds)
 
     def close(self) -> None:
         self._pool.empty()
+
+    def _borrowing(self, lent: object, work: Callable[[Transaction], T], *, writes: bool) -> T:
+        connection, deadline = driver_connection(lent), time.monotonic() + self.engine.timeout
+        while True:
+            try:
+                with self.engine.borrow(connection, writes) as cursor:
+                    return self._run(work, cursor, is_borrowed=True)
+            except self.engine.error as error:
+                raise self._failure(self.engine.describe(error)) from error
+            except Busy as error:
+                if time.monotonic() > deadline:
+                    raise self._failure(self.engine.describe_lock_timeout()) from error
+            time.sleep(self.engine.retry_pause)
 
     def _transact(
         self, way: Way[T], work: Callable[[Transaction], T], patience: float = math.inf
@@ -128,7 +150,7 @@ class Database:
         if not self.engine.keeps_its_settings(connection):
             return self._writing(connection, work)
         self.engine.ping(connection)  # a dead one must fail while it is still safe to try again
-        tx = Transaction(self.engine, connection.cursor(), self._clock_offset, commits_itself=True)
+        tx = Transaction(self.engine, connection.cursor(), self.clock_offset, commits_itself=True)
         try:
             return work(tx)
         except self.engine.error as error:
@@ -136,7 +158,7 @@ class Database:
             raise
 
     def _run(self, work: Callable[[Transaction], T], cursor: object, *, is_borrowed: bool) -> T:
-        tx = Transaction(self.engine, cursor, self._clock_offset, is_borrowed=is_borrowed)
+        tx = Transaction(self.engine, cursor, self.clock_offset, is_borrowed=is_borrowed)
         result = work(tx)
         if tx.has_news:
             self.engine.announce(tx)

@@ -12,7 +12,7 @@ from queuety.store.sql import OneOf, Param, from_stored, now
 from queuety.store.tables import failures
 from queuety.store.transaction import Transaction
 
-_TEXTS = ("type_name", "message", "traceback")
+_TEXTS = ("type_name", "message", "traceback", "type_path")
 
 _RECORD = insert(failures).values(
     {"failed_at": now} | {name: Param(name) for name in ("job_id", "attempt", *_TEXTS)}

@@ -17,9 +17,10 @@ def queue_hooks(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
         job, fault = change.job, change.fault
         if fault is None or change.state is not State.BURIED or job.owner_kind is Owner.BURIAL:
             continue
-        catch = dispatched_options(job.options).catch
-        wanted = {FAILED_HOOK: change.has_hook, CATCH_HOOK: catch is not None}
+        options = dispatched_options(job.options)
+        wanted = {FAILED_HOOK: change.has_hook, CATCH_HOOK: options.catch is not None}
         if handlers := [handler for handler in wanted if wanted[handler]]:
-            burial = Burial(get_job(tx, job.id), fault, catch)
-            change.hook_ids = insert_rows(tx, [hook_job(each, burial) for each in handlers])
+            burial = Burial(get_job(tx, job.id), fault, options.catch)
+            hooks = [hook_job(each, burial, options.trace) for each in handlers]
+            change.hook_ids = insert_rows(tx, hooks)
     return ()

@@ -164,7 +164,7 @@ def _record(
         handler=row.handler,
         payload=_decoded(row.payload),
         queue=row.queue,
-        priority=Priority(min(row.priority, Priority.URGENT)),
+        priority=Priority(min(max(row.priority, Priority.LOW), Priority.URGENT)),
         status=row.state.status,
         attempts=row.attempts,
         max_attempts=row.max_attempts,

@@ -1,8 +1,11 @@
 """The sink that stores jobs in a database, which it opens on first use."""
 
+from collections.abc import Callable
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import queuety.store as store
+from queuety.model import framework
 from queuety.model.submission import Submission
 from queuety.settings import Settings
 
@@ -13,32 +16,48 @@ if TYPE_CHECKING:
 class DatabaseSink:
     leaves_process = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, successor_of: "DatabaseSink | None" = None) -> None:
         self.settings = settings
         self._database: Database | None = None
+        self.clock_offset = 0  # which a test's `travel()` keeps across a `configure()`
+        if successor_of and successor_of.settings.database_url == settings.database_url:
+            self.clock_offset = (successor_of._database or successor_of).clock_offset
 
     def open(self) -> "Database":
         # No lock, which a fork could inherit: threads that race here each open it harmlessly.
         if self._database is None:
             database = store.database.Database(self.settings)
             store.migrations.require_schema(database, auto_migrate=self.settings.auto_migrate)
+            database.clock_offset, database.borrows = self.clock_offset, True
             self._database = database
         return self._database
 
     def submit(self, submission: Submission) -> list[int]:
         database = self.open()
-        if submission.connection is None:
-            if len(submission.jobs) == 1 and submission.jobs[0].is_one_row:
-                return database.write_at_once(store.rows.insert_rows, submission.jobs)
-            return database.write(store.insertion.insert, submission)
+        if submission.connection is not None:
+            return self.prepare(submission)(submission.connection)
+        if (connection := database.lent()) is not None:
+            return self.prepare(submission)(connection)
+        if len(submission.jobs) == 1 and submission.jobs[0].is_one_row:
+            return database.write_at_once(store.rows.insert_rows, submission.jobs)
+        return database.write(store.insertion.insert, submission)
+
+    def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
+        database = self.open()
         keys = {job.unique_key for job in submission.jobs if job.unique_key}
         if keys and database.engine.has_gap_locks:
             # Callers that race for a key then wait on a row that outlives the first one's rollback.
             database.try_write(store.uniqueness.prepare, keys)
-        return database.write_on(submission.connection, store.insertion.insert, submission)
+        return lambda connection: database.write_on(connection, store.insertion.insert, submission)
+
+    def block(self, before_commit: Callable[[], object]) -> framework.Block | None:
+        for each in framework.installed:
+            return each.block(self.settings.database_url, before_commit)
+        return None
 
     def migrate(self) -> int:
-        return store.migrations.migrate(self._database or store.database.Database(self.settings))
+        with closing(store.database.Database(self.settings)) as database:
+            return store.migrations.migrate(database)
 
     def migration_script(self) -> str:
         return store.migrations.script(store.database.Database(self.settings).engine)

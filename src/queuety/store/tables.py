@@ -29,7 +29,7 @@ jobs = _table(
 )
 dependencies = _table("dependencies", "parent_id job_id")
 unique_keys = _table("unique_keys", "unique_key job_id")
-failures = _table("failures", "id job_id attempt failed_at type_name message traceback")
+failures = _table("failures", "id job_id attempt failed_at type_name message traceback type_path")
 workers = _table("workers", "id host pid queues stale_after started_at heartbeat_at unsettled")
 paused_queues = _table("paused_queues", "queue")
 nudges = _table("nudges", "id gate due_at")

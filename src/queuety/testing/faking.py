@@ -41,6 +41,12 @@ class _Recorder:
                 self.chains.append(submission.jobs)
             return [self._record(job) for job in submission.jobs]
 
+    def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
+        return lambda connection: self.submit(submission)
+
+    def block(self, before_commit: Callable[[], object]) -> None:
+        """It records dispatches, whatever becomes of their transaction."""
+
     def _record(self, job: JobSpec) -> int:
         if job.unique_key in self._holders:
             return self._holders[job.unique_key]

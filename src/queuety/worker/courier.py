@@ -125,7 +125,7 @@ class Courier:
         hungry = {each.runner for each in openings if each.load <= LOW_WATER}
         if hungry and (self._may_have_work or not hungry <= self._asked_for):
             return 0.0
-        if ledger.outcomes and any(not runner.jobs for runner in self._pool.runners.values()):
+        if ledger.outcomes and any(runner.has_free_slot for runner in self._pool.runners.values()):
             return 0.0
         return min(self._poll_at, ledger.since + _LINGER_SECONDS)
 
@@ -153,6 +153,7 @@ class Courier:
             audit=audit,
             review_at=self._review_at,
             survey=self.surveys and bool(openings) and pool.is_idle,
+            slots=pool.slots,
         )
 
     def _limit(self, openings: list[Opening]) -> int:
@@ -160,7 +161,7 @@ class Courier:
         if not self._may_claim(time.monotonic()):
             return 0
         room = sum(each.room for each in openings)
-        wanted = min(room, 2 * (self._last_claimed + len(openings)))
+        wanted = min(room, 2 * (self._last_claimed + sum(each.free or 1 for each in openings)))
         return (
             wanted
             + (min(2 * self._last_passed, _MOST_PASSED) if room else 0)
@@ -216,6 +217,8 @@ class Courier:
             self._admission.note_too_long(plan.too_long)
             if plan.short_of_memory or not plan.unplaced:
                 self._admission.note(plan.short_of_memory)
+        if plan.has_suspects:
+            self._pool.add_spare(request.allowance.needs)
         if request.limit and self._pool.room_to_grow:
             self._pool.grow(plan.unplaced, request.allowance.needs)
 

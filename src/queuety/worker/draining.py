@@ -12,8 +12,9 @@ from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome
 from queuety.model.changes import Change
 from queuety.model.errors import DatabaseError
 from queuety.running.executor import Executor
-from queuety.running.interrupts import INTERRUPT_SIGNAL
+from queuety.running.interrupts import INTERRUPT_SIGNAL, Interrupter
 from queuety.running.terms import Terms
+from queuety.running.workshop import Workshop
 from queuety.settings import Settings
 from queuety.store import claims, queues, releases, settlement
 from queuety.store.candidates import Search
@@ -33,7 +34,8 @@ class Drain:
         self._database = database
         self._queues = () if queue is None else (queue,)
         self._heartbeat = Heartbeat(database, self._queues, settings.stale_timeout)
-        self._executor = Executor(settings, Finder(settings.app), observer=self)
+        self._workshop = Workshop(settings, Finder(settings.app))
+        self._executor = Executor(self._workshop, self, Interrupter())
         self._journal = Journal()
 
     def run(self) -> int:
@@ -43,6 +45,7 @@ class Drain:
             todo = self._exchange(None)
             while todo:
                 job = todo.pop(0)
+                self._executor.interrupter.fired = False
                 outcome = self._executor.execute(job)
                 if os.getpid() != process:  # the job forked, and this is its child returning
                     os._exit(0)
@@ -94,7 +97,8 @@ class Drain:
         """Send heartbeats like any worker, so that the job is recovered if this process dies."""
         self._heartbeat.beat()
         background = Background()
-        background.repeat("heartbeat", self._heartbeat.beat, first_in=self._heartbeat.interval)
+        if self._database.lent() is None:  # or no other connection can see what it claims
+            background.repeat("heartbeat", self._heartbeat.beat, first_in=self._heartbeat.interval)
         # Only the main thread runs signal handlers. In another, a late job fails when it ends.
         can_interrupt = threading.current_thread() is threading.main_thread()
         if can_interrupt:
@@ -107,6 +111,7 @@ class Drain:
             if can_interrupt:
                 signal.signal(INTERRUPT_SIGNAL, before)
             self._journal.flush()
+            self._workshop.lifecycle.stop()
             self._heartbeat.leave()
 
     def _interrupt_if_overdue(self) -> float:

@@ -34,6 +34,7 @@ class Request(Struct):
     audit: bool  # whether to read back the worker's claims
     survey: bool  # whether to find out if its queues have any work left
     review_at: float = 0.0  # monotonic; until then, held jobs are left as they are
+    slots: int = 1  # of each runner
 
 
 class Reply(Struct):
@@ -73,7 +74,7 @@ def _claim_hooks(
     """Every taker gets a delivery, if only an empty one, because it is waiting for that."""
     hook_ids = {change.job.id: change.hook_ids for change in changes if change.hook_ids}
     return [
-        Delivery(runner, claims.claim_ids(tx, worker.id, hook_ids.get(job_id, ())), are_hooks=True)
+        Delivery(runner, claims.claim_ids(tx, worker.id, hook_ids.get(job_id, ())), hooks_of=job_id)
         for job_id, runner in takers.items()
     ]
 
@@ -102,7 +103,7 @@ def _claim_next(
 ) -> None:
     search = Search(tx, request.manifest)
     found = search.look_in(worker.queues, request.limit, has_rules)
-    reply.plan = plan(found, request.openings, request.durations, request.allowance)
+    reply.plan = plan(found, request.openings, request.durations, request.allowance, request.slots)
     chosen = [job for each in reply.plan.assignments.values() for job in each.jobs]
     claimed = iter(claims.claim(tx, worker.id, chosen, request.manifest))
     reply.deliveries = [

@@ -21,6 +21,8 @@ from queuety.worker.memory import megabytes_left
 from queuety.worker.planning import Delivery, Opening
 from queuety.worker.process import RunnerProcess
 from queuety.worker.scaling import Scaling
+from queuety.worker.shared import SharedHandle
+from queuety.worker.solo import SoloHandle
 from queuety.worker.spawning import Warden
 from queuety.worker.wakeups import Alarm
 
@@ -31,6 +33,7 @@ _STILLBIRTHS_TOLERATED = 2  # for each runner, in a row: something else may have
 
 class Pool:
     def __init__(self, scaling: Scaling, flags: Mapping[str, object], alarm: Alarm) -> None:
+        self.slots = scaling.slots
         self.ledger = Ledger()
         self.runners: dict[int, RunnerHandle] = {}
         self.ready: Ready | None = None  # from the first runner to have imported the app
@@ -42,6 +45,8 @@ class Pool:
         self._alarm = alarm
         self._numbers = itertools.count(1)
         self._stillbirths = 0
+        self._was_reloaded = False
+        self._awaits_repair = False  # of code that a reload could not import
         self._next_deadline = math.inf
         self._warden = Warden()
         self._replenish()
@@ -73,6 +78,24 @@ class Pool:
         if more := self._scaling.growth(self._size, len(backlog), affordable):
             self._resize(self._size + more)
 
+    def add_spare(self, needs: Needs) -> None:
+        """Add a runner for jobs that must run alone, so that the others need not wait for them."""
+        spares = [it for it in self.runners.values() if it.for_suspects]
+        if self._awaits_repair or len(spares) >= self._size:
+            return
+        if not spares or (
+            all(it.jobs for it in spares)
+            and self.megabytes_to_spare(needs)() > self._runner_megabytes
+        ):
+            self._start_runner(slots=1).for_suspects = True
+
+    def reload(self) -> None:
+        """Start new runners now. The old ones finish what they are running."""
+        for runner in self.runners.values():
+            runner.is_outdated = True
+            runner.retire()
+        self._was_reloaded, self._awaits_repair, self._next_deadline = True, False, 0.0
+
     def openings(self) -> list[Opening]:
         offered = (runner.opening(self.settings) for runner in self.runners.values())
         return [opening for opening in offered if opening]
@@ -82,7 +105,7 @@ class Pool:
 
     def hook_takers(self) -> dict[int, int]:
         """The ids of jobs about to be buried, each with the runner that holds its exception."""
-        return {it.awaits_hooks_of: it.number for it in self.runners.values() if it.awaits_hooks_of}
+        return {job: it.number for it in self.runners.values() for job in it.awaits_hooks_of}
 
     def deliver(self, delivery: Delivery, start_by: float) -> None:
         """Hand claimed jobs to their runner, or give them back if it can no longer take them."""
@@ -150,13 +173,15 @@ class Pool:
 
     def _note_greeting(self, runner: RunnerHandle) -> None:
         greeting = runner.greeting
-        if isinstance(greeting, Broken):
+        if runner.is_outdated:
+            runner.is_welcomed = True
+        elif isinstance(greeting, Broken):
             self._fail(AppError(greeting.message, greeting.traceback))
         elif greeting and not runner.is_welcomed:
             runner.is_welcomed, self._stillbirths = True, 0
             runner.process.memory.restart()
             self._runner_megabytes = runner.process.memory.size()
-            if self.ready is None:
+            if self.ready is None or self._was_reloaded:
                 self.ready = greeting
                 # Replacements must agree with us, whatever has been edited by then.
                 self._flags = dataclasses.asdict(greeting.settings)
@@ -172,15 +197,23 @@ class Pool:
                 self._fail(AppError(f"a runner {ending} while importing the app"))
 
     def _fail(self, error: AppError) -> None:
-        self.failure = self.failure or error
-        self._size = 0
+        if not self._was_reloaded:
+            self.failure = self.failure or error
+            self._size = 0
+        elif not self._awaits_repair:
+            self._awaits_repair = True
+            log.error("%s; waiting for the next change\n%s", error, error.traceback.rstrip())
 
     def _shrink(self, now: float) -> None:
-        for runner in reversed(self.runners.values()) if self._size > self._scaling.fewest else ():
+        for runner in reversed(self.runners.values()):
             if runner.is_welcomed and runner.idle_for(now) > self.settings.worker_idle_timeout:
-                runner.retire()
-                self._resize(self._size - 1)
-                return
+                if runner.for_suspects:
+                    runner.retire()
+                    self._next_deadline = 0.0
+                elif self._size > self._scaling.fewest:
+                    runner.retire()
+                    self._resize(self._size - 1)
+                    return
 
     def _resize(self, size: int) -> None:
         log.info(
@@ -189,9 +222,14 @@ class Pool:
         self._size, self._next_deadline = size, 0.0
 
     def _replenish(self) -> None:
-        while len(self.runners) < self._size:
-            process = RunnerProcess()
-            self._warden.watch(process.pid)
-            process.send(Setup(self._flags))
-            number = next(self._numbers)
-            self.runners[number] = RunnerHandle(number, process, self.ledger)
+        present = sum(not (it.for_suspects or it.is_outdated) for it in self.runners.values())
+        for _ in range(0 if self._awaits_repair else self._size - present):
+            self._start_runner(self.slots)
+
+    def _start_runner(self, slots: int) -> RunnerHandle:
+        process = RunnerProcess()
+        self._warden.watch(process.pid)
+        process.send(Setup(self._flags, slots))
+        number, kind = next(self._numbers), SoloHandle if slots == 1 else SharedHandle
+        self.runners[number] = kind(number, process, self.ledger, slots)
+        return self.runners[number]

@@ -3,19 +3,22 @@
 import math
 import time
 
+from queuety.model.text import plural
+
 _BACKLOG_SECONDS = 0.2  # a burst that is over sooner is not worth starting a process for
 
 
 class Scaling:
-    def __init__(self, fewest: int, most: int) -> None:
+    def __init__(self, fewest: int, most: int, slots: int = 1) -> None:
         self.fewest = fewest
         self.most = most
+        self.slots = slots  # of each
         self._backlog_since = math.inf
 
     def __str__(self) -> str:
-        if self.fewest == self.most:
-            return f"{self.most} runner{'' if self.most == 1 else 's'}"
-        return f"{self.fewest} to {self.most} runners"
+        fewest = "" if self.fewest == self.most else f"{self.fewest} to "
+        slots = "" if self.slots == 1 else f" of {self.slots:,} jobs at once"
+        return f"{fewest}{plural(self.most, 'runner')}{slots}"
 
     def growth(self, size: int, backlog: int, affordable: float) -> int:
         """At most a doubling, given how many jobs found no runner and how many would fit memory."""

@@ -7,9 +7,11 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from enum import Enum, auto
+from functools import partial
 
 from queuety.model.errors import DatabaseError
 from queuety.model.text import plural
+from queuety.running.logs import show_logs
 from queuety.store import migrations
 from queuety.store.database import Database
 from queuety.worker.admission import Admission
@@ -20,6 +22,7 @@ from queuety.worker.courier import Courier
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.pool import Pool
 from queuety.worker.recovery import Recovery
+from queuety.worker.reloading import CodeWatch
 from queuety.worker.scaling import Scaling
 from queuety.worker.wakeups import Alarm
 
@@ -42,7 +45,9 @@ class Supervisor:
         scaling: Scaling,
         until: Until,
         stop_at: float,
+        reloads: bool,
     ) -> None:
+        self._code_watch = CodeWatch() if reloads else None
         self._flags = flags
         self._queues = queues
         self._scaling = scaling
@@ -67,6 +72,7 @@ class Supervisor:
         self._stop_requests += 1
 
     def _work(self, pool: Pool) -> None:
+        show_logs(pool.settings.log_format)  # again, in case the app has chosen the format
         database = Database(pool.settings, for_worker=True)
         migrations.require_schema(database, auto_migrate=pool.settings.auto_migrate)
         heartbeat = Heartbeat(database, self._queues, pool.settings.stale_timeout)
@@ -74,6 +80,9 @@ class Supervisor:
         announce(database, self._queues, self._scaling, pool.ready.manifest if pool.ready else {})
         courier = Courier(database, heartbeat, pool, self._alarm, Admission(self._stop_at))
         background = _start_upkeep(database, heartbeat, courier, pool.settings.retention_days)
+        if watch := self._code_watch:
+            step = partial(watch.watch, self._alarm.ring, background.stopping)
+            background.repeat("watch for changed code", step)
         _collect_garbage_seldom()
         self._serve(pool, courier)
         self._shut_down(pool, courier)
@@ -86,6 +95,8 @@ class Supervisor:
         courier.jobs_wanted = 1 if self._until is Until.ONE_JOB else math.inf
         while not (self._stop_requests or pool.failure or self._is_done(pool, courier)):
             _turn(pool, courier, self._stop_at)
+            if self._code_watch and self._code_watch.take_news():
+                pool.reload()
 
     def _is_done(self, pool: Pool, courier: Courier) -> bool:
         if time.monotonic() >= self._stop_at:

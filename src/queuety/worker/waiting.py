@@ -15,23 +15,37 @@ _LONGEST_PAUSE = 0.1
 _WORKER_START_SECONDS = 2.0  # one that was started a moment ago has not signed on yet
 
 
-def wait_for(database: Database, job_id: int, timeout: float | None) -> Any:
-    began = time.monotonic()
-    limit = math.inf if timeout is None else timeout
-    warn_after = min(limit, _WORKER_START_SECONDS)
-    while True:
-        status, queue = database.read(records.standing, job_id)
+class Wait:
+    """The caller does the sleeping, so that a coroutine needs no thread meanwhile."""
+
+    def __init__(self, database: Database, job_id: int, timeout: float | None) -> None:
+        self.result: Any = None
+        self._database = database
+        self._job_id = job_id
+        self._began = time.monotonic()
+        self._limit = math.inf if timeout is None else timeout
+        self._warn_after = min(self._limit, _WORKER_START_SECONDS)
+
+    def look(self) -> float:
+        """Return how long to sleep before the next look, or 0 once the result is there."""
+        status, queue = self._database.read(records.standing, self._job_id)
         if status not in (JobStatus.PENDING, JobStatus.PROCESSING):
-            job = database.read(records.get_job, job_id)
+            job = self._database.read(records.get_job, self._job_id)
             if job.status is status:  # or it was retried in between
-                return _result_of(job)
-        waited = time.monotonic() - began
-        if waited >= warn_after and _is_unserved(database, status, queue):
+                self.result = _result_of(job)
+                return 0.0
+        waited = time.monotonic() - self._began
+        if waited >= self._warn_after and _is_unserved(self._database, status, queue):
             warn(f"no worker serves the queue {queue!r}; start `queuety work --queue {queue}`")
-            warn_after = math.inf
-        if waited >= limit:
-            raise WaitTimeout(f"job {job_id} is still {status} after {limit:g} s")
-        time.sleep(min(0.002 + waited / 10, _LONGEST_PAUSE, limit - waited))
+            self._warn_after = math.inf
+        if waited >= self._limit:
+            raise WaitTimeout(f"job {self._job_id} is still {status} after {self._limit:g} s")
+        return min(0.002 + waited / 10, _LONGEST_PAUSE, self._limit - waited)
+
+    def to_the_end(self) -> Any:
+        while pause := self.look():
+            time.sleep(pause)
+        return self.result
 
 
 def _is_unserved(database: Database, status: JobStatus, queue: str) -> bool:

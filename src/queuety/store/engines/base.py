@@ -12,6 +12,7 @@ from sqlalchemy import ClauseElement, Dialect, Insert, Select, TableClause
 
 from queuety.model.errors import OptionError, SettingsError
 from queuety.settings import Settings
+from queuety.store.engines.guests import Guest
 from queuety.store.engines.new_jobs import Head
 from queuety.store.pool import discard
 from queuety.store.tables import PREFIX
@@ -54,7 +55,7 @@ class Engine(ABC):
         """A DB-API connection that begins no transaction by itself."""
 
     @abstractmethod
-    def borrow(self, connection: object) -> AbstractContextManager[Any]:
+    def borrow(self, connection: object, writes: bool) -> AbstractContextManager[Any]:
         """A cursor in the caller's transaction. If the block raises, what it wrote is undone."""
 
     def abandon(self, connection: Any) -> None:
@@ -166,7 +167,7 @@ def timeout_in(options: dict[str, str]) -> float:
 
 
 def wrong_connection(connection: object, driver: str) -> OptionError:
-    kind = type(connection)
+    kind = type(connection.connection if isinstance(connection, Guest) else connection)
     return OptionError(
         f"the connection must be {driver}'s, or a SQLAlchemy Connection or Session that uses "
         f"{driver}, not a {kind.__module__}.{kind.__qualname__}"

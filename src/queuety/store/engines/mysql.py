@@ -21,6 +21,7 @@ from queuety.model.errors import SettingsError
 from queuety.model.hooks import HOOK_OVERHEAD_BYTES
 from queuety.settings import Settings
 from queuety.store.engines.base import Index, T, blob_positions, wrong_connection
+from queuety.store.engines.guests import Guest
 from queuety.store.engines.mysql_options import connect_arguments
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql
 from queuety.store.engines.server import Server, in_chunks
@@ -108,8 +109,8 @@ class MySQL(Server):
         return connection
 
     @contextmanager
-    def borrow(self, connection: object) -> Iterator[Any]:
-        with super().borrow(connection) as cursor, self._seeing_new_commits(cursor):
+    def borrow(self, connection: object, writes: bool) -> Iterator[Any]:
+        with super().borrow(connection, writes) as cursor, self._seeing_new_commits(cursor):
             yield cursor
 
     def ping(self, connection: Any) -> None:
@@ -246,6 +247,9 @@ class MySQL(Server):
         return os.fsdecode(_one(cursor, "SELECT DATABASE()") or "")
 
     def _their_cursor(self, connection: Any) -> tuple[Any, bool]:
+        if isinstance(connection, Guest) and connection.engine == "mysql":
+            autocommits = connection.connection.get_autocommit()
+            return connection.cursor(self.error, autocommits, _without_lists), False
         if not isinstance(connection, pymysql.connections.Connection):
             raise wrong_connection(connection, "PyMySQL")
         cursor = connection.cursor(pymysql.cursors.Cursor)
@@ -261,6 +265,16 @@ ENGINE = MySQL
 def _one(cursor: Any, query: str, *parameters: object) -> Any:
     cursor.execute(query, parameters)
     return cursor.fetchone()[0]
+
+
+def _without_lists(text: str, params: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Not every driver can write one out."""
+    plain = {name: value for name, value in params.items() if not isinstance(value, list)}
+    for name in params.keys() - plain.keys():
+        items = {f"{name}_{at}": item for at, item in enumerate(params[name])}
+        text = text.replace(f"%({name})s", f"({', '.join(f'%({it})s' for it in items)})")
+        plain |= items
+    return text, plain
 
 
 @cache

@@ -26,6 +26,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from queuety.model.errors import OptionError, SettingsError
 from queuety.settings import Settings
 from queuety.store.engines.base import wrong_connection
+from queuety.store.engines.guests import Guest, GuestCursor
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, Page, head_as_sql, pages
 from queuety.store.engines.server import Server, in_chunks
 from queuety.store.sql import HOT, Clock, OneOf, Param
@@ -168,6 +169,9 @@ class PostgreSQL(Server):
         return tx.cursor.connection.preparing_cursor if is_prepared else tx.cursor
 
     def execute_many(self, cursor: Any, text: str, each: Sequence[Mapping[str, object]]) -> None:
+        if isinstance(cursor, GuestCursor):  # asyncpg takes one statement at a time
+            cursor.executemany(text, each)
+            return
         # Not the driver's pipeline, in the middle of which the server times nobody out.
         for chunk in in_chunks(cursor.mogrify(text, params) for params in each):
             cursor.execute(";".join(chunk))
@@ -257,6 +261,8 @@ class PostgreSQL(Server):
         return os.fsdecode(cursor.fetchone()[0])
 
     def _their_cursor(self, connection: object) -> tuple[Any, bool]:
+        if isinstance(connection, Guest) and connection.engine == "postgres":
+            return connection.cursor(self.error, connection.connection.autocommit, _written), False
         if not isinstance(connection, psycopg.Connection):
             raise wrong_connection(connection, "psycopg")
         if connection.pgconn.pipeline_status:
@@ -284,6 +290,13 @@ def _begin_write(timeout: float) -> str:
 def _begin(isolation: str, settings: Mapping[str, object]) -> str:
     sets = (f"SET LOCAL {name} = {value}" for name, value in settings.items())
     return "; ".join([f"BEGIN ISOLATION LEVEL {isolation}", *sets])
+
+
+def _written(text: str, params: Mapping[str, object] | Sequence[object]) -> tuple[str]:
+    """Drivers differ in their placeholders and in how they type a value, but not in plain SQL."""
+    if isinstance(params, Mapping):
+        return (text % {name: quote(value) for name, value in params.items()},)
+    return (text % tuple(map(quote, params)),)
 
 
 @lru_cache(maxsize=256)

@@ -39,7 +39,7 @@ class Server(Engine):
         self._database_name = ""  # as the server calls it, which a pooler may not
 
     @contextmanager
-    def borrow(self, connection: object) -> Iterator[Any]:
+    def borrow(self, connection: object, writes: bool) -> Iterator[Any]:
         cursor, autocommits = self._their_cursor(connection)
         release = "RELEASE SAVEPOINT queuety"
         begin, finish, undo = (

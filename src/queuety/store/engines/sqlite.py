@@ -22,6 +22,7 @@ from queuety.model.errors import DatabaseError, OptionError, SettingsError
 from queuety.settings import Settings
 from queuety.store.engines.base import Engine, T, blob_positions, timeout_in, wrong_connection
 from queuety.store.engines.file_writes import FileWrites
+from queuety.store.engines.guests import Guest
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql, pages
 from queuety.store.sql import Clock, OneOf, Param
 from queuety.store.transaction import Transaction
@@ -69,10 +70,17 @@ class SQLite(Engine):
         self._path = Path(unquote(path))
         self.label = str(self._path)
         self.timeout = timeout_in(options)
+        # Shared by this process's connections, as Django's test database is.
+        self._is_in_memory = options.get("mode") == "memory" and not for_worker
+        if self._is_in_memory:
+            del options["mode"]
         if options:
             raise SettingsError(f"a SQLite database_url takes only ?timeout=SECONDS, not ?{query}")
 
     def connect(self) -> sqlite3.Connection:
+        if self._is_in_memory:
+            name = f"file:{self._path.name}?mode=memory&cache=shared"
+            return sqlite3.connect(name, uri=True, isolation_level=None, check_same_thread=False)
         if not self._path.parent.is_dir():
             raise DatabaseError(f"{self.label}: there is no folder {self._path.parent}")
         connection = sqlite3.connect(
@@ -90,12 +98,13 @@ class SQLite(Engine):
         return connection
 
     @contextmanager
-    def borrow(self, connection: object) -> Iterator[sqlite3.Cursor]:
-        if not isinstance(connection, sqlite3.Connection):
-            raise wrong_connection(connection, "sqlite3")
-        with closing(connection.cursor()) as cursor:
-            cursor.row_factory = None
+    def borrow(self, connection: Any, writes: bool) -> Iterator[Any]:
+        cursor, connection = self._their_cursor(connection)
+        with closing(cursor):
             self._require_same_file(cursor)
+            if not writes:
+                yield cursor
+                return
             if connection.in_transaction:
                 undo, finish = ["ROLLBACK TO queuety", "RELEASE queuety"], ["RELEASE queuety"]
                 cursor.execute("SAVEPOINT queuety")
@@ -188,9 +197,20 @@ class SQLite(Engine):
                         changed()
                         time.sleep(_QUIET_SECONDS)
 
+    def _their_cursor(self, connection: object) -> tuple[Any, Any]:
+        """With the connection that knows whether it is in a transaction."""
+        if isinstance(connection, Guest) and connection.engine == "sqlite":
+            unchanged = connection.cursor(self.error, False, lambda text, params: (text, params))
+            return unchanged, connection.connection.driver_connection
+        if not isinstance(connection, sqlite3.Connection):
+            raise wrong_connection(connection, "sqlite3")
+        cursor = connection.cursor()
+        cursor.row_factory = None
+        return cursor, connection
+
     def _require_same_file(self, cursor: sqlite3.Cursor) -> None:
         theirs = os.fsdecode(cursor.execute("PRAGMA database_list").fetchall()[0][2])
-        if not theirs or not self._path.samefile(theirs):
+        if not (self._is_in_memory or (theirs and self._path.samefile(theirs))):
             raise OptionError(
                 f"the connection is to {theirs or 'memory'}, but workers read {self.label}"
             )

@@ -56,6 +56,7 @@ _FAILURES = (
     "type_name {text} NOT NULL",
     "message {text} NOT NULL",
     "traceback {text} NOT NULL",
+    "type_path {text} NOT NULL",
 )
 _WORKERS = (
     "id BIGINT PRIMARY KEY",

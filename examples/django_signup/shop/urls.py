@@ -1,0 +1,4 @@
+from accounts import views
+from django.urls import path
+
+urlpatterns = [path("signups", views.sign_up)]

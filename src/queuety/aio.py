@@ -1,0 +1,123 @@
+"""The default client's operations for coroutines. Each does its blocking work on a thread."""
+
+import functools
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, ParamSpec, TypeVar, Unpack
+
+from queuety.client import Payload
+from queuety.defining.preparing import Dispatchable, JobInstance, specify_all
+from queuety.defining.sending import spec_of
+from queuety.dispatching.awaiting import offload, send_held_jobs_soon, submit
+from queuety.dispatching.sinks import current_sink
+from queuety.dispatching.specs import DispatchKeywords, JobId
+from queuety.front import default_client as _client
+from queuety.model.submission import Submission
+from queuety.model.values import Duration
+
+__all__ = [
+    "batch",
+    "bury",
+    "cancel",
+    "chain",
+    "delete",
+    "dispatch",
+    "dispatch_sync",
+    "drain",
+    "enqueue",
+    "get_job",
+    "is_paused",
+    "list_jobs",
+    "migrate",
+    "pause",
+    "purge",
+    "recover",
+    "resume",
+    "retry",
+    "retry_buried",
+    "set_budget",
+    "stats",
+    "wait",
+]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def enqueue(
+    job: str | JobInstance,
+    payload: Payload = None,
+    *,
+    connection: object = None,
+    **options: Unpack[DispatchKeywords],
+) -> int:
+    """Store a job, and return its id. `connection` may be an AsyncSession or AsyncConnection."""
+    sink = current_sink()
+    ids = await submit(sink, lambda: Submission([spec_of(job, payload, options, sink)]), connection)
+    return ids[0]
+
+
+async def batch(jobs: Iterable[Dispatchable], *, connection: object = None) -> list[int]:
+    """Store all of these or none, and return their ids in order."""
+    sink = current_sink()
+    return await submit(sink, lambda: Submission(list(specify_all(jobs, sink))), connection)
+
+
+async def wait(job_id: JobId, timeout: Duration | None = None) -> Any:
+    """Return the job's result once it has completed. Raise `JobError` if it never will."""
+    import asyncio
+
+    waiting = await offload(lambda: _client._begin_waiting(job_id, timeout))
+    while seconds := await offload(waiting.look):
+        await asyncio.sleep(seconds)
+    return waiting.result
+
+
+def _threaded(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    @functools.wraps(call)
+    async def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await offload(lambda: call(*args, **kwargs))
+
+    return run
+
+
+def _running_jobs(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Async jobs run on the caller's own loop, and the rest on a thread."""
+
+    @functools.wraps(call)
+    async def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        import asyncio
+
+        from queuety.defining.loops import callers_loop
+
+        def run_here(loop: asyncio.AbstractEventLoop) -> T:
+            callers_loop.set(loop)
+            return call(*args, **kwargs)
+
+        await send_held_jobs_soon()
+        return await asyncio.to_thread(run_here, asyncio.get_running_loop())
+
+    return run
+
+
+# What these two return is awaited, once its options are set.
+chain = _client.chain
+dispatch = _client.dispatch
+
+dispatch_sync = _running_jobs(_client.dispatch_sync)
+drain = _running_jobs(_client.drain)
+
+bury = _threaded(_client.bury)
+cancel = _threaded(_client.cancel)
+delete = _threaded(_client.delete)
+get_job = _threaded(_client.get_job)
+is_paused = _threaded(_client.is_paused)
+list_jobs = _threaded(_client.list_jobs)
+migrate = _threaded(_client.migrate)
+pause = _threaded(_client.pause)
+purge = _threaded(_client.purge)
+recover = _threaded(_client.recover)
+resume = _threaded(_client.resume)
+retry = _threaded(_client.retry)
+retry_buried = _threaded(_client.retry_buried)
+set_budget = _threaded(_client.set_budget)
+stats = _threaded(_client.stats)

@@ -1,0 +1,1 @@
+"""Integrations with frameworks, each of which needs its own extra."""

@@ -1,0 +1,1 @@
+"""Queuety for Django. Add `"queuety.contrib.django"` to `INSTALLED_APPS`."""

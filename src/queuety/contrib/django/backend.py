@@ -1,0 +1,145 @@
+"""A backend for Django's Tasks API. Each task is a named handler, called by its module path."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.utils import timezone
+
+from queuety.contrib.django import results
+from queuety.contrib.django.results import AnyTask, Result
+from queuety.contrib.django.tasks_api import (
+    BaseTaskBackend,
+    Task,
+    TaskContext,
+    TaskError,
+    TaskResultDoesNotExist,
+    TaskResultStatus,
+    normalize_json,
+    signals,
+)
+from queuety.defining.handlers import register
+from queuety.defining.preparing import prepare
+from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.sinks import current_sink
+from queuety.dispatching.specs import check_dispatch_options, specify
+from queuety.front import default_client
+from queuety.model.errors import JobNotFound
+from queuety.model.faults import Fault
+from queuety.model.submission import Submission
+from queuety.running.current import current_job
+
+_declared: dict[str, AnyTask] = {}  # by module path: all that a row can name
+
+
+class QueuetyBackend(BaseTaskBackend):
+    supports_async_task = True
+    supports_defer = True
+    supports_get_result = True
+    supports_priority = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        given = {key.lower(): value for key, value in self.options.items()}
+        # One attempt, because a task written for Django's own backends does not expect a second.
+        self._job_options = check_dispatch_options({"max_attempts": 1} | given)
+
+    def validate_task(self, task: AnyTask) -> None:
+        """Django calls this as each task is declared, which is how a worker learns of it."""
+        super().validate_task(task)
+        _adopt(task)
+
+    def enqueue(self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self.validate_task(task)
+        payload = {
+            "args": normalize_json(args),
+            "kwargs": normalize_json(kwargs),
+            "priority": int(task.priority),
+            "backend": self.alias,
+            "run_after": task.run_after and task.run_after.isoformat(),
+        }
+        result = results.just_enqueued(task, self._store(task, payload), payload)
+        signals.task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> Result:
+        with suppress(ValueError, JobNotFound):
+            job = default_client.get_job(int(result_id))
+            if job.handler in _declared:
+                return results.of_record(_declared[job.handler], job)
+        raise TaskResultDoesNotExist(result_id)
+
+    def _store(self, task: AnyTask, payload: dict[str, Any]) -> int:
+        when = task.run_after
+        at = timezone.make_aware(when) if when and timezone.is_naive(when) else when
+        options = self._job_options | check_dispatch_options({"queue": task.queue_name, "at": at})
+        send_held_jobs()
+        sink = current_sink()
+        # All 201 priorities keep their order: the column holds more than `Priority` has.
+        spec = specify(
+            prepare(task.module_path, payload, sink), options | {"priority": task.priority}
+        )
+        return sink.submit(Submission([spec]))[0]
+
+
+def adopt_tasks_in(modules: Iterable[str]) -> None:
+    """Those declared for another backend too, since `using(backend=...)` can send them here."""
+    prefixes = tuple(f"{name}." for name in modules)
+    for name, module in sys.modules.copy().items():
+        for value in vars(module).values() if f"{name}.".startswith(prefixes) else ():
+            if issubclass(type(value), Task):  # isinstance() would wake a lazy object
+                _adopt(value)
+
+
+def _adopt(task: AnyTask) -> None:
+    known = _declared.get(task.module_path)
+    if known is None or known.func is not task.func:
+        _declared[task.module_path] = task
+        register(task.module_path, _handler_for(task))
+
+
+def _handler_for(task: AnyTask) -> Callable[[dict[str, Any]], object]:
+    def run(payload: dict[str, Any]) -> object:
+        result = _begin(task)
+        try:
+            value = normalize_json(_call(result))
+        except BaseException as error:
+            _end(result, error=error)
+            raise
+        return _end(result, value)
+
+    async def run_async(payload: dict[str, Any]) -> object:
+        result = await sync_to_async(_begin)(task)
+        try:
+            value = normalize_json(await _call(result))
+        except BaseException as error:
+            await sync_to_async(_end)(result, error=error)
+            raise
+        return await sync_to_async(_end)(result, value)
+
+    return run_async if inspect.iscoroutinefunction(task.func) else run
+
+
+def _begin(task: AnyTask) -> Result:
+    result = results.of_record(task, default_client.get_job(current_job().id))
+    signals.task_started.send(type(result.task.get_backend()), task_result=result)
+    return result
+
+
+def _call(result: Result) -> Any:
+    context = [TaskContext(task_result=result)] if result.task.takes_context else []
+    return result.task.func(*context, *result.args, **result.kwargs)
+
+
+def _end(result: Result, value: object = None, error: BaseException | None = None) -> object:
+    status = TaskResultStatus.SUCCESSFUL
+    if error is not None:
+        status, fault = TaskResultStatus.FAILED, Fault.of(error)
+        failure = TaskError(exception_class_path=fault.type_path, traceback=fault.traceback)
+        result.errors.append(failure)
+    results.changed(result, status=status, finished_at=timezone.now(), _return_value=value)
+    signals.task_finished.send(type(result.task.get_backend()), task_result=result)
+    return value

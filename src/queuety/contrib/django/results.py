@@ -1,0 +1,78 @@
+"""A job as Django's Tasks API shows it."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from django.conf import settings
+from django.utils import timezone
+
+from queuety.contrib.django.tasks_api import TaskError, TaskResult, TaskResultStatus
+from queuety.model.records import JobRecord
+from queuety.model.statuses import JobStatus
+
+if TYPE_CHECKING:
+    from queuety.contrib.django.tasks_api import Task
+
+AnyTask: TypeAlias = "Task[..., Any]"
+Result: TypeAlias = "TaskResult[..., Any]"
+
+_STATUSES = {
+    JobStatus.PENDING: TaskResultStatus.READY,
+    JobStatus.PROCESSING: TaskResultStatus.RUNNING,
+    JobStatus.COMPLETED: TaskResultStatus.SUCCESSFUL,
+}
+
+
+def just_enqueued(task: AnyTask, job_id: int, payload: dict[str, Any]) -> Result:
+    return TaskResult(
+        task=task,
+        id=str(job_id),
+        status=TaskResultStatus.READY,
+        enqueued_at=timezone.now(),
+        started_at=None,
+        last_attempted_at=None,
+        finished_at=None,
+        args=payload["args"],
+        kwargs=payload["kwargs"],
+        backend=task.backend,
+        errors=[],
+        worker_ids=[],
+    )
+
+
+def of_record(declared: AnyTask, job: JobRecord) -> Result:
+    payload = job.payload
+    run_after = payload["run_after"] and datetime.fromisoformat(payload["run_after"])
+    task = replace(
+        declared,
+        priority=payload["priority"],
+        backend=payload["backend"],
+        queue_name=job.queue,
+        run_after=run_after,
+    )
+    return changed(
+        just_enqueued(task, job.id, payload),
+        status=_STATUSES.get(job.status, TaskResultStatus.FAILED),
+        enqueued_at=_as_djangos(job.created_at),
+        started_at=_as_djangos(job.started_at),
+        last_attempted_at=_as_djangos(job.started_at),
+        finished_at=_as_djangos(job.finished_at),
+        errors=[
+            TaskError(exception_class_path=it.type_path, traceback=it.traceback or it.message)
+            for it in job.failures
+        ],
+        worker_ids=["queuety"] * job.attempts,  # whose length is the API's count of attempts
+        _return_value=job.result,
+    )
+
+
+def changed(result: Result, **fields: object) -> Result:
+    """In place: a result is frozen to all but its backend."""
+    for name, value in fields.items():
+        object.__setattr__(result, name, value)
+    return result
+
+
+def _as_djangos(when: datetime | None) -> datetime | None:
+    return when if when is None or settings.USE_TZ else timezone.make_naive(when)

@@ -1,0 +1,59 @@
+"""The app's code for the start and the end of a runner."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from queuety.defining.calling import finish
+from queuety.defining.definition import accepts, refuse_generator
+from queuety.model.errors import DefinitionError
+
+log = logging.getLogger("queuety")
+
+Hook = Callable[[], object]
+H = TypeVar("H", bound=Hook)
+
+_start_hooks: list[Hook] = []
+_stop_hooks: list[Hook] = []
+
+
+def on_runner_start(hook: H) -> H:
+    """Call this function, sync or async, once in each runner, before it runs any job."""
+    _start_hooks.append(_checked("on_runner_start", hook))
+    return hook
+
+
+def on_runner_stop(hook: H) -> H:
+    """Call this function, sync or async, when a runner exits after its last job."""
+    _stop_hooks.append(_checked("on_runner_stop", hook))
+    return hook
+
+
+class Lifecycle:
+    def __init__(self) -> None:
+        self._started = 0
+        self._has_begun = False
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        """Call the start hooks that have yet to succeed. Importing a job by name may add some."""
+        with self._lock:
+            self._has_begun = True
+            while self._started < len(_start_hooks):
+                finish(_start_hooks[self._started]())
+                self._started += 1
+
+    def stop(self) -> None:
+        for hook in reversed(_stop_hooks) if self._has_begun else ():
+            try:
+                finish(hook())
+            except Exception:
+                log.exception("a runner's stop hook failed")
+
+
+def _checked(decorator: str, hook: Hook) -> Hook:
+    if not (callable(hook) and accepts(hook, 0)):
+        raise DefinitionError(f"@{decorator} goes on a function of no arguments, not {hook!r:.80}")
+    refuse_generator(getattr(hook, "__qualname__", "the hook"), hook)
+    return hook

@@ -1,0 +1,166 @@
+"""The one event loop on which a process runs async jobs, and crossing to and from it.
+
+It has a thread of its own, so what a start hook opened stays alive between jobs, and sync
+middleware can wait for an async job.
+"""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from queuety.defining.calling import Whereabouts, cared_for, caretakers
+from queuety.dispatching.awaiting import send_held_jobs_soon
+from queuety.model.errors import DispatchError
+
+Code = Coroutine[Any, Any, object]
+
+# Set by an async caller, whose jobs then run on its loop, where its clients and pools belong.
+callers_loop: ContextVar[asyncio.AbstractEventLoop] = ContextVar("queuety_loop")
+
+_visit: ContextVar["Visit"] = ContextVar("queuety_visit")
+_shared: dict[int, asyncio.AbstractEventLoop] = {}  # by process: a forked child has no thread
+
+
+class Ending(NamedTuple):
+    """As a value, since a task takes SystemExit, CancelledError and StopIteration personally."""
+
+    value: object = None
+    error: BaseException | None = None
+
+    def unwrap(self) -> object:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class Visit:
+    """A job's stay on the loop."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.thread_calls: set[Future[Any]] = set()
+        # For the thread that the job came from, if any, which has nothing else to do meanwhile.
+        self.errands: SimpleQueue[Callable[[], object] | Ending] | None = None
+        self._loop = loop
+        self._task: asyncio.Task[Any] | None = None
+        self._is_cancelled = False
+
+    def cancel(self, heard: Callable[[], object] | None = None) -> None:
+        self._loop.call_soon_threadsafe(self._cancel, heard)
+
+    async def host(self, code: Code) -> Ending:
+        _visit.set(self)
+        try:
+            return Ending(await (self._cared_for(code) if caretakers else self._run(code)))
+        except BaseException as error:
+            return Ending(error=error)
+
+    async def _cared_for(self, code: Code) -> object:
+        async with AsyncExitStack() as stack:
+            for each in caretakers:
+                await stack.enter_async_context(each.around_coroutine())
+            return await self._run(code)
+
+    async def _run(self, code: Code) -> object:
+        if self._is_cancelled:
+            code.close()
+            raise asyncio.CancelledError
+        self._task = asyncio.current_task()
+        try:
+            return await code
+        finally:
+            self._task = None
+            if self._is_cancelled:  # it has not stopped while a `to_thread` of its own runs on
+                await asyncio.gather(
+                    *map(asyncio.wrap_future, self.thread_calls.copy()), return_exceptions=True
+                )
+            await send_held_jobs_soon()
+
+    def _cancel(self, heard: Callable[[], object] | None) -> None:
+        self._is_cancelled = True
+        if self._task:
+            self._task.cancel()
+        if heard:
+            heard()
+
+
+class _Threads(ThreadPoolExecutor):
+    """The loop's default executor, which notes on whose behalf each call runs."""
+
+    def submit(self, call: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future = super().submit(call, *args, **kwargs)
+        if visit := _visit.get(None):
+            visit.thread_calls.add(future)
+            future.add_done_callback(visit.thread_calls.discard)
+        return future
+
+
+def shared_loop() -> asyncio.AbstractEventLoop:
+    if (loop := _shared.get(os.getpid())) is not None:
+        return loop
+    new = asyncio.new_event_loop()
+    if (loop := _shared.setdefault(os.getpid(), new)) is new:
+        # With no cap, or a few slow calls would hold up every other job's.
+        loop.set_default_executor(_Threads(sys.maxsize, "queuety"))
+        threading.Thread(target=_spin, args=[loop], name="queuety loop", daemon=True).start()
+    else:
+        new.close()
+    return loop
+
+
+def see_through(code: Code, whereabouts: Whereabouts) -> object:
+    """From a thread: run the coroutine on the loop, and wait for it."""
+    loop = callers_loop.get(None) or shared_loop()
+    if asyncio._get_running_loop() is loop:
+        code.close()
+        raise DispatchError("this would block the event loop for ever; await it with queuety.aio")
+    visit = Visit(loop)
+    errands = visit.errands = SimpleQueue()
+
+    async def report_back() -> None:
+        errands.put(await visit.host(code))
+
+    with whereabouts.at(visit):
+        try:
+            asyncio.run_coroutine_threadsafe(report_back(), loop)
+            while not isinstance(errand := errands.get(), Ending):
+                errand()
+        except BaseException:  # such as Ctrl-C
+            visit.cancel()
+            raise
+    return errand.unwrap()
+
+
+async def on_thread(call: Callable[[], object], whereabouts: Whereabouts) -> object:
+    """From the loop: run sync code, if possible on the thread that the job came from."""
+    errands = _visit.get().errands
+    errand = partial(
+        copy_context().run, _ending_of, call if errands else partial(cared_for, call), whereabouts
+    )
+    if errands is None:
+        return (await asyncio.get_running_loop().run_in_executor(None, errand)).unwrap()
+    done: Future[Ending] = Future()
+    done.set_running_or_notify_cancel()  # so that it can no longer be cancelled
+    errands.put(lambda: done.set_result(errand()))
+    return (await asyncio.wrap_future(done)).unwrap()
+
+
+def _ending_of(call: Callable[[], object], whereabouts: Whereabouts) -> Ending:
+    try:
+        with whereabouts.at(threading.get_ident()):
+            return Ending(call())
+    except BaseException as error:
+        return Ending(error=error)
+
+
+def _spin(loop: asyncio.AbstractEventLoop) -> None:
+    while True:  # a job may stop the loop, or a task of its own may exit
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()

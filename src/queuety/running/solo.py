@@ -1,0 +1,63 @@
+"""A runner with one slot: its jobs run on the main thread, where a signal can interrupt them."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+
+from queuety.model.attempts import ClaimedJob, Outcome
+from queuety.running.current import STAND_IN, only_job
+from queuety.running.executor import Executor
+from queuety.running.interrupts import INTERRUPT_SIGNAL, Interrupter
+from queuety.running.link import SupervisorLink
+from queuety.running.protocol import Batch, Finished, Order, Progress, Started
+from queuety.running.terms import Terms
+from queuety.running.tracing import flush_spans
+from queuety.running.workshop import Workshop
+
+
+class SoloRunner:
+    def __init__(self, link: SupervisorLink, workshop: Workshop) -> None:
+        self._link = link
+        self._executor = Executor(workshop, self, Interrupter(), owns_process=True)
+        self._ticket = 0
+        self._paused = False
+        signal.signal(INTERRUPT_SIGNAL, self._executor.interrupter.on_signal)
+
+    def serve(self, orders: Iterator[Order]) -> None:
+        for order in orders:
+            if isinstance(order, Batch) and (order.hooks_of or not self._paused):
+                self._paused = False
+                self._run_batch(order)
+                self._link.send()
+        only_job[0] = STAND_IN
+
+    def started(self, terms: Terms, at: float) -> None:
+        self._link.send(Started(self._ticket, at, terms))
+
+    def progressed(self, job: ClaimedJob, data: bytes) -> None:
+        self._link.send(Progress(job.id, job.claim, data))
+
+    def _run_batch(self, batch: Batch) -> None:
+        for ticket, job in enumerate(batch.jobs, batch.first_ticket):
+            if self._paused or not (batch.hooks_of or self._link.has_ticket(ticket)):
+                return
+            began = time.monotonic()
+            if began > batch.start_by:
+                self._link.post(Finished(ticket, Outcome.given_back(job.id, job.claim)))
+            else:
+                self._run(ticket, job, began)
+
+    def _run(self, ticket: int, job: ClaimedJob, began: float) -> None:
+        self._ticket = ticket
+        executor = self._executor
+        outcome = executor.execute(job)
+        if self._link.forked:  # the job forked, and this is its child returning
+            os._exit(0)
+        if executor.interrupted:
+            flush_spans()
+        seconds = time.monotonic() - began
+        self._link.post(
+            Finished(ticket, outcome, seconds, executor.expects_hooks, executor.interrupted)
+        )
+        self._paused = executor.expects_hooks or executor.interrupted

@@ -1,0 +1,44 @@
+"""A real client for one test."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from queuety.client import Queuety
+from queuety.dispatching.drafts import send_held_jobs
+from queuety.front import default_client
+from queuety.model import values
+from queuety.settings import process_settings
+from queuety.store.sink import DatabaseSink
+
+
+class TemporaryClient(Queuety):
+    """The default client, for as long as that is on a test's own database."""
+
+    def __init__(self) -> None:
+        """It has no settings of its own."""
+
+    @property
+    def database_url(self) -> str:
+        return self._sink.settings.database_url
+
+    def travel(self, seconds: values.Duration) -> None:
+        """Move the queue's clock on, so that delays, backoffs and windows pass at once."""
+        self._open().travel(values.checked("seconds", values.seconds, seconds))
+
+    @property
+    def _sink(self) -> DatabaseSink:
+        return default_client._sink
+
+
+@contextmanager
+def temporary_client(path: Path) -> Iterator[TemporaryClient]:
+    send_held_jobs()
+    url = f"sqlite:///{quote(str(path))}"
+    with (
+        process_settings.overridden({"database_url": url, "auto_migrate": True}),
+        TemporaryClient() as client,
+    ):
+        client.migrate()  # now, so that the test's own transaction cannot be in its way
+        yield client

@@ -1,0 +1,22 @@
+"""The pytest plugin, which pytest finds by itself."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from queuety.testing.clients import TemporaryClient, temporary_client
+from queuety.testing.faking import Fake, fake
+
+
+@pytest.fixture
+def queuety_fake() -> Iterator[Fake]:
+    """Record every dispatch of the test instead of storing it."""
+    with fake() as recorded:
+        yield recorded
+
+
+@pytest.fixture
+def queuety_client(tmp_path_factory: pytest.TempPathFactory) -> Iterator[TemporaryClient]:
+    """The default client, on a SQLite file of the test's own, with a clock that it can move."""
+    with temporary_client(tmp_path_factory.mktemp("queuety") / "queuety.db") as client:
+        yield client

@@ -1,0 +1,1 @@
+"""Run by Django's own test runner, not by pytest."""

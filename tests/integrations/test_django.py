@@ -1,0 +1,135 @@
+"""The Django integration, in a real project on each database."""
+
+import json
+import sys
+from importlib.util import find_spec
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+import queuety
+
+ENGINES = {"sqlite": "sqlite3", "postgres": "postgresql", "mysql": "mysql"}
+DRIVERS = [("sqlite", ""), ("postgres", ""), ("mysql", "pymysql"), ("mysql", "mysqlclient")]
+
+
+def as_djangos(database):
+    entry = {"ENGINE": f"django.db.backends.{ENGINES[database.engine]}", "CONN_MAX_AGE": None}
+    if database.engine == "sqlite":
+        return entry | {"NAME": str(database.path), "OPTIONS": {"transaction_mode": "IMMEDIATE"}}
+    url = urlsplit(database.url)
+    login = {"USER": unquote(url.username), "PASSWORD": unquote(url.password or "")}
+    place = {"NAME": database.name, "HOST": url.hostname, "PORT": url.port}
+    return entry | login | place | {"CONN_HEALTH_CHECKS": True}
+
+
+@pytest.fixture
+def manage(database, processes, monkeypatch):
+    queuety.configure(database.url)
+    monkeypatch.delenv("QUEUETY_DATABASE_URL")
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "django_site.settings")
+    monkeypatch.setenv("SITE_DATABASE", json.dumps(as_djangos(database)))
+    monkeypatch.setenv("SITE_DRIVER", "pymysql")
+    return lambda *words, **env: processes.start(sys.executable, "-m", "django", *words, **env)
+
+
+@pytest.mark.parametrize(("engine", "driver"), DRIVERS)
+def test_djangos_own_test_runner_passes_the_checks(manage, driver):
+    """On SQLite its database is in memory. On a server it must be able to drop it afterwards."""
+    if driver == "mysqlclient" and not find_spec("MySQLdb"):
+        pytest.skip("mysqlclient is not installed")
+    modules = ["django_site.checks.transactions", "django_site.checks.tasks_api"]
+    assert "Ran 16 tests" in manage("test", "--noinput", *modules, SITE_DRIVER=driver).succeed(90)
+
+
+@pytest.mark.engines("sqlite")
+def test_the_transaction_checks_pass_on_a_file_too(manage, database):
+    entry = json.dumps(as_djangos(database) | {"TEST": {"NAME": "on disk?.db"}})
+    output = manage("test", "django_site.checks.transactions", SITE_DATABASE=entry).succeed()
+    assert "Ran 10 tests" in output
+
+
+ENQUEUE = """
+from django_site.orders import tasks
+print(tasks.count_orders.enqueue().id, tasks.elsewhere.using(backend="default").enqueue().id)
+"""
+
+
+@pytest.mark.parametrize(
+    ("engine", "slots"), [("sqlite", 1), ("postgres", 1), ("postgres", 4), ("mysql", 4)]
+)
+def test_a_worker_runs_the_projects_jobs_and_replaces_dead_connections(manage, database, slots):
+    manage("migrate", "--run-syncdb").succeed()
+    assert database.count("queuety_jobs") == 0
+    jobs = "django_site.orders.jobs"
+    links = [{"handler": f"{jobs}.place", "payload": {"label": "a"}, "max_attempts": 1}]
+    if database.server:  # Django takes any SQLite connection for usable
+        links.insert(0, {"handler": f"{jobs}.lose_the_connection"})
+    queuety.chain(links).dispatch()
+    queuety.batch({"handler": f"{jobs}.place_async", "payload": {"label": n}} for n in "bcdefg")
+    counted, moved = map(int, manage("shell", "-c", ENQUEUE).succeed().split()[-2:])
+    manage("queuety", "drain", "--workers", 1, "--concurrency", slots).succeed()
+    assert {(job.status, job.attempts) for job in queuety.list_jobs()} == {("completed", 1)}
+    assert (database.count("orders_order"), queuety.wait(moved)) == (7, "here")
+    assert 0 <= queuety.wait(counted) <= 7
+
+
+@pytest.mark.engines("sqlite")
+def test_the_commands_use_the_projects_settings(manage, processes):
+    queuety.enqueue("invoice", queue="billing")
+    assert "billing" in manage("queuety", "status", "--settings=django_site.settings").succeed()
+    assert "django_site.orders.tasks.add" in processes.queuety("discover").succeed()
+    ours = {"database_url": "sqlite:///apart.db", "autodiscover": False}
+    assert "apart.db" in manage("queuety", "status", SITE_QUEUETY=json.dumps(ours)).succeed()
+    missing = manage("queuety", "inspect", 404)
+    assert (missing.wait(), missing.output) == (1, "queuety: there is no job 404\n")
+
+
+@pytest.mark.engines("sqlite")
+def test_mistakes_in_the_settings_are_named(manage, database):
+    misspelt = manage("check", SITE_QUEUETY='{"kil_grace": 1}')
+    deferred = manage("check", SITE_DATABASE=json.dumps(as_djangos(database) | {"OPTIONS": {}}))
+    assert misspelt.wait() == 1
+    assert "'kil_grace' in Django's QUEUETY setting; did you mean 'kill_grace'" in misspelt.output
+    assert "queuety.W001" in deferred.succeed()
+
+
+@pytest.mark.parametrize(
+    ("vendor", "entry", "url"),
+    [
+        (
+            "postgresql",
+            {"USER": "a@b", "PASSWORD": "p/#", "HOST": "db", "PORT": 6432},
+            "postgresql://a%40b:p%2F%23@db:6432/shop",
+        ),
+        (
+            "postgresql",
+            {
+                "HOST": "/run/Pg",
+                "OPTIONS": {"sslmode": "require", "pool": True, "assume_role": "r"},
+            },
+            "postgresql:///shop?sslmode=require&options=-c+role%3Dr&host=%2Frun%2FPg",
+        ),
+        (
+            "mysql",
+            {"HOST": "/run/my.sock", "OPTIONS": {"ssl": {"ca": "ca.pem"}, "init_command": "x"}},
+            "mysql:///shop?ssl_ca=ca.pem&unix_socket=%2Frun%2Fmy.sock",
+        ),
+        (
+            "mysql",
+            {"NAME": "", "OPTIONS": {"read_default_file": "my.cnf"}},
+            "mysql://u:5%25@db/from_file",
+        ),
+    ],
+)
+def test_the_url_is_made_from_djangos_entry(tmp_path, vendor, entry, url):
+    from queuety.contrib.django.addresses import url_of
+
+    class Connection:
+        blank = dict.fromkeys(["USER", "PASSWORD", "HOST", "PORT"], "")
+        settings_dict = blank | {"NAME": "shop", "OPTIONS": {}} | entry
+
+    Connection.vendor = vendor
+    lines = ["[client]", "user = u", 'password = "5%"', "host = db", "database = from_file"]
+    (tmp_path / "my.cnf").write_text("\n".join(lines))
+    assert url_of(Connection) == url
