@@ -79,7 +79,10 @@ class Executor:
         context = self._enter(job)
         try:
             try:
-                upshot: Upshot = self._attempt(job)
+                self.interrupter.arm()
+                upshot: Upshot = (
+                    cared_for(partial(self._run, job)) if caretakers else self._run(job)
+                )
             finally:
                 self.interrupter.disarm()
         except BaseException as raised:
@@ -94,7 +97,7 @@ class Executor:
     async def execute_on_loop(self, job: ClaimedJob, visit: "Visit") -> Outcome:
         """The same with no thread, for a definition that has been seen to be async."""
         self._enter(job)
-        value, error = await visit.host(self._attempt_on_loop(job))
+        value, error = await visit.host(self._run_on_loop(job))
         self.interrupter.disarm()
         return self._conclude(job, cast(Outcome, value) if error is None else error)
 
@@ -108,10 +111,6 @@ class Executor:
         has_hook = seen.has_hook if seen else not job.is_hook
         self._start(self._terms_of(job, seen.options if seen else NO_OPTIONS, has_hook))
         return running_job.set(current)
-
-    def _attempt(self, job: ClaimedJob) -> Outcome:
-        self.interrupter.arm()
-        return cared_for(partial(self._run, job)) if caretakers else self._run(job)
 
     def _run(self, job: ClaimedJob) -> Outcome:
         whereabouts = self.interrupter.whereabouts
@@ -129,7 +128,7 @@ class Executor:
             value = finish(definition.run(subject), whereabouts)
         return self._completion(job, value)
 
-    async def _attempt_on_loop(self, job: ClaimedJob) -> Outcome:
+    async def _run_on_loop(self, job: ClaimedJob) -> Outcome:
         self.interrupter.arm()
         if isinstance(prepared := self._prepare(job), Outcome):
             return prepared
@@ -177,12 +176,13 @@ class Executor:
         return terms_of(job.options, declared, has_hook, job.attempt, self._defaults)
 
     def _start(self, terms: Terms) -> None:
-        self.interrupter.start_clock(terms.timeout)
         self._terms = terms
+        self.interrupter.start_clock(terms.timeout)
         self._observer.started(terms, self.interrupter.started_at)
 
     def _revise(self, job: ClaimedJob, declared: Options, has_hook: bool) -> None:
         if (terms := self._terms_of(job, declared, has_hook)) != self._terms:
+            self.interrupter.disarm()
             self._start(terms)
             self.interrupter.arm()
 

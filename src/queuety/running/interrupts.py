@@ -37,7 +37,6 @@ class Interrupter:
         self._missed = False
 
     def start_clock(self, timeout: float) -> None:
-        self.disarm()
         self.started_at = time.monotonic()
         self.timeout = timeout
 

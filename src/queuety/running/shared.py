@@ -105,10 +105,12 @@ class SharedRunner:
         self._busy[turn.ticket] = slot
         slot.ticket, slot.interrupter.fired = turn.ticket, False
         context = self._context.copy()
-        if (definition := self._workshop.seen.get(turn.job.handler)) and definition.is_async:
-            shared_loop().call_soon_threadsafe(self._make_task, slot, turn, context=context)
-        else:
+        if not ((definition := self._workshop.seen.get(turn.job.handler)) and definition.is_async):
             self._threads.run(partial(context.run, self._run_on_thread, slot, turn))
+        elif asyncio._get_running_loop():
+            context.run(self._make_task, slot, turn)
+        else:
+            shared_loop().call_soon_threadsafe(self._make_task, slot, turn, context=context)
 
     def _make_task(self, slot: Slot, turn: Turn) -> None:
         slot.task = asyncio.create_task(self._run_on_loop(slot, turn))

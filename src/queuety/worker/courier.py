@@ -14,7 +14,7 @@ from queuety.worker.admission import Admission
 from queuety.worker.exchange import Reply, Request, exchange
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.journal import Journal
-from queuety.worker.planning import HORIZON, LOW_WATER, Opening
+from queuety.worker.planning import HORIZON, Opening, low_water_for
 from queuety.worker.pool import Pool
 from queuety.worker.wakeups import Alarm
 
@@ -122,7 +122,8 @@ class Courier:
 
     def _departure(self, openings: list[Opening]) -> float:
         ledger = self._pool.ledger
-        hungry = {each.runner for each in openings if each.load <= LOW_WATER}
+        low_water = low_water_for(self._pool.slots)
+        hungry = {each.runner for each in openings if each.load <= low_water}
         if hungry and (self._may_have_work or not hungry <= self._asked_for):
             return 0.0
         if ledger.outcomes and any(runner.has_free_slot for runner in self._pool.runners.values()):

@@ -20,8 +20,8 @@ from queuety.worker.planning import (
     QUICK,
     Delivery,
     Opening,
+    low_water_for,
     quick_for,
-    remember,
 )
 from queuety.worker.process import RunnerProcess
 
@@ -78,7 +78,7 @@ class RunnerHandle(ABC):
         if len(self.jobs) <= self._slots or self.process.is_chatty:
             return 0.0
         ahead = (len(self.jobs) - self._slots) * self._pace
-        spare = max(ahead - LOW_WATER, ahead / 4 if ahead > LOW_WATER / 4 else 0.0)
+        spare = max(ahead - low_water_for(self._slots), ahead / 4 if ahead > LOW_WATER / 4 else 0.0)
         return min(spare, _REPORTS_AT_ONCE * self._pace, QUICK)
 
     def claims(self) -> list[Claim]:
@@ -203,8 +203,8 @@ class RunnerHandle(ABC):
         """Take out of `jobs` those that are not simply to be given back."""
 
     @abstractmethod
-    def _measure(self, job: ClaimedJob, seconds: float) -> None:
-        """Tell admission what the job took."""
+    def _learn(self, job: ClaimedJob, seconds: float) -> None:
+        """Tell planning and admission what the job took."""
 
     @abstractmethod
     def _sample_memory(self, now: float) -> float: ...
@@ -239,10 +239,6 @@ class RunnerHandle(ABC):
             self.awaits_hooks_of.add(job.id)
             if len(self.awaits_hooks_of) >= self._slots:
                 self.take_back()
-
-    def _learn(self, job: ClaimedJob, seconds: float) -> None:
-        remember(self._ledger.durations, job.handler, seconds)
-        self._measure(job, seconds)
 
     def _doom(self, kill_at: float) -> None:
         self.retire()

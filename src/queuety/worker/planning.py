@@ -105,6 +105,11 @@ def quick_for(slots: int) -> float:
     return min(QUICK * slots, 2 * HORIZON)
 
 
+def low_water_for(slots: int) -> float:
+    """Many slots free up in bursts, which must not find the line empty."""
+    return LOW_WATER if slots == 1 else HORIZON * 2 / 3
+
+
 def remember(durations: dict[str, float], handler: str, seconds: float) -> None:
     """Keep a moving average of how long the handler takes."""
     average = durations.get(handler, seconds)

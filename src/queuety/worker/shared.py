@@ -8,6 +8,7 @@ from queuety.running.protocol import Finished, Interrupted, Started, Stop
 from queuety.worker.admission import Need
 from queuety.worker.handle import SAMPLE_SECONDS, RunnerHandle, deadline_of
 from queuety.worker.ledger import Ledger
+from queuety.worker.planning import remember
 from queuety.worker.process import RunnerProcess
 
 _SCAN_SECONDS = 0.01  # between looks at every job's deadline
@@ -73,8 +74,9 @@ class SharedHandle(RunnerHandle):
         job = self.jobs.pop(started.ticket)
         return Outcome(job.id, job.claim, Verdict.SUSPECTED)
 
-    def _measure(self, job: ClaimedJob, seconds: float) -> None:
+    def _learn(self, job: ClaimedJob, seconds: float) -> None:
         """Nobody can say which job took what, so each is taken to have had an equal share."""
+        remember(self._ledger.durations, job.handler, seconds)
         self._crowd = max(self._crowd, len(self._running) + 1)
         share = self.process.memory.growth / self._crowd
         self._ledger.history.record(job.handler, job.limits, Need(seconds, share))

@@ -7,6 +7,7 @@ from queuety.model.attempts import ClaimedJob, Outcome
 from queuety.running.protocol import Started
 from queuety.worker.admission import Need
 from queuety.worker.handle import SAMPLE_SECONDS, RunnerHandle, deadline_of
+from queuety.worker.planning import remember
 
 _REMINDER = 0.05  # between interrupts, in case one came just before the job could hear it
 _MEASURED_SECONDS = 0.01  # a quicker job has had no time to take much memory
@@ -49,7 +50,8 @@ class SoloHandle(RunnerHandle):
             return [self._timeout(current, ending)]
         return [] if self._killed else [self._crash(current, ending)]
 
-    def _measure(self, job: ClaimedJob, seconds: float) -> None:
+    def _learn(self, job: ClaimedJob, seconds: float) -> None:
+        remember(self._ledger.durations, job.handler, seconds)
         history = self._ledger.history
         if seconds > _MEASURED_SECONDS:
             history.record(job.handler, job.limits, Need(seconds, self.process.memory.restart()))
