@@ -1,9 +1,12 @@
 """Type checkers see a job's signature through every way of dispatching it."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
 
 PROGRAM = """
 from dataclasses import dataclass
@@ -33,14 +36,40 @@ resize.dispatch_if(True, "a.png", width="wide")  # wrong
 resize.job()  # wrong
 resize.dispatch("a.png").dealy(3)  # wrong
 queuety.enqueue(Import(1), qeue="a")  # wrong
+
+@queuety.task
+async def fetch(url: str) -> bytes:
+    return b""
+
+async def main() -> None:
+    page: bytes = await fetch("a")
+    first: int = await fetch.dispatch("a").on_queue("web")
+    status: queuety.JobStatus = (await queuety.aio.get_job(first)).status
+    await fetch.dispatch(7)  # wrong
+    await queuety.aio.enqueue(fetch.job("a"), qeue="a")  # wrong
+    await queuety.aio.pause(7)  # wrong
+    text: str = await fetch.dispatch("a")  # wrong
 """
+
+
+def mypy(*arguments):
+    command = [sys.executable, "-m", "mypy", "--cache-dir", ROOT / ".mypy_cache", *arguments]
+    return subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_mypy_accepts_the_documented_examples():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+        Path(f"{page.stem.replace('-', '_')}_page.py").write_text("".join(blocks))
+    shutil.copy(ROOT / "examples/fastapi_signup/signup.py", ".")
+    assert "import queuety" in Path("README_page.py").read_text()
+    output = mypy("--strict", "--allow-untyped-defs", "--allow-incomplete-defs", ".")
+    assert output.startswith("Success"), output
 
 
 def test_mypy_refuses_the_wrong_calls_and_only_those():
     Path("program.py").write_text(PROGRAM)
-    cache = Path(__file__).parents[2] / ".mypy_cache"
-    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", cache, "program.py"]
-    output = subprocess.run(command, capture_output=True, text=True).stdout
+    output = mypy("--strict", "program.py")
     refused = {int(line) for line in re.findall(r"program.py:(\d+): error", output)}
     wrong = {n for n, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# wrong")}
     assert refused == wrong, output
