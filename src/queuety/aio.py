@@ -66,16 +66,16 @@ async def wait(job_id: JobId, timeout: Duration | None = None) -> Any:
     """Return the job's result once it has completed. Raise `JobError` if it never will."""
     import asyncio
 
-    waiting = await offload(lambda: _client._begin_waiting(job_id, timeout))
-    while seconds := await offload(waiting.look):
+    waiting = await offload(lambda: _client._begin_waiting(job_id, timeout), writes=False)
+    while seconds := await offload(waiting.look, writes=False):
         await asyncio.sleep(seconds)
     return waiting.result
 
 
-def _threaded(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+def _threaded(call: Callable[P, T], *, writes: bool = True) -> Callable[P, Coroutine[Any, Any, T]]:
     @functools.wraps(call)
     async def run(*args: P.args, **kwargs: P.kwargs) -> T:
-        return await offload(lambda: call(*args, **kwargs))
+        return await offload(lambda: call(*args, **kwargs), writes=writes)
 
     return run
 
@@ -109,9 +109,9 @@ drain = _running_jobs(_client.drain)
 bury = _threaded(_client.bury)
 cancel = _threaded(_client.cancel)
 delete = _threaded(_client.delete)
-get_job = _threaded(_client.get_job)
-is_paused = _threaded(_client.is_paused)
-list_jobs = _threaded(_client.list_jobs)
+get_job = _threaded(_client.get_job, writes=False)
+is_paused = _threaded(_client.is_paused, writes=False)
+list_jobs = _threaded(_client.list_jobs, writes=False)
 migrate = _threaded(_client.migrate)
 pause = _threaded(_client.pause)
 purge = _threaded(_client.purge)
@@ -120,4 +120,4 @@ resume = _threaded(_client.resume)
 retry = _threaded(_client.retry)
 retry_buried = _threaded(_client.retry_buried)
 set_budget = _threaded(_client.set_budget)
-stats = _threaded(_client.stats)
+stats = _threaded(_client.stats, writes=False)

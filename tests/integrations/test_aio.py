@@ -53,6 +53,8 @@ def test_a_job_is_dispatched_managed_and_waited_for(database, processes):
 WAYS = {
     "await": lambda: record.dispatch("a"),
     "gather": lambda: asyncio.gather(*(record.dispatch(n) for n in range(5))),
+    "after": lambda: record.dispatch("a").after(record.dispatch("b")),
+    "not awaited": lambda: asyncio.sleep(0.2, bool(record.dispatch("a"))),
     "enqueue": lambda: aio.enqueue(record.job("a")),
     "batch": lambda: aio.batch([record.job("a")]),
     "chain": lambda: queuety.chain([record.job("a")]),
@@ -72,7 +74,7 @@ def test_the_loop_goes_on_while_the_database_is_locked(sqlite, way):
     with closing(sqlite.connect()) as locker:
         locker.execute("BEGIN IMMEDIATE")
         asyncio.run(main(locker))
-    assert queuety.stats()["pending"] == {"gather": 5, "pause": 0}.get(way, 1)
+    assert queuety.stats()["pending"] == {"gather": 5, "after": 2, "pause": 0}.get(way, 1)
 
 
 def test_an_await_raises_what_a_bare_dispatch_only_logs(sqlite):
@@ -176,6 +178,29 @@ def test_jobs_commit_or_roll_back_with_an_async_session(database, driver):
     database.execute("CREATE TABLE orders (id INTEGER)")
     first = asyncio.run(main())
     assert (queuety.drain(), queuety.wait(first), database.count("orders")) == (6, text, 1)
+
+
+def test_dispatches_that_wait_for_a_sessions_lock_do_not_keep_it_from_finishing(sqlite):
+    async def main():
+        async with async_engine(sqlite, "sqlite+aiosqlite") as made, made.begin() as connection:
+            await aio.enqueue(record.job("first"), connection=connection)
+            waiting = [asyncio.ensure_future(aio.enqueue(record.job(n))) for n in range(50)]
+            await asyncio.sleep(0)
+            assert (await aio.stats())["pending"] == 0
+            await aio.enqueue(record.job("last"), connection=connection)
+            assert sum("queuety aio" in it.name for it in threading.enumerate()) <= 8
+        return await asyncio.gather(*waiting)
+
+    queuety.configure(f"{sqlite.url}?timeout=10")
+    assert sorted(asyncio.run(main())) == list(range(3, 53))
+
+
+def test_jobs_that_outlive_their_loop_are_sent_by_the_next_call(fake):
+    async def main():
+        return [record.dispatch(n) for n in range(3)]
+
+    held = asyncio.run(main())
+    fake.assert_pushed_times(record, len(held))
 
 
 @pytest.mark.parametrize(("engine", "driver"), DRIVERS)

@@ -34,7 +34,7 @@ class Soak:
         cleanup.callback(_quietly, (processes := Processes(folder)).end)
         self.options = options
         self.runs = Runs()
-        self.fleet = Fleet(processes, options.without)
+        self.fleet = Fleet(processes, options.without, options.concurrency)
         self.havoc = Havoc(database, self.fleet, self.runs, options.seed)
         self.producer = Producer(self.client, options.seed, self.runs)
         cleanup.callback(self.producer.stopping.set)
@@ -53,7 +53,13 @@ class Soak:
             *([] if self._has_had_enough() else ["too few jobs or faults in the time allowed"]),
             *(f"a supervisor died by itself: {output}" for output in self.fleet.deaths),
             *(f"swallowed: a twin of job {it}, which was over" for it in self.producer.swallowed),
-            *problems(self.jobs, self.runs.of_job, self.producer.acknowledged, self.havoc.faults),
+            *problems(
+                self.jobs,
+                self.runs.of_job,
+                self.producer.acknowledged,
+                self.havoc.faults,
+                self.options.concurrency,
+            ),
         ]
 
     def summary(self):
@@ -109,6 +115,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=100_000, help="at least this many")
     parser.add_argument("--hits", type=int, default=100, help="faults that must hit a running job")
     parser.add_argument("--seconds", type=int, default=900, help="the limit for each database")
+    parser.add_argument("--concurrency", type=int, default=1, help="each runner's slots")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
         "--without",

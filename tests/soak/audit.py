@@ -13,7 +13,7 @@ SHORTEST_EXCUSE = 0.9  # a briefer freeze ends before any probation or timeout c
 CLOCK_GRAIN = 0.002  # SQLite's clock counts milliseconds
 
 
-def problems(jobs, runs_of, acknowledged, faults):
+def problems(jobs, runs_of, acknowledged, faults, slots):
     for job_id in (acknowledged | runs_of.keys()) - jobs.keys():
         yield f"lost: job {job_id}"
     faults_on = defaultdict(list)
@@ -33,7 +33,7 @@ def problems(jobs, runs_of, acknowledged, faults):
             if not _is_explained(run, again, faults_on):
                 yield f"repeated for no reason: {run} and {again}; {job.failures}"
     yield from _live_twins(jobs)
-    yield from _unexplained_failures(jobs, faults_on)
+    yield from _unexplained_failures(jobs, faults_on, slots)
     yield from _exceeded_limits(jobs, runs_of)
 
 
@@ -58,7 +58,7 @@ def _is_explained(run, again, faults_on):
     return any(fault.began <= again.began and fault.ended >= run.began for fault in faults)
 
 
-def _unexplained_failures(jobs, faults_on):
+def _unexplained_failures(jobs, faults_on, slots):
     """Attempts that were spent, whether or not they ran."""
     failures = [failure for job in jobs.values() for failure in job.failures]
     on_runners = sum("runner" in fault.kind for faults in faults_on.values() for fault in faults)
@@ -66,7 +66,7 @@ def _unexplained_failures(jobs, faults_on):
     for pid in {int(found[1]) for found in blamed if found}:
         if not faults_on[pid]:
             yield f"taken for dead: supervisor {pid}"
-    if blamed.count(None) > on_runners:
+    if blamed.count(None) > on_runners * slots:  # a frozen runner's jobs may all time out
         yield f"failed for no reason: {Counter(it.message for it in failures)}"
 
 

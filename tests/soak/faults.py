@@ -30,9 +30,10 @@ class Fault:
 
 
 class Fleet:
-    def __init__(self, processes, without):
+    def __init__(self, processes, without, slots):
         self.deaths = []  # that no fault caused
         self._processes = processes
+        self._slots = slots
         self._command = ["soak.sabotage", without] if without else ["queuety"]
         self.supervisors = [self._start() for _ in range(SUPERVISORS)]
 
@@ -46,6 +47,7 @@ class Fleet:
 
     def _start(self):
         command = [sys.executable, "-m", *self._command, "work", "--app=soak.jobs", "--workers=2"]
+        command.append(f"--concurrency={self._slots}")
         return self._processes.start(*command, QUEUETY_STALE_TIMEOUT="2", QUEUETY_KILL_GRACE="0.2")
 
 
@@ -89,8 +91,8 @@ class Havoc:
         healthy = {it.pid for it in self._fleet.supervisors if it.is_running} - self._frozen.keys()
         return [
             run
-            for run in self._runs.latest.values()
-            if run.ended == math.inf and run.supervisor in healthy
+            for run in self._runs.unfinished.values()
+            if run.supervisor in healthy
             if run.runner not in self._frozen and is_alive(run.runner)
         ]
 

@@ -20,7 +20,7 @@ class Run:
 class Runs:
     def __init__(self):
         self.of_job = defaultdict(list)
-        self.latest = {}  # by runner
+        self.unfinished = {}  # by runner and job
         self._log = Path("events.jsonl")
         self._log.touch()
         self._read = 0
@@ -33,7 +33,7 @@ class Runs:
         for it in map(json.loads, whole.splitlines()):
             if it["kind"] == "start":
                 run = Run(it["job"], it["attempt"], it["pid"], it["supervisor"], it["at"])
-                self.latest[run.runner] = run
+                self.unfinished[run.runner, run.job] = run
                 self.of_job[run.job].append(run)
             else:
-                self.latest[it["pid"]].ended = it["at"]
+                self.unfinished.pop((it["pid"], it["job"])).ended = it["at"]

@@ -171,6 +171,23 @@ def test_after_a_crash_or_a_freeze_each_job_runs_alone_and_only_the_culprit_pays
     assert process.output.count("will run again alone") == 3
 
 
+def test_no_number_of_suspects_holds_up_other_jobs(database, worker):
+    queuety.batch(linger.job(n) for n in range(1500))
+    database.execute("UPDATE queuety_jobs SET runs_alone = 1")
+    worker(2)
+    assert queuety.wait(doze.dispatch("behind them"), timeout=30) == "behind them"
+    await_event("start")
+    assert labels("start") == [0]
+
+
+@sqlite_only
+def test_a_spent_runners_long_job_holds_up_no_other(worker):
+    queuety.batch([linger.job(), *map(doze.job, range(12))])
+    worker(4, worker_max_jobs=5)
+    until(lambda: queuety.stats()["completed"] == 12)
+    assert (len({it["pid"] for it in events()}), labels("cancelled")) == (3, [])
+
+
 @sqlite_only
 def test_the_victim_of_a_blocked_loop_is_not_blamed_for_its_timeout(worker):
     victim = linger.dispatch().timeout(1).max_attempts(1).id()

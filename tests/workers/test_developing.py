@@ -72,6 +72,10 @@ def test_a_start_hook_that_fails_stops_the_worker(processes):
     worker = processes.queuety("work", app="shop")
     assert worker.wait() == 1
     assert "start hook failed: ZeroDivisionError" in worker.output
+    write("late.py", "import queuety, shop; job = queuety.task(name='late.job')(lambda: None)")
+    job_id = queuety.enqueue("late.job", max_attempts=1)
+    assert "start hook failed" in processes.drain(app="")
+    assert (queuety.get_job(job_id).status, queuety.get_job(job_id).attempts) == ("pending", 0)
     with pytest.raises(queuety.DefinitionError, match="no arguments"):
         queuety.on_runner_stop(lambda runner: None)
 
@@ -125,7 +129,7 @@ def test_json_logs_are_an_object_a_line_with_the_job_in_each(processes):
     assert said == {job_id: f"line\n{n}" for n, job_id in enumerate(ids)}
     (burial,) = [it for it in entries if it["level"] == "ERROR"]
     assert (burial["job_id"], burial["job_name"]) == (ids[0], "async_jobs.speak")
-    assert "PaymentDeclined" in burial["message"]
+    assert "raise PaymentDeclined" in burial["exception"]
 
 
 def test_the_apps_own_log_format_can_use_the_job(processes):

@@ -20,6 +20,11 @@ def test_a_short_soak_finds_nothing_wrong(processes, engine):
     assert (code, output.split()[-1]) == (0, "ok"), output
 
 
+def test_nor_does_one_with_jobs_that_share_their_runners(processes):
+    code, output = soak(processes, "sqlite", "--concurrency=8")
+    assert (code, output.split()[-1]) == (0, "ok"), output
+
+
 @pytest.mark.parametrize(
     ("safeguard", "problem"), [("fencing", "late result"), ("recovery", "stuck")]
 )

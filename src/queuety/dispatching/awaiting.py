@@ -1,8 +1,11 @@
 """Dispatching from a coroutine, with whatever may block done on a thread."""
 
+import os
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from contextvars import copy_context
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,20 +14,30 @@ from queuety.dispatching.sinks import Sink
 from queuety.model import framework
 from queuety.model.submission import Submission
 
+if TYPE_CHECKING:
+    from asyncio import Task
+    from concurrent.futures import Executor, Future
+
 T = TypeVar("T")
+
+_THREADS = 4  # of each kind. Each may keep a connection
 
 _errands: set[object] = set()  # a loop keeps only weak references to its tasks
 
 
-async def offload(call: Callable[[], T]) -> T:
+async def offload(call: Callable[[], T], *, writes: bool = True) -> T:
     """Call it on a thread, after sending what this task still holds."""
+    import asyncio
+
     await send_held_jobs_soon()
-    return await _on_a_thread(call)
+    for each in framework.installed:
+        return await each.offload(call)
+    return await asyncio.wrap_future(_start(call, writes))
 
 
 async def send_held_jobs_soon() -> None:
     if drafts := held_jobs():
-        await _send_apart(drafts)
+        await send_apart(drafts)
 
 
 def send(draft: Draft) -> Awaitable[int]:
@@ -42,7 +55,7 @@ def make_way() -> bool:
         send_held_jobs()
         return True
     if drafts := held_jobs(with_sealed=False):
-        _send_apart(drafts)
+        send_apart(drafts)
     return False
 
 
@@ -55,30 +68,42 @@ async def submit(sink: Sink, build: Callable[[], Submission], connection: Any) -
         extension and isinstance(connection, extension.AsyncSession | extension.AsyncConnection)
     ):
         return await offload(lambda: sink.submit(replace(build(), connection=connection)))
-    send = await offload(lambda: sink.prepare(build()))
+    send = await offload(lambda: sink.prepare(build()), writes=False)
     ids: list[int] = await connection.run_sync(send)
     return ids
 
 
-async def _on_a_thread(call: Callable[[], T]) -> T:
-    import asyncio
-
-    for each in framework.installed:
-        return await each.offload(call)
-    return await asyncio.to_thread(call)
-
-
-def _send_apart(drafts: list[Draft]) -> Awaitable[object]:
+def send_apart(drafts: list[Draft]) -> Awaitable[object]:
     for draft in drafts:
         draft.seal()
     return _errand(lambda: send_each(drafts))
 
 
 def _errand(call: Callable[[], T]) -> Awaitable[T]:
-    """It goes ahead whether or not anyone waits for it."""
+    """It goes ahead whether or not anyone waits for it, and even if the loop ends first."""
     import asyncio
 
-    task = asyncio.create_task(_on_a_thread(call))
+    if not framework.installed:
+        return asyncio.shield(asyncio.wrap_future(_start(call), loop=asyncio.get_running_loop()))
+
+    def see_it_done(task: "Task[T]") -> None:
+        _errands.discard(task)
+        if task.cancelled():
+            _start(call)
+
+    task = asyncio.ensure_future(framework.installed[0].offload(call))
     _errands.add(task)
-    task.add_done_callback(_errands.discard)
+    task.add_done_callback(see_it_done)
     return asyncio.shield(task)
+
+
+def _start(call: Callable[[], T], writes: bool = True) -> "Future[T]":
+    return _threads(os.getpid(), writes).submit(copy_context().run, call)
+
+
+@cache
+def _threads(process: int, writes: bool) -> "Executor":
+    """Writes may all be waiting for a lock whose holder needs a thread before it can commit."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_THREADS, "queuety aio")

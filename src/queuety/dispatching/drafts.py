@@ -17,7 +17,7 @@ from queuety.model.submission import Submission
 
 log = logging.getLogger("queuety")
 
-_COLLECTOR_PATIENCE = 0.25
+_PATIENCE = 0.25
 
 _unsent: dict["Draft", None] = {}  # in the order they were made
 _leaving: dict["Draft", None] = {}  # those that another thread has been asked to send
@@ -34,6 +34,7 @@ class Draft:
     def __init__(self, job: PreparedJob, sink: Sink) -> None:
         self.job = job
         self.options: dict[str, Any] = {}
+        self.parents: list[Draft] = []  # still to be sent, so not yet among its options
         self.armed = True
         self.id: int | None = None
         self.owner: object = _current_owner()  # None once the builder is gone
@@ -93,6 +94,7 @@ class Draft:
         """Nobody can configure this any further."""
         if self not in _unsent:
             return
+        earlier = [draft for draft in [*_leaving] if draft.owner == self.owner]
         self.owner = None
         is_collecting = _collector == _thread.get_ident()
         if not self.armed:
@@ -100,10 +102,10 @@ class Draft:
             log.warning("%s was discarded: setting one of its options failed", self.job.handler)
         elif self._block and self._block.is_open and (is_collecting or not self._block.is_current):
             return  # until its transaction is about to commit
-        elif is_collecting:
-            self._send_from_another_thread()
+        elif is_collecting or running_task():
+            _send_from_another_thread([*earlier, self])
         else:
-            send_each([*_leaving, self])
+            self.send_quietly()
 
     def _send_before_commit(self) -> None:
         if self.armed and self.is_open:
@@ -119,6 +121,9 @@ class Draft:
         try:
             if self._block and not self._block.release():
                 raise _RolledBack(f"{self.job.handler} was not sent: its transaction rolled back")
+            if self.parents:
+                after = [*self.options.get("after", ()), *(each.send() for each in self.parents)]
+                self.options["after"] = sorted(set(after))
             job = specify(self.job, self.options)
             return self._sink.submit(Submission([job], connection=connection))[0]
         except Exception as error:
@@ -126,19 +131,6 @@ class Draft:
             raise
         finally:
             self._close()
-
-    def _send_from_another_thread(self) -> None:
-        # The collector may have interrupted code that holds the very lock the send needs.
-        # Another thread can wait for that lock; this one must be able to go on and release it.
-        sent = _thread.allocate_lock()
-        sent.acquire()
-
-        def send() -> None:
-            self.send_quietly()
-            sent.release()
-
-        _thread.start_new_thread(send, ())
-        sent.acquire(timeout=_COLLECTOR_PATIENCE)
 
     def _closed_error(self) -> Exception:
         if self.id is not None or self in _leaving:
@@ -163,10 +155,29 @@ def send_each(drafts: Iterable[Draft]) -> None:
         draft.send_quietly()
 
 
+def _send_from_another_thread(drafts: list[Draft]) -> None:
+    # The lock that the send needs may be held by code that the collector has interrupted, or by
+    # another task of this loop. Another thread can wait for it; this one must go on and release it.
+    sent = _thread.allocate_lock()
+    sent.acquire()
+
+    def send() -> None:
+        send_each(drafts)
+        sent.release()
+
+    drafts[-1].seal()
+    _thread.start_new_thread(send, ())
+    sent.acquire(timeout=_PATIENCE)
+
+
 def held_jobs(*, with_sealed: bool = True) -> list[Draft]:
     drafts = (_leaving | _unsent) if with_sealed else _unsent.copy()
-    owners = (_current_owner(), None) if drafts else ()
-    return [draft for draft in drafts if draft.owner in owners and draft.may_go]
+    caller = drafts and _current_owner()
+    return [it for it in drafts if (it.owner == caller or _is_gone(it.owner)) and it.may_go]
+
+
+def _is_gone(owner: Any) -> bool:
+    return owner is None or (not isinstance(owner, int) and owner.done())
 
 
 def running_task() -> Any:

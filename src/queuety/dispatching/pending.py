@@ -5,8 +5,8 @@ from collections.abc import Generator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from queuety.dispatching.awaiting import send
-from queuety.dispatching.drafts import Draft
+from queuety.dispatching.awaiting import send, send_apart
+from queuety.dispatching.drafts import Draft, running_task
 from queuety.dispatching.sinks import Sink
 from queuety.dispatching.specs import JobId, PreparedJob, check_dispatch_options
 from queuety.model.backoff import BackoffLike
@@ -71,7 +71,15 @@ class PendingJob:
 
     def after(self, *ids: JobId) -> Self:
         """Start only when all of these have completed."""
-        return self._set(after=[*self._draft.options.get("after", ()), *ids])
+        self._draft.require_open()
+        # In a coroutine, asking another for its id would block the loop.
+        unsent = [it for it in ids if isinstance(it, PendingJob) and it is not self]
+        unsent = unsent if running_task() else []
+        for each in unsent:
+            send_apart([each._draft])
+        self._draft.parents += [each._draft for each in unsent]
+        known = [each for each in ids if each not in unsent]
+        return self._set(after=[*self._draft.options.get("after", ()), *known])
 
     def using(self, connection: object) -> int:
         """Send now, inside the transaction that is open on `connection`, and return the id."""

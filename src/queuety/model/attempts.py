@@ -27,6 +27,7 @@ class Candidate(Struct, array_like=True, gc=False):
     key_to_free: str | None  # its unique key, if it gives that up by starting
     payload_size: int
     payload: bytes | None  # unless it is large: then it is read only if the job is claimed
+    runs_alone: int | None = None  # since it was in a shared process that crashed
     is_limited: bool = False  # by a gate, or by its queue's budget
 
     def claimed(self, token: int, payload: bytes) -> "ClaimedJob":

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from queuety.model.attempts import NOT_RUN, Outcome, Verdict
 from queuety.model.faults import Fault
-from queuety.model.options import amended
 from queuety.model.statuses import State
 from queuety.model.submission import Owner
 
@@ -45,7 +44,7 @@ class Change(Struct, gc=False):
     never_started: bool = False
     max_attempts: int | None = None  # these two are set when a runner has resolved the job
     limits: bytes | None = None
-    options: bytes | None = None  # None keeps them
+    is_suspect: bool = False
     has_hook: bool = False
     dependents: Sequence[int] = ()  # of a completed job, filled in when they are locked
     hook_ids: Sequence[int] = ()  # filled in when the hooks are queued
@@ -67,7 +66,7 @@ def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
         case Verdict.GIVEN_BACK:
             return Change(job, State.READY, refund=True, unknown=job.unknown_for is not None)
         case Verdict.SUSPECTED:
-            return Change(job, State.READY, refund=True, options=amended(job.options, alone=True))
+            return Change(job, State.READY, refund=True, is_suspect=True)
         case Verdict.UNKNOWN:
             return _while_unknown(job, outcome)
         case Verdict.RESOLVED:

@@ -63,7 +63,6 @@ class Options(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     tries: int | None = None  # only from a class
     catch: str | None = None  # only from a chain
     trace: Trace = ()  # of the dispatch
-    alone: bool = False  # since it was in a shared process that crashed
 
 
 NO_OPTIONS = Options()
@@ -73,10 +72,6 @@ NO_OPTIONS = Options()
 def dispatched_options(stored: bytes | None) -> Options:
     """The options that were stored with a job."""
     return NO_OPTIONS if stored is None else json.decode(stored, type=Options)
-
-
-def amended(stored: bytes | None, **changes: object) -> bytes:
-    return json.encode(replace(dispatched_options(stored), **changes))
 
 
 def check_options(given: Mapping[str, object], checks: Checks) -> dict[str, Any]:

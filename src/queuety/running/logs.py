@@ -35,10 +35,11 @@ class _JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
             "process": record.process,
         }
-        if record.exc_info:
-            entry["exception"] = self.formatException(record.exc_info)
+        exception = self.formatException(record.exc_info) if record.exc_info else record.exc_text
+        extras |= {"exception": exception, "stack": record.stack_info}
         rest = {key: it for key, it in extras.items() if key not in entry and it is not None}
-        return json.dumps(entry | rest, default=str, skipkeys=True)
+        line = json.dumps(entry | rest, default=str, skipkeys=True)
+        return json.dumps(json.loads(line, parse_constant=str))  # JSON has no NaN
 
 
 def show_logs(log_format: str) -> None:

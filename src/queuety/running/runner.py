@@ -49,6 +49,7 @@ def _open_workshop(setup: Setup) -> Workshop:
     except Exception as error:
         fault = Fault.of(error)
         raise AppError(f"a runner's start hook failed: {fault}", fault.traceback) from error
+    show_logs(workshop.settings.log_format)  # again, for any handler that the hooks have added
     return workshop
 
 

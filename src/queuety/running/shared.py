@@ -4,6 +4,7 @@ The main thread only takes orders, so it can stop one job whatever the others ar
 """
 
 import asyncio
+import logging
 import os
 import threading
 import time
@@ -26,6 +27,10 @@ from queuety.running.protocol import Batch, Finished, Interrupted, Order, Progre
 from queuety.running.terms import Terms
 from queuety.running.tracing import flush_spans
 from queuety.running.workshop import Workshop
+
+log = logging.getLogger("queuety")
+
+_BLOCKED_SECONDS = 0.5
 
 
 class Turn(NamedTuple):
@@ -70,7 +75,9 @@ class SharedRunner:
                 if isinstance(order, Batch):
                     self._accept(order)
                 elif isinstance(order, Stop) and (slot := self._busy.get(order.ticket)):
-                    slot.interrupter.interrupt(partial(self._report_interrupt, order.ticket))
+                    slot.interrupter.interrupt(
+                        partial(self._report_interrupt, order.ticket, time.monotonic())
+                    )
                     self._is_doomed |= slot.interrupter.broke_in
 
     def _accept(self, batch: Batch) -> None:
@@ -84,8 +91,12 @@ class SharedRunner:
             self._vacate(slot)
         self._fill_slots()
 
-    def _report_interrupt(self, ticket: int, stack: str | None) -> None:
+    def _report_interrupt(self, ticket: int, asked_at: float, stack: str | None) -> None:
         self._link.send(Interrupted(ticket, stack))
+        if (delay := time.monotonic() - asked_at) > _BLOCKED_SECONDS:
+            log.warning(
+                "a job blocked the event loop for %.1f s or more, holding up the others", delay
+            )
         if stack is not None:
             self._threads.run(flush_spans)
 
@@ -139,7 +150,7 @@ class SharedRunner:
         job, seconds = turn.job, time.monotonic() - began
         expects_hooks = outcome is not None and slot.executor.expects_hooks
         outcome = outcome or Outcome.given_back(job.id, job.claim)
-        if slot.interrupter.broke_in:
+        if self._is_doomed or slot.interrupter.broke_in:
             flush_spans()
         with self._lock:
             del self._busy[turn.ticket]

@@ -1,8 +1,9 @@
 """What the executors of one process have in common: the app's code, started and ready to run."""
 
 from queuety.defining.definition import Definition
-from queuety.defining.finding import Finder
+from queuety.defining.finding import Finder, UnknownHandler
 from queuety.defining.lifecycle import Lifecycle
+from queuety.model.faults import Fault
 from queuety.settings import Settings
 
 
@@ -15,10 +16,18 @@ class Workshop:
 
     def definition(self, name: str) -> Definition:
         found = self._finder.definition(name)
-        self.lifecycle.start()  # any hooks that came with its module
+        self._start_up_for(name)
         return found
 
     def catch_handler(self, name: str) -> object:
         found = self._finder.catch_handler(name)
-        self.lifecycle.start()
+        self._start_up_for(name)
         return found
+
+    def _start_up_for(self, name: str) -> None:
+        """Hooks may have come with its module. If one fails, so has the import, in effect."""
+        try:
+            self.lifecycle.start()
+        except Exception as error:
+            problem = f"a runner's start hook failed: {Fault.of(error)}"
+            raise UnknownHandler(f"no worker can load {name}: {problem}") from error

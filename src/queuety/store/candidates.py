@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from sqlalchemy import case, func, select, update
 
@@ -17,6 +18,7 @@ from queuety.store.tables import in_state, job_columns, jobs, through
 from queuety.store.transaction import Transaction
 
 _SMALL_PAYLOAD = 2048
+_MOST_SUSPECTS = 16
 _FIELDS = Candidate.__struct_fields__
 
 _size = func.length(jobs.c.payload)
@@ -25,6 +27,7 @@ _candidates = select(
     case((jobs.c.unique_until_start == 1, jobs.c.unique_key)),
     _size,
     case((_size <= _SMALL_PAYLOAD, jobs.c.payload)),
+    jobs.c.runs_alone,
 )
 _BY_ID = _candidates.where(OneOf(jobs.c.id, "ids")).order_by(jobs.c.id)
 # One queue at a time, so that this reads the start of the ready index and sorts nothing.
@@ -37,6 +40,7 @@ _CANDIDATES = hot(
         .with_for_update(skip_locked=True),
     )
 )
+_SOCIABLE = _CANDIDATES.where(jobs.c.runs_alone.is_(None))
 _RESOLVE = (
     update(jobs)
     .where(OneOf(jobs.c.id, "ids"))
@@ -55,12 +59,15 @@ def by_id(tx: Transaction, ids: Sequence[int]) -> list[Candidate]:
 class Search:
     """The next jobs, in order and locked. All of them could start together within every limit."""
 
-    def __init__(self, tx: Transaction, manifest: Mapping[str, Options | None]) -> None:
+    def __init__(
+        self, tx: Transaction, manifest: Mapping[str, Options | None], slots: int = 1
+    ) -> None:
         self.found: list[Candidate] = []
         self.read = 0
         self.set_aside = 0  # those that it moved out of the way, behind which there may be more
         self._tx = tx
         self._manifest = manifest
+        self._slots = slots
         self._limited: list[LimitedJob] = []  # among those found
 
     def look_in(self, queues: Sequence[str], limit: int, has_rules: bool = True) -> list[Candidate]:
@@ -73,6 +80,7 @@ class Search:
         for queue, gate in gates.items():
             if gate not in busy and len(self.found) < limit:
                 page = self._page(queue, limit - len(self.found))
+                limit += sum(it.runs_alone or 0 for it in page) if self._slots > 1 else 0
                 is_limited = gate in budgeted or any(job.limits for job in page)
                 self.found += (
                     self._within_limits(page, queue, gate in budgeted) if is_limited else page
@@ -80,9 +88,10 @@ class Search:
         return self.found
 
     def _page(self, queue: str, limit: int) -> list[Candidate]:
-        page = self._tx.engine.many_structs(
-            self._tx, Candidate, _CANDIDATES, queue=queue, limit=limit
-        )
+        read = partial(self._tx.engine.many_structs, self._tx, Candidate, queue=queue, limit=limit)
+        page = read(_CANDIDATES)
+        if self._slots > 1 and (suspects := [job for job in page if job.runs_alone]):
+            page = suspects[:_MOST_SUSPECTS] + read(_SOCIABLE)  # however many stand before those
         self.read += len(page)
         held = self._resolve([job for job in page if not job.resolved], queue)
         busy = locks.busy_keys(self._tx, [job.key_to_free for job in page])

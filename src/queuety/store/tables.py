@@ -24,7 +24,7 @@ jobs = _table(
     "jobs",
     """id state queue niceness handler attempts max_attempts resolved waiting_on
     worker_id claim stop_as unique_key unique_until_start owner_kind owner_id
-    created_at available_at started_at finished_at unknown_since held_by
+    created_at available_at started_at finished_at unknown_since held_by runs_alone
     error options limits progress result payload""",
 )
 dependencies = _table("dependencies", "parent_id job_id")

@@ -59,7 +59,7 @@ _MOVE = _unclaim.ordered_values(
     ("unknown_since", case((Param("unknown") == 1, func.coalesce(jobs.c.unknown_since, now)))),
     ("max_attempts", func.coalesce(Param("max_attempts"), jobs.c.max_attempts)),
     ("limits", func.coalesce(Blob("limits"), jobs.c.limits)),
-    ("options", func.coalesce(Blob("options"), jobs.c.options)),
+    ("runs_alone", func.coalesce(Param("runs_alone"), jobs.c.runs_alone)),
     ("resolved", func.coalesce(Param("resolved"), jobs.c.resolved)),
 )
 
@@ -115,6 +115,6 @@ def _new_values(change: Change) -> dict[str, object]:
         "unknown": int(change.unknown),
         "max_attempts": change.max_attempts,
         "limits": change.limits,
-        "options": change.options,
+        "runs_alone": 1 if change.is_suspect else None,
         "resolved": change.max_attempts and Resolution.FINAL.value,
     }

@@ -101,7 +101,7 @@ def _review(tx: Transaction, ahead: Outlook, request: Request, reply: Reply) -> 
 def _claim_next(
     tx: Transaction, worker: Worker, request: Request, reply: Reply, has_rules: bool
 ) -> None:
-    search = Search(tx, request.manifest)
+    search = Search(tx, request.manifest, request.slots)
     found = search.look_in(worker.queues, request.limit, has_rules)
     reply.plan = plan(found, request.openings, request.durations, request.allowance, request.slots)
     chosen = [job for each in reply.plan.assignments.values() for job in each.jobs]

@@ -259,7 +259,7 @@ class RunnerHandle(ABC):
 
     def _watch_backlog(self, now: float) -> float:
         """Take back what is waiting behind slow jobs, so that another runner can have it."""
-        if len(self.jobs) <= len(self._running) or not self._overdue_at:
+        if not (0 < len(self._running) < len(self.jobs) and self._overdue_at):
             return math.inf
         moments = [*self._unfinished().values()]
         if len(self._running) >= self._slots:
@@ -288,7 +288,8 @@ class RunnerHandle(ABC):
             self._kill_at = now + _EXIT_SECONDS
 
     def _is_spent(self, settings: Settings) -> bool:
-        if self._jobs_run >= (settings.worker_max_jobs or math.inf):
+        under_way = len(self._running) if self._slots > 1 else 0  # its successor need not wait
+        if self._jobs_run + under_way >= (settings.worker_max_jobs or math.inf):
             return True
         if self._next_ticket > LAST_TICKET - MAX_TICKETS:
             return True

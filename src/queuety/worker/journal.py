@@ -8,7 +8,7 @@ from queuety.model.changes import Change
 from queuety.model.statuses import State
 from queuety.model.text import plural
 
-_log = logging.getLogger("queuety")
+log = logging.getLogger("queuety")
 
 _NAMED_PER_SECOND = 20  # any more completions are only counted
 
@@ -30,27 +30,45 @@ class Journal:
 
     def flush(self) -> None:
         if self._completed > _NAMED_PER_SECOND:
-            _log.info("completed %s", plural(self._completed - _NAMED_PER_SECOND, "more job"))
+            log.info("completed %s", plural(self._completed - _NAMED_PER_SECOND, "more job"))
         self._second_began, self._completed = time.monotonic(), 0
 
 
 def _describe(change: Change) -> None:
     job = change.job
-    name = f"job {job.id} ({job.handler})"
-    log = logging.LoggerAdapter(_log, {"job_id": job.id, "job_name": job.handler})
-    if change.fault:
-        detail = change.fault.traceback.rstrip() or change.error
-        attempt = f"attempt {job.attempts} of {job.max_attempts}"
-        if change.state is State.BURIED:
-            log.error("%s was buried on %s: %s", name, attempt, detail)
-        else:
-            log.warning("%s failed %s, and waits %g s: %s", name, attempt, change.wait, detail)
-    elif change.unknown and job.unknown_for is None:
-        log.warning("%s will be offered again in %g s: %s", name, change.wait, change.error)
-    elif change.options:
-        log.warning("%s shared a process that crashed or froze, and will run again alone", name)
-    elif change.state in (State.COMPLETED, State.CANCELLED, State.BURIED):
-        was_skipped = change.state is State.COMPLETED and job.state is not State.RUNNING
-        log.info(
-            "%s %s", name, "was skipped, as it overlapped" if was_skipped else change.state.status
+    attempt = f"attempt {job.attempts} of {job.max_attempts}"
+    if change.fault and change.state is State.BURIED:
+        _tell(logging.ERROR, change, f"was buried on {attempt}: {change.error}")
+    elif change.fault:
+        _tell(
+            logging.WARNING,
+            change,
+            f"failed {attempt}, and waits {change.wait:g} s: {change.error}",
         )
+    elif change.unknown and job.unknown_for is None:
+        _tell(
+            logging.WARNING, change, f"will be offered again in {change.wait:g} s: {change.error}"
+        )
+    elif change.is_suspect:
+        _tell(
+            logging.WARNING,
+            change,
+            "was in a process that crashed or froze, and will run again alone",
+        )
+    elif change.state is State.COMPLETED and job.state is not State.RUNNING:
+        _tell(logging.INFO, change, "was skipped, as it overlapped")
+    elif change.state in (State.COMPLETED, State.CANCELLED, State.BURIED):
+        _tell(logging.INFO, change, change.state.status)
+
+
+def _tell(level: int, change: Change, news: str) -> None:
+    """By hand, since the traceback is of an exception in another process."""
+    if log.isEnabledFor(level):
+        job = change.job
+        extra = {"job_id": job.id, "job_name": job.handler}
+        words = (job.id, job.handler, news)
+        record = log.makeRecord(
+            log.name, level, __file__, 0, "job %d (%s) %s", words, None, extra=extra
+        )
+        record.exc_text = (change.fault and change.fault.traceback.rstrip()) or None
+        log.handle(record)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, field
 
 from queuety.model.attempts import Candidate, ClaimedJob
-from queuety.model.options import dispatched_options
 from queuety.worker.admission import Allowance
 
 HORIZON = 0.1  # seconds of work that a runner is given ahead
@@ -77,7 +76,7 @@ def plan(
             made.too_long.add(job.handler)
             continue
         lightest, cost = usual, _cost(job, durations, quick, slots)
-        if slots > 1 and job.options and dispatched_options(job.options).alone:
+        if slots > 1 and job.runs_alone:
             lightest, cost = spare, HORIZON
             if not spare:
                 made.refused, made.has_suspects = made.refused + 1, True

@@ -222,7 +222,10 @@ class Pool:
         self._size, self._next_deadline = size, 0.0
 
     def _replenish(self) -> None:
-        present = sum(not (it.for_suspects or it.is_outdated) for it in self.runners.values())
+        usual = [it for it in self.runners.values() if not (it.for_suspects or it.is_outdated)]
+        # One long job must not idle hundreds of slots, so a shared runner overlaps its successor.
+        leaving = sum(it.retiring for it in usual) if self.slots > 1 else 0
+        present = len(usual) - min(leaving, self._size)
         for _ in range(0 if self._awaits_repair else self._size - present):
             self._start_runner(self.slots)
 

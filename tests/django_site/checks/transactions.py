@@ -1,7 +1,9 @@
+import asyncio
 import gc
 import threading
 from contextlib import suppress
 
+from asgiref.sync import async_to_sync, sync_to_async
 from django.db import transaction
 from django.test import TestCase, TransactionTestCase, override_settings
 
@@ -88,6 +90,28 @@ class Atomic(Emptied):
         del inner, before
         assert stored() == ["outer", "before the transaction"]
 
+    def test_and_so_does_one_made_by_hand(self):
+        with transaction.atomic():
+            outer = place.dispatch("outer")
+            savepoint = transaction.savepoint()
+            inner = place.dispatch("inner")
+            transaction.savepoint_rollback(savepoint)
+        del outer, inner
+        assert stored() == ["outer"]
+
+    def test_a_block_takes_no_job_that_a_coroutine_is_sending(self):
+        def roll_back():
+            with transaction.atomic():
+                place.dispatch("rolled back")
+                transaction.set_rollback(True)
+
+        async def main():  # the job must wait its turn for the thread that is rolling back
+            rolling_back = asyncio.ensure_future(sync_to_async(roll_back)())
+            await asyncio.gather(rolling_back, place.dispatch("awaited"), place.dispatch("too"))
+
+        async_to_sync(main)()
+        assert sorted(stored()) == ["awaited", "too"]
+
     def test_a_job_can_be_managed_inside_a_block(self):
         job_id = place.dispatch("a").id()
         with transaction.atomic():
@@ -107,6 +131,7 @@ class InATestCase(TestCase):
         await Order.objects.acreate(label="first")
         job_id = await place.dispatch("a")
         assert [job.id for job in await queuety.aio.list_jobs()] == [job_id]
+        assert await sync_to_async(queuety.drain)() == 1
 
     def test_each_apps_jobs_are_known(self):
         assert queuety.get_job(queuety.enqueue("invoice")).queue == "billing"

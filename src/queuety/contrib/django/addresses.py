@@ -9,8 +9,6 @@ from urllib.parse import quote, urlencode
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from queuety.model.errors import SettingsError
-
 # Django's own, or psycopg's, and so unknown to libpq.
 _NOT_FOR_LIBPQ = {
     *("assume_role", "isolation_level", "pool", "server_side_binding"),
@@ -19,14 +17,11 @@ _NOT_FOR_LIBPQ = {
 _TLS_OPTIONS = ("ssl_mode", "ssl_ca", "ssl_cert", "ssl_key", "ssl_disabled")
 
 
-def url_of(connection: BaseDatabaseWrapper) -> str:
+def url_of(connection: BaseDatabaseWrapper) -> str | None:
+    """None for a database that Queuety cannot use."""
     builders = {"sqlite": _sqlite, "postgresql": _postgresql, "mysql": _mysql}
-    if connection.vendor not in builders:
-        raise SettingsError(
-            f"DATABASES[{connection.alias!r}] is not SQLite, PostgreSQL or MySQL; "
-            "give QUEUETY a database or a database_url that is"
-        )
-    return builders[connection.vendor](connection.settings_dict)
+    build = builders.get(connection.vendor)
+    return build(connection.settings_dict) if build else None
 
 
 def _sqlite(database: Mapping[str, Any]) -> str:

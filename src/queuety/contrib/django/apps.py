@@ -38,13 +38,15 @@ class QueuetyConfig(AppConfig):
 def _migrate(using: str, **details: Any) -> None:
     """Now, since on SQLite a first dispatch inside `atomic()` could not."""
     project = _django.project
-    if using == project.alias and project.holds(default_client._sink.settings.database_url):
+    if using != project.alias or project.url is None:
+        return
+    if project.holds(default_client._sink.settings.database_url):
         default_client.migrate()
 
 
 def _let_go_of_the_database(connection: BaseDatabaseWrapper, **details: Any) -> None:
     """Django connects to none in order to copy or drop a test database, which must be unused."""
-    if connection.alias == NO_DB_ALIAS:
+    if connection.alias == NO_DB_ALIAS and _django.project.url:
         default_client.close()
 
 

@@ -141,5 +141,5 @@ def _end(result: Result, value: object = None, error: BaseException | None = Non
         failure = TaskError(exception_class_path=fault.type_path, traceback=fault.traceback)
         result.errors.append(failure)
     results.changed(result, status=status, finished_at=timezone.now(), _return_value=value)
-    signals.task_finished.send(type(result.task.get_backend()), task_result=result)
+    signals.task_finished.send_robust(type(result.task.get_backend()), task_result=result)
     return value

@@ -23,7 +23,7 @@ class AtomicBlock:
         self, connection: BaseDatabaseWrapper, before_commit: Callable[[], object]
     ) -> None:
         self.before_commit = before_commit
-        self.savepoints = set(connection.savepoint_ids)
+        self.inner: list[str] = []  # the savepoints made since, and not yet released
         self.was_rolled_back = False
         self._connection = connection
         self._open_blocks = _open_blocks_of(connection) if in_transaction(connection) else {}
@@ -39,7 +39,7 @@ class AtomicBlock:
         here = connections[self._connection.alias]
         if not self.is_open:
             return self.was_rolled_back or not in_transaction(here)
-        return here is self._connection and set(here.savepoint_ids) <= {None, *self.savepoints}
+        return here is self._connection and not self.inner
 
     def release(self) -> bool:
         self._open_blocks.pop(self, None)
@@ -52,9 +52,8 @@ _Blocks = dict[AtomicBlock, None]  # in the order that they were made
 def _open_blocks_of(connection: Any) -> _Blocks:
     if "queuety_blocks" not in vars(connection):
         connection.queuety_blocks = {}
-        connection.commit = partial(_commit, connection, connection.commit)
-        for name in ("rollback", "savepoint_rollback", "close"):
-            setattr(connection, name, partial(_roll_back, connection, getattr(connection, name)))
+        for name, wrapper in _WRAPPERS.items():
+            setattr(connection, name, partial(wrapper, connection, getattr(connection, name)))
     blocks: _Blocks = connection.queuety_blocks
     return blocks
 
@@ -73,7 +72,28 @@ def _commit(connection: Any, commit: Callable[[], None]) -> None:
 
 def _roll_back(connection: Any, undo: Callable[..., None], *savepoint: str) -> None:
     for block in list(connection.queuety_blocks):
-        if block.savepoints.issuperset(savepoint):
+        if not (savepoint and savepoint[0] in block.inner):
             block.was_rolled_back = True
             block.release()
     undo(*savepoint)
+
+
+def _make_savepoint(connection: Any, make: Callable[[], str | None]) -> str | None:
+    savepoint = make()
+    for block in list(connection.queuety_blocks) if savepoint else ():
+        block.inner.append(savepoint)
+    return savepoint
+
+
+def _release_savepoint(connection: Any, release: Callable[[str], None], savepoint: str) -> None:
+    release(savepoint)
+    for block in list(connection.queuety_blocks):
+        del block.inner[block.inner.index(savepoint) if savepoint in block.inner else 0 :]
+
+
+_WRAPPERS: dict[str, Callable[..., object]] = {
+    "commit": _commit,
+    "savepoint": _make_savepoint,
+    "savepoint_commit": _release_savepoint,
+    **dict.fromkeys(["rollback", "savepoint_rollback", "close"], _roll_back),
+}

@@ -26,12 +26,21 @@ class Project:
         self.database: dict[str, Any] = connections.settings[self.alias]
         self._name = self.database["NAME"]
         discovers = values.checked("autodiscover", values.flag, ours.pop("autodiscover", True))
-        has_own_url = ours.get("database_url") is not None
-        own = {} if has_own_url else {"database_url": url_of(connections[self.alias])}
+        url = None if ours.get("database_url") else url_of(connections[self.alias])
+        own = {"database_url": url} if url else {}
         checked = Settings(**cast(Any, check_settings((SOURCE, ours | own))))
-        self.url = None if has_own_url else checked.database_url
+        self.url = checked.database_url if url else None
         self.modules = [*(_job_modules() if discovers else ()), *checked.app]
-        self.settings = ours | own | {"app": self.modules or None}
+        self._settings = ours | own | {"app": self.modules or None}
+
+    @property
+    def settings(self) -> Mapping[str, object]:
+        if not self._settings.get("database_url"):  # only now: `collectstatic` needs none
+            raise SettingsError(
+                f"DATABASES[{self.alias!r}] is not SQLite, PostgreSQL or MySQL; "
+                "give QUEUETY a database or a database_url that is"
+            )
+        return self._settings
 
     @property
     def is_outdated(self) -> bool:

@@ -25,6 +25,7 @@ _JOBS = (
     "finished_at BIGINT",
     "unknown_since BIGINT",
     "held_by {hash}",
+    "runs_alone SMALLINT",
     # What may be large comes last, so that SQLite can read the rest without passing over it.
     "error {text}",
     "options {bytes}",
