@@ -34,7 +34,9 @@ class SQLiteDatabase(Database):
 
     def connect(self, autocommit=False):
         level = None if autocommit else ""
-        return sqlite3.connect(self.path, 30, isolation_level=level, check_same_thread=False)
+        return sqlite3.connect(
+            self.path, timeout=30, isolation_level=level, check_same_thread=False
+        )
 
     def freeze_between_transactions(self, process):
         """Frozen with SQLite's one write lock, it would hold up everybody until it woke."""
