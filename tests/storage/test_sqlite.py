@@ -66,13 +66,13 @@ def test_dispatch_raises_on_a_full_disk_and_nothing_acknowledged_is_lost(process
     program = """
         import resource, queuety
         queuety.migrate()
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, -1))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, resource.RLIM_INFINITY))
         acknowledged = []
         try:
             while True:
                 acknowledged.append(queuety.enqueue("x", {"padding": "x" * 5000}))
         except queuety.DatabaseError:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
         print(*acknowledged, queuety.enqueue("x"))
     """
     acknowledged = list(map(int, processes.python(program).succeed().split()))
@@ -85,11 +85,13 @@ def test_a_worker_backs_off_on_a_full_disk_and_resumes(processes):
     first, second = hold.dispatch().id(), record.dispatch("second").id()
     worker = processes.worker()
     await_event("start")
-    psutil.Process(worker.pid).rlimit(resource.RLIMIT_FSIZE, (4000, -1))
+    psutil.Process(worker.pid).rlimit(resource.RLIMIT_FSIZE, (4000, resource.RLIM_INFINITY))
     open_gate()
     worker.await_output("the database failed")
     assert queuety.get_job(first).status == "processing"
-    psutil.Process(worker.pid).rlimit(resource.RLIMIT_FSIZE, (-1, -1))
+    psutil.Process(worker.pid).rlimit(
+        resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY)
+    )
     queuety.wait(second, timeout=30)
     assert queuety.get_job(first).status == "completed"
     assert labels("start") == ["held", "second"]
