@@ -72,7 +72,7 @@ def test_dispatch_raises_on_a_full_disk_and_nothing_acknowledged_is_lost(process
             while True:
                 acknowledged.append(queuety.enqueue("x", {"padding": "x" * 5000}))
         except queuety.DatabaseError:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+            resource.setrlimit(resource.RLIMIT_FSIZE, [resource.RLIM_INFINITY] * 2)
         print(*acknowledged, queuety.enqueue("x"))
     """
     acknowledged = list(map(int, processes.python(program).succeed().split()))
