@@ -94,8 +94,7 @@ class Draft:
         """Nobody can configure this any further."""
         if self not in _unsent:
             return
-        earlier = [draft for draft in [*_leaving] if draft.owner == self.owner]
-        self.owner = None
+        owner, self.owner = self.owner, None
         is_collecting = _collector == _thread.get_ident()
         if not self.armed:
             self._close()
@@ -103,6 +102,7 @@ class Draft:
         elif self._block and self._block.is_open and (is_collecting or not self._block.is_current):
             return  # until its transaction is about to commit
         elif is_collecting or running_task():
+            earlier = [draft for draft in [*_leaving] if draft.owner == owner]
             _send_from_another_thread([*earlier, self])
         else:
             self.send_quietly()

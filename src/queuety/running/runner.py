@@ -44,11 +44,7 @@ def _open_workshop(setup: Setup) -> Workshop:
     workshop = Workshop(*load_app(setup.flags))
     show_logs(workshop.settings.log_format)
     caretakers[:] = framework.installed
-    try:
-        workshop.lifecycle.start()
-    except Exception as error:
-        fault = Fault.of(error)
-        raise AppError(f"a runner's start hook failed: {fault}", fault.traceback) from error
+    workshop.start_up()
     show_logs(workshop.settings.log_format)  # again, for any handler that the hooks have added
     return workshop
 

@@ -3,6 +3,7 @@
 from queuety.defining.definition import Definition
 from queuety.defining.finding import Finder, UnknownHandler
 from queuety.defining.lifecycle import Lifecycle
+from queuety.model.errors import AppError
 from queuety.model.faults import Fault
 from queuety.settings import Settings
 
@@ -13,6 +14,13 @@ class Workshop:
         self.lifecycle = Lifecycle()
         self.seen: dict[str, Definition] = {}  # those whose options are known to be sound
         self._finder = finder
+
+    def start_up(self) -> None:
+        try:
+            self.lifecycle.start()
+        except Exception as error:
+            fault = Fault.of(error)
+            raise AppError(f"a runner's start hook failed: {fault}", fault.traceback) from error
 
     def definition(self, name: str) -> Definition:
         found = self._finder.definition(name)
@@ -27,7 +35,6 @@ class Workshop:
     def _start_up_for(self, name: str) -> None:
         """Hooks may have come with its module. If one fails, so has the import, in effect."""
         try:
-            self.lifecycle.start()
-        except Exception as error:
-            problem = f"a runner's start hook failed: {Fault.of(error)}"
-            raise UnknownHandler(f"no worker can load {name}: {problem}") from error
+            self.start_up()
+        except AppError as error:
+            raise UnknownHandler(f"no worker can load {name}: {error}") from error

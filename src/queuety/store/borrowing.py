@@ -13,8 +13,7 @@ from queuety.store.engines.guests import Guest
 
 def driver_connection(lent: Any) -> object:
     orm = sys.modules.get("sqlalchemy.orm")  # there are no sessions unless someone has imported it
-    mysqlclient = sys.modules.get("MySQLdb.connections")
-    if mysqlclient and type(lent).__module__ == "MySQLdb.connections":
+    if type(lent).__module__ == "MySQLdb.connections":  # mysqlclient
         return Guest(lent, "mysql", lent.Error)
     if hasattr(lent, "run_sync"):
         raise OptionError("an async connection needs `await queuety.aio.enqueue(connection=...)`")
