@@ -5,13 +5,24 @@ import os
 from contextlib import closing
 from pathlib import Path
 
-from measures import dispatch, drain, footprint, growth, held, kinds, latency, waiting, work
+from measures import (
+    dispatch,
+    drain,
+    footprint,
+    growth,
+    held,
+    kinds,
+    latency,
+    waiting,
+    work,
+    workflows,
+)
 from stores import Stores
 from trials import Bench
 
 PARTS = {
     part.__name__.removeprefix("measures."): part
-    for part in (drain, dispatch, latency, work, waiting, footprint, held, kinds, growth)
+    for part in (drain, dispatch, latency, work, waiting, footprint, held, kinds, workflows, growth)
 }
 
 

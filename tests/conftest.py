@@ -13,6 +13,7 @@ from support.servers import Servers
 
 import queuety
 from queuety.cli import main
+from queuety.composing import schedules
 from queuety.front import default_client
 from queuety.settings import process_settings
 
@@ -49,6 +50,7 @@ def fresh_process(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(schedules, "_declared", {})
     process_settings.__init__()
     yield
     if default_client._latest:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 import queuety
 
@@ -46,6 +47,30 @@ class Await(Sleep):
 
         probe.run(self.number)
         await asyncio.sleep(self.seconds)
+
+
+@queuety.task
+def step(state: dict[str, int]) -> dict[str, int]:
+    return {"steps": state["steps"] + 1}
+
+
+@queuety.task
+def double(state: dict[str, object], item: int) -> int:
+    return 2 * item
+
+
+def run_workflows(count: int, steps: int) -> list[int]:
+    flow = _workflow(steps)
+    ids = [flow.dispatch({"steps": 0}) for _ in range(count)]
+    return [queuety.find_workflow(run_id).wait()["steps"] for run_id in reversed(ids)]
+
+
+@cache
+def _workflow(steps: int) -> queuety.WorkflowBuilder:
+    flow = queuety.workflow("steps")
+    for _ in range(steps):
+        flow.then(step)
+    return flow
 
 
 def burn(seconds: float) -> None:

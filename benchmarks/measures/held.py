@@ -2,8 +2,8 @@
 
 import queuety
 from queuety.model.text import plural
+from queuety.model.times import SECOND
 from queuety.store import claims, workers
-from queuety.store.sql import SECOND
 from queuety.store.transaction import Transaction
 
 import report

@@ -2,6 +2,9 @@
 
 from queuety import aio, middleware
 from queuety.client import Queuety
+from queuety.composing.batches import Batch, BatchBuilder
+from queuety.composing.schedules import schedule
+from queuety.composing.workflows import WorkflowBuilder
 from queuety.defining.handlers import Handler, handler, register
 from queuety.defining.job import Job
 from queuety.defining.lifecycle import on_runner_start, on_runner_stop
@@ -19,6 +22,7 @@ from queuety.model.errors import (
     JobError,
     JobNotFound,
     JobStateError,
+    NotFound,
     OptionError,
     PayloadError,
     QueuetyError,
@@ -29,20 +33,26 @@ from queuety.model.errors import (
     WorkerLost,
 )
 from queuety.model.records import Failure, JobRecord
-from queuety.model.signals import BuryJob, DeferJob, RetryJob
+from queuety.model.signals import BuryJob, DeferJob, Goto, RetryJob
 from queuety.model.statuses import JobStatus, Priority
+from queuety.model.workflows.runs import WorkflowStatus
+from queuety.model.workflows.views import WorkflowEvent
 from queuety.running.current import CurrentJob, current_job
+from queuety.runs import WorkflowRun
 from queuety.testing.faking import Fake, fake
 
 batch = _client.batch
 bury = _client.bury
 cancel = _client.cancel
 chain = _client.chain
+create_batch = _client.create_batch
 delete = _client.delete
 dispatch = _client.dispatch
 dispatch_sync = _client.dispatch_sync
 drain = _client.drain
 enqueue = _client.enqueue
+find_batch = _client.find_batch
+find_workflow = _client.find_workflow
 get_job = _client.get_job
 is_paused = _client.is_paused
 list_jobs = _client.list_jobs
@@ -54,11 +64,15 @@ resume = _client.resume
 retry = _client.retry
 retry_buried = _client.retry_buried
 set_budget = _client.set_budget
+signal = _client.signal
 stats = _client.stats
 wait = _client.wait
+workflow = _client.workflow
 
 __all__ = [
     "AppError",
+    "Batch",
+    "BatchBuilder",
     "BuryJob",
     "ChainBuilder",
     "CurrentJob",
@@ -68,6 +82,7 @@ __all__ = [
     "DispatchError",
     "Failure",
     "Fake",
+    "Goto",
     "Handler",
     "Job",
     "JobError",
@@ -76,6 +91,7 @@ __all__ = [
     "JobStateError",
     "JobStatus",
     "Middleware",
+    "NotFound",
     "OptionError",
     "PayloadError",
     "PendingJob",
@@ -89,6 +105,10 @@ __all__ = [
     "TimeoutException",
     "WaitTimeout",
     "WorkerLost",
+    "WorkflowBuilder",
+    "WorkflowEvent",
+    "WorkflowRun",
+    "WorkflowStatus",
     "add_middleware",
     "aio",
     "batch",
@@ -96,6 +116,7 @@ __all__ = [
     "cancel",
     "chain",
     "configure",
+    "create_batch",
     "current_job",
     "delete",
     "dispatch",
@@ -103,6 +124,8 @@ __all__ = [
     "drain",
     "enqueue",
     "fake",
+    "find_batch",
+    "find_workflow",
     "get_job",
     "handler",
     "is_paused",
@@ -118,8 +141,11 @@ __all__ = [
     "resume",
     "retry",
     "retry_buried",
+    "schedule",
     "set_budget",
+    "signal",
     "stats",
     "task",
     "wait",
+    "workflow",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from queuety.client import Payload
+from queuety.composing.outlines import signal_submission
 from queuety.defining.preparing import Dispatchable, JobInstance, specify_all
 from queuety.defining.sending import spec_of
 from queuety.dispatching.awaiting import offload, send_held_jobs_soon, submit
@@ -19,11 +20,14 @@ __all__ = [
     "bury",
     "cancel",
     "chain",
+    "create_batch",
     "delete",
     "dispatch",
     "dispatch_sync",
     "drain",
     "enqueue",
+    "find_batch",
+    "find_workflow",
     "get_job",
     "is_paused",
     "list_jobs",
@@ -35,8 +39,10 @@ __all__ = [
     "retry",
     "retry_buried",
     "set_budget",
+    "signal",
     "stats",
     "wait",
+    "workflow",
 ]
 
 P = ParamSpec("P")
@@ -60,6 +66,12 @@ async def batch(jobs: Iterable[Dispatchable], *, connection: object = None) -> l
     """Store all of these or none, and return their ids in order."""
     sink = current_sink()
     return await submit(sink, lambda: Submission(list(specify_all(jobs, sink))), connection)
+
+
+async def signal(run_id: int, name: str, data: object = None, *, connection: object = None) -> None:
+    """Send a run a signal, which it keeps if it is not yet waiting for it."""
+    sink = current_sink()
+    await submit(sink, lambda: signal_submission(sink, run_id, name, data, None), connection)
 
 
 async def wait(job_id: JobId, timeout: Duration | None = None) -> Any:
@@ -99,9 +111,11 @@ def _running_jobs(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     return run
 
 
-# What these two return is awaited, once its options are set.
+# What these return is awaited, once its options are set. For a workflow, that is `adispatch()`.
 chain = _client.chain
+create_batch = _client.create_batch
 dispatch = _client.dispatch
+workflow = _client.workflow
 
 dispatch_sync = _running_jobs(_client.dispatch_sync)
 drain = _running_jobs(_client.drain)
@@ -109,6 +123,8 @@ drain = _running_jobs(_client.drain)
 bury = _threaded(_client.bury)
 cancel = _threaded(_client.cancel)
 delete = _threaded(_client.delete)
+find_batch = _threaded(_client.find_batch, writes=False)
+find_workflow = _threaded(_client.find_workflow, writes=False)
 get_job = _threaded(_client.get_job, writes=False)
 is_paused = _threaded(_client.is_paused, writes=False)
 list_jobs = _threaded(_client.list_jobs, writes=False)

@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import queuety.store as store
 import queuety.worker as worker
+from queuety.composing.batches import Batch, BatchBuilder
+from queuety.composing.outlines import signal_submission
+from queuety.composing.workflows import WorkflowBuilder
 from queuety.defining import sending
 from queuety.defining.preparing import Dispatchable, JobInstance, start_chain, start_dispatch
 from queuety.dispatching.chains import ChainBuilder
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.pending import PendingJob
-from queuety.dispatching.sinks import Sink, preferring
+from queuety.dispatching.sinks import Sink, current_sink, preferring
 from queuety.dispatching.specs import DispatchKeywords, JobId, job_id_of
 from queuety.model import values
 from queuety.model.errors import OptionError
@@ -18,6 +21,7 @@ from queuety.model.limits import Kind
 from queuety.model.records import JobRecord
 from queuety.model.statuses import JobStatus, State
 from queuety.model.values import Duration, checked, optional
+from queuety.runs import WorkflowRun
 from queuety.settings import SettingKeywords, load_settings
 from queuety.store.sink import DatabaseSink
 
@@ -70,6 +74,24 @@ class Queuety:
         """Jobs that each start when the one before has completed."""
         return start_chain(jobs, own=self._target, connection=connection)
 
+    def create_batch(
+        self, jobs: Iterable[Dispatchable], *, connection: object = None
+    ) -> BatchBuilder:
+        """Jobs that are counted together, and can have callbacks for when they end."""
+        return BatchBuilder(jobs, self._target, connection)
+
+    def workflow(self, name: str) -> WorkflowBuilder:
+        """Steps that pass on a state, each saved before the next begins."""
+        return WorkflowBuilder(name, self._target)
+
+    def signal(
+        self, run_id: int, name: str, data: object = None, *, connection: object = None
+    ) -> None:
+        """Send a run a signal, which it keeps if it is not yet waiting for it."""
+        send_held_jobs()
+        sink = current_sink(self._target)
+        sink.submit(signal_submission(sink, run_id, name, data, connection))
+
     def dispatch_sync(self, job: str | JobInstance, payload: Payload = None) -> Any:
         """Call the job here and now, storing nothing, and return its result."""
         return sending.run_now(job, payload, self._sink.settings)
@@ -100,6 +122,15 @@ class Queuety:
             checked("limit", values.count, limit),
         )
 
+    def find_batch(self, batch_id: int) -> Batch:
+        """The batch as it is now. Raises `NotFound`."""
+        record = self._open().read(store.batches.get_batch, values.row_id("batch", batch_id))
+        return Batch(record, self._sink)
+
+    def find_workflow(self, run_id: int) -> WorkflowRun:
+        """The run as it is now. Raises `NotFound`."""
+        return WorkflowRun(run_id, self._open)
+
     def stats(self, queue: str | None = None) -> dict[str, int]:
         """How many jobs have each status."""
         return self._open().read(store.records.counts, optional("queue", values.queue_name, queue))
@@ -127,7 +158,7 @@ class Queuety:
         return worker.chores.retry_buried(self._open())
 
     def purge(self, older_than: Duration | None = None) -> int:
-        """Remove jobs completed or cancelled that long ago, by default `retention_days`."""
+        """Remove what finished that long ago, by default `retention_days`, and count the jobs."""
         age = optional("older_than", values.seconds, older_than)
         retention = self._sink.settings.retention_days * 86400
         if age is None and not retention:

@@ -2,6 +2,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from composed_jobs import Then, a
 from sample_jobs import Fail, greet, record
 
 import queuety
@@ -84,3 +85,40 @@ def test_a_builder_keeps_the_sink_that_it_was_made_with(sqlite):
     assert before.id() == inside.id() == 1
     assert [job.label for job in fake.pushed(record)] == ["fake"]
     assert [job.payload["label"] for job in queuety.list_jobs()] == ["real"]
+
+
+def test_it_records_batches(fake):
+    batch = queuety.create_batch([record.job(1)]).name("import").then(Then).dispatch()
+    fake.assert_batched("import", where=lambda it: it.jobs == [record.job(1)])
+    fake.assert_pushed(record)
+    assert (batch.cancel(), fake.batches()[0].is_cancelled) == (True, True)
+    assert fake.batches()[0].then == ["composed_jobs.Then"]
+    with pytest.raises(AssertionError, match=r"no batch export. Recorded:\n.*name='import'"):
+        fake.assert_batched("export")
+
+
+def test_it_records_workflows_and_signals(fake):
+    flow = queuety.workflow("order").then(lambda state: None, name="local").then(a)
+    assert {flow.idempotency_key(7).dispatch({"order": 7}) for _ in range(2)} == {1}
+    queuety.signal(1, "approved", {"by": "finance"})
+    fake.assert_workflow_dispatched("order", where=lambda run: run.state == {"order": 7})
+    fake.assert_signalled(
+        "approved", where=lambda it: (it.run_id, it.data) == (1, {"by": "finance"})
+    )
+    assert [run.steps for run in fake.workflows()] == [["local", "a"]]
+    with pytest.raises(AssertionError, match="no workflow order matching the condition"):
+        fake.assert_workflow_dispatched("order", where=lambda run: not run.state)
+    with pytest.raises(AssertionError, match="no signal refused"):
+        fake.assert_signalled("refused")
+    with pytest.raises(AssertionError, match="something was dispatched"):
+        fake.assert_nothing_pushed()
+
+
+def test_it_records_schedules_and_keeps_its_own_from_workers():
+    queuety.schedule(record.job("declared"), cron="0 3 * * *", tz="Europe/Vilnius")
+    with queuety.fake() as fake:
+        queuety.schedule("report", {"n": 1}, every=60)
+    fake.assert_scheduled(record, where=lambda it: it.tz == "Europe/Vilnius")
+    fake.assert_scheduled("report", where=lambda it: (it.every, it.payload) == (60, {"n": 1}))
+    with queuety.fake() as later, pytest.raises(AssertionError, match="no schedule report"):
+        later.assert_scheduled("report")

@@ -27,7 +27,7 @@ def test_it_has_every_operation_of_the_client():
     operations = {name for name in vars(queuety.Queuety) if not name.startswith("_")}
     assert set(aio.__all__) == operations - {"close"}
     builders = {name for name in aio.__all__ if not inspect.iscoroutinefunction(getattr(aio, name))}
-    assert builders == {"chain", "dispatch"}
+    assert builders == {"chain", "create_batch", "dispatch", "workflow"}
 
 
 def test_a_job_is_dispatched_managed_and_waited_for(database, processes):

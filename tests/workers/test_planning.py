@@ -11,7 +11,20 @@ NEEDS = Needs({"quick": Need(0.002, 0), "slow": Need(1, 0), "hungry": Need(1, 60
 def dealt(handlers, loads=(0.0,), attempts=0, payload_size=10, megabytes=1e9, **allowance):
     jobs = [
         Candidate(
-            number, handler, 0, attempts, 3, True, None, None, "q", None, None, payload_size, None
+            number,
+            handler,
+            0,
+            attempts,
+            3,
+            True,
+            None,
+            None,
+            "q",
+            None,
+            None,
+            None,
+            payload_size,
+            None,
         )
         for number, handler in enumerate(handlers)
     ]

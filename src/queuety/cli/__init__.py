@@ -7,7 +7,16 @@ from typing import NoReturn
 
 import click
 
-from queuety.cli import acting, budgets, dispatching, reading, working
+from queuety.cli import (
+    acting,
+    batches,
+    budgets,
+    dispatching,
+    reading,
+    schedules,
+    workflows,
+    working,
+)
 from queuety.model.errors import AppError, QueuetyError
 from queuety.model.text import one_line, printable, without_password
 
@@ -18,7 +27,7 @@ def commands() -> None:
     """Background jobs, kept in the SQL database you already have."""
 
 
-for module in (working, dispatching, reading, acting, budgets):
+for module in (working, dispatching, reading, acting, budgets, schedules, batches, workflows):
     for command in module.COMMANDS:
         commands.add_command(command)
 

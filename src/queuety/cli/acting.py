@@ -60,7 +60,7 @@ def recover() -> None:
     help="[default: the setting retention_days]",
 )
 def purge(older_than: float | None) -> None:
-    """Remove old completed and cancelled jobs."""
+    """Remove old completed and cancelled jobs, and finished batches and runs."""
     count = client.purge(None if older_than is None else older_than * 86400)
     click.echo(f"purged {plural(count, 'job')}")
 

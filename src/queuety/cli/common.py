@@ -6,11 +6,15 @@ from typing import Any
 
 import click
 
+from queuety.model.values import MAX_COUNT
 from queuety.running.startup import load_app
 
 Callback = Callable[..., None]
 
 job_id_argument = click.argument("job_id", metavar="ID", type=int)
+limit_option = click.option(
+    "--limit", type=click.IntRange(1, MAX_COUNT), default=50, help="[default: 50]"
+)
 
 
 def command(name: str) -> Callable[[Callback], click.Command]:

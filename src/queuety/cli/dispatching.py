@@ -9,10 +9,17 @@ import msgspec
 
 from queuety.cli.common import command
 from queuety.cli.output import format_option, print_csv, print_json
-from queuety.defining.finding import Finder, UnknownHandler
+from queuety.defining.finding import Finder
 from queuety.dispatching.specs import check_dispatch_options
 from queuety.front import default_client as client
-from queuety.model.errors import DatabaseError, JobNotFound, OptionError, PayloadError, QueuetyError
+from queuety.model.errors import (
+    DatabaseError,
+    JobNotFound,
+    OptionError,
+    PayloadError,
+    QueuetyError,
+    UnknownHandler,
+)
 from queuety.model.text import one_line, plural
 from queuety.running.startup import load_app
 
@@ -41,17 +48,17 @@ def dispatch(
     if (handler is None) == (file is None) or (file and payload is not None):
         raise click.UsageError("give either HANDLER with its --payload, or --file")
     settings, finder = load_app(flags)
-    names = _Names(finder, warns=bool(settings.app))
+    names = Names(finder, warns=bool(settings.app))
     given = check_dispatch_options(options)
     if file is None:
-        item = {"handler": handler, "payload": _parsed(payload or "{}", "--payload")}
+        item = {"handler": handler, "payload": parsed(payload or "{}", "--payload")}
         ids = client.batch([names.looked_up(item | given)])
     else:
         ids = _dispatch_file(_Lines(file, settings.max_payload_bytes), names, given)
     _print_ids(ids, style, from_file=file is not None)
 
 
-class _Names:
+class Names:
     """Imports each job's definition if it can, for its queue and to check its payload."""
 
     def __init__(self, finder: Finder, *, warns: bool) -> None:
@@ -89,10 +96,10 @@ class _Lines:
             except UnicodeDecodeError:
                 raise PayloadError("it is not UTF-8; save the file in that encoding") from None
             if text.strip():
-                yield _with_time(_parsed(text, "it"))
+                yield _with_time(parsed(text, "it"))
 
 
-def _dispatch_file(lines: _Lines, names: _Names, given: Mapping[str, object]) -> list[int]:
+def _dispatch_file(lines: _Lines, names: Names, given: Mapping[str, object]) -> list[int]:
     try:
         return client.batch(names.looked_up(_with_flags(item, given)) for item in lines)
     except QueuetyError as error:
@@ -107,11 +114,12 @@ def _with_flags(item: dict[str, Any], given: Mapping[str, object]) -> dict[str, 
     return {**given, **({"delay": None} if "at" in item else {}), **item}
 
 
-def _parsed(text: str, what: str) -> dict[str, Any]:
+def parsed(text: str, what: str, kind: Any = dict[str, Any]) -> Any:
     try:
-        return msgspec.json.decode(text, type=dict[str, Any])
+        return msgspec.json.decode(text, type=kind)
     except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
-        raise PayloadError(f"{what} is not a JSON object: {error}") from None
+        wanted = "JSON" if kind is Any else "a JSON object"
+        raise PayloadError(f"{what} is not {wanted}: {error}") from None
 
 
 def _with_time(item: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Printing data as a table, JSON or CSV. Users' text is only ever text in any of them."""
 
 import csv
+import dataclasses
 import json
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import Enum
+from typing import Any
 
 import click
 import msgspec
@@ -30,6 +32,27 @@ def print_rows(rows: Sequence[Row], columns: Sequence[str], style: str, empty: s
         print_table(rows, columns)
     else:
         click.echo(empty)
+
+
+def print_one(row: Row, style: str) -> None:
+    """As a table, a line for each field that has a value."""
+    if style == "json":
+        print_json(row)
+    elif style == "csv":
+        print_csv([row], list(row))
+    else:
+        width = max(map(len, row))
+        for name, value in row.items():
+            if value is not None and value != []:
+                say(f"{name:<{width}}  {as_text(value)}")
+
+
+def say(text: str) -> None:
+    click.echo(one_line(text))
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
 def print_json(data: object) -> None:

@@ -7,17 +7,24 @@ import click
 
 import queuety.store as store
 from queuety.cli.common import client_command, job_id_argument
-from queuety.cli.output import as_json, as_text, format_option, print_csv, print_json, print_rows
+from queuety.cli.output import (
+    as_json,
+    as_text,
+    fields_of,
+    format_option,
+    print_csv,
+    print_json,
+    print_rows,
+)
 from queuety.defining import registry
 from queuety.defining.definition import Definition
 from queuety.front import default_client as client
 from queuety.model.options import DEFAULT_QUEUE, NO_OPTIONS, max_attempts_of
 from queuety.model.records import JobRecord
-from queuety.model.text import one_line, printable
+from queuety.model.text import one_line, printable, shortened
 
 _FIELDS = [field.name for field in dataclasses.fields(JobRecord)]
 _STATUSES = ["pending", "processing", "completed", "buried", "cancelled"]
-_LONGEST_NOTE = 80
 
 
 @client_command("status")
@@ -55,7 +62,7 @@ def list_jobs(
         columns = ["id", "status", "queue", "handler", "attempts", "note"]
         print_rows([_summary(job) for job in jobs], columns, style, "no jobs")
     else:
-        print_rows([_fields(job) for job in jobs], _FIELDS, style, "")
+        print_rows([fields_of(job) for job in jobs], _FIELDS, style, "")
 
 
 @client_command("inspect")
@@ -67,7 +74,7 @@ def inspect(job_id: int, style: str) -> None:
     if style == "json":
         print_json(job)
     elif style == "csv":
-        print_csv([_fields(job)], _FIELDS)
+        print_csv([fields_of(job)], _FIELDS)
     else:
         _print_job(job)
 
@@ -81,19 +88,13 @@ def discover(style: str) -> None:
     print_rows(rows, ["name", "kind", "queue", "max_attempts"], style, empty)
 
 
-def _fields(job: JobRecord) -> dict[str, object]:
-    return {name: getattr(job, name) for name in _FIELDS}
-
-
 def _summary(job: JobRecord) -> dict[str, object]:
-    note = f"waiting for {job.waiting_for}" if job.waiting_for else job.error or ""
-    if len(note) > _LONGEST_NOTE:
-        note = f"{note[: _LONGEST_NOTE - 3]}..."
-    return _fields(job) | {"attempts": f"{job.attempts}/{job.max_attempts}", "note": note}
+    note = shortened(f"waiting for {job.waiting_for}" if job.waiting_for else job.error)
+    return fields_of(job) | {"attempts": f"{job.attempts}/{job.max_attempts}", "note": note}
 
 
 def _print_job(job: JobRecord) -> None:
-    for name, value in _fields(job).items():
+    for name, value in fields_of(job).items():
         if name != "failures" and value is not None and (name != "depends_on" or value):
             text = as_json(value) if name == "result" else as_text(value)
             click.echo(f"{name:<13} {one_line(text)}")

@@ -2,28 +2,24 @@
 
 import importlib.util
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from queuety.defining import catching, registry
+from queuety.defining import catching, registry, steps
 from queuety.defining.app import import_app, import_module
 from queuety.defining.definition import Definition
 from queuety.defining.names import dotted_name
-from queuety.model.errors import AppError, QueuetyError
+from queuety.model.errors import AppError, UnknownHandler
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
-
-
-class UnknownHandler(QueuetyError):
-    """This process has no code by that name. Another worker, or the next deploy, may."""
 
 
 class Finder:
     """Imports the app, and nothing outside it or, with no app, outside the project."""
 
     def __init__(self, app: Sequence[str]) -> None:
-        self._packages = import_app(app)
+        self.packages = import_app(app)
         self._project = Path.cwd().resolve()
 
     def definition(self, name: str) -> Definition:
@@ -34,14 +30,22 @@ class Finder:
         raise self._unknown(name)
 
     def catch_handler(self, name: str) -> object:
-        if name in catching.given:
-            return catching.given[name]
+        return catching.given.get(name) or self._plain(name, catching.is_catch_handler)
+
+    def step(self, name: str) -> Definition:
+        """A job's definition, or else a plain class or function."""
+        try:
+            return steps.given.get(name) or self.definition(name)
+        except UnknownHandler:
+            return steps.definition_for(self._plain(name, steps.is_loose))
+
+    def _plain(self, name: str, will_do: Callable[[object], bool]) -> object:
         home = self._import_home_of(name)
         found: object = home
         for attribute in name.removeprefix(f"{home.__name__}.").split(".") if home else ():
             found = getattr(found, "__dict__", {}).get(attribute)
         # The name must be the handler's own: `jobs.os.system` is not `jobs`'s to give out.
-        if not catching.is_catch_handler(found) or dotted_name(found) != name:
+        if not will_do(found) or dotted_name(found) != name:
             raise self._unknown(name)
         return found
 
@@ -51,7 +55,7 @@ class Finder:
         home = None
         for end in range(1, len(parts)):
             module_name = ".".join(parts[:end])
-            if any(package.startswith(f"{module_name}.") for package in self._packages):
+            if any(package.startswith(f"{module_name}.") for package in self.packages):
                 continue
             if not all(parts[:end]) or not self._may_import(module_name):
                 break
@@ -62,22 +66,22 @@ class Finder:
         return home
 
     def _may_import(self, module_name: str) -> bool:
-        if self._packages and not f"{module_name}.".startswith(self._prefixes()):
+        if self.packages and not f"{module_name}.".startswith(self._prefixes()):
             return False
-        if module_name.endswith("__main__") and module_name not in self._packages:
+        if module_name.endswith("__main__") and module_name not in self.packages:
             return False
         importlib.invalidate_caches()  # the file may be newer than this process
         try:
             spec = importlib.util.find_spec(module_name)
         except (ImportError, ValueError):
             return False
-        if spec is None or self._packages:
+        if spec is None or self.packages:
             return spec is not None
         places = spec.submodule_search_locations or [spec.origin or ""]
         return all(self._is_in_project(Path(place)) for place in places)
 
     def _prefixes(self) -> tuple[str, ...]:
-        return tuple(f"{package}." for package in self._packages)
+        return tuple(f"{package}." for package in self.packages)
 
     def _is_in_project(self, path: Path) -> bool:
         if not path.is_absolute():  # "built-in" or "frozen"
@@ -92,6 +96,6 @@ class Finder:
         package, is_program, _ = name.partition(".__main__.")
         if is_program:
             return UnknownHandler(f"{name} is found only with --app {package}.__main__")
-        if self._packages:
-            return UnknownHandler(f"the app ({', '.join(self._packages)}) does not define {name}")
+        if self.packages:
+            return UnknownHandler(f"the app ({', '.join(self.packages)}) does not define {name}")
         return UnknownHandler(f"{name} is not in the project's modules, and no app is set")

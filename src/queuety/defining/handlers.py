@@ -84,7 +84,10 @@ class HandlerDefinition(Definition):
         return self.payload.decode(stored)
 
     def run(self, subject: Arguments) -> object:
-        return self.target(subject) if self._is_function else self._instance().handle(subject)
+        return self.call(subject)
+
+    def call(self, *arguments: object) -> object:
+        return (self.target if self._is_function else self._instance().handle)(*arguments)
 
     def run_hook(self, subject: Arguments, exception: BaseException) -> object:
         return call_hook(self._keywords.hook or self._instance().failed, subject, exception)

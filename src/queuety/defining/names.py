@@ -12,7 +12,7 @@ _SCRIPTS = ("__main__", "__mp_main__")
 
 def dotted_name(target: Any) -> str:
     """`module.QualifiedName`, with a script called what a worker would import it as."""
-    return f"{_importable(target.__module__)}.{target.__qualname__}"
+    return f"{importable(target.__module__)}.{target.__qualname__}"
 
 
 def chosen_name(name: object) -> str:
@@ -44,7 +44,7 @@ def locate_script(path: Path) -> tuple[Path, str]:
     return folder, ".".join(parts)
 
 
-def _importable(module_name: str) -> str:
+def importable(module_name: str) -> str:
     if module_name not in _SCRIPTS:
         return module_name
     module = sys.modules[module_name]

@@ -53,17 +53,18 @@ class Field:
 class PlainPayload:
     """The payload of a named handler: a dict of plain JSON."""
 
-    def __init__(self, handler: str) -> None:
+    def __init__(self, handler: str, noun: str = "payload") -> None:
         self._handler = handler
+        self._noun = noun
 
     def encode(self, payload: object, limit: int) -> bytes:
         if type(payload) is not dict:
             kind = type(payload).__qualname__
-            raise PayloadError(f"{self._handler}: the payload must be a dict, not a {kind}")
+            raise PayloadError(f"{self._handler}: the {self._noun} must be a dict, not a {kind}")
         stored = {}
         for key, value in payload.items():
             if type(key) is not str or not _is_text(key):
-                raise PayloadError(f"{self._handler}: the payload's key {key!r} is not text")
+                raise PayloadError(f"{self._handler}: the {self._noun}'s key {key!r} is not text")
             stored[key] = _encode_field(self._handler, key, _UNHINTED, value, limit)
         return _joined(self._handler, stored, limit)
 
@@ -144,6 +145,10 @@ class TypedPayload:
         variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if parameter.default is parameter.empty and not variadic:
             raise PayloadError(f"{self._handler}: field {name} is missing, and has no default")
+
+
+def plain_value(handler: str, name: str, value: object, limit: int) -> bytes:
+    return bytes(_encode_field(handler, name, _UNHINTED, value, limit))
 
 
 def _encode_field(handler: str, name: str, field: Field, value: object, limit: int) -> msgspec.Raw:

@@ -13,7 +13,7 @@ from queuety.defining.roundtrip import fingerprint
 from queuety.dispatching.awaiting import make_way
 from queuety.dispatching.chains import ChainBuilder, Link
 from queuety.dispatching.pending import PendingJob
-from queuety.dispatching.sinks import Sink, current_sink
+from queuety.dispatching.sinks import Destination, Sink, current_sink
 from queuety.dispatching.specs import PreparedJob, check_dispatch_options, specify
 from queuety.model.errors import DefinitionError, OptionError, PayloadError, QueuetyError
 from queuety.model.submission import JobSpec
@@ -49,7 +49,7 @@ def start_chain(
     return ChainBuilder(_ChainSource(list(prepare_all(jobs, sink)), leader, sink), sink, connection)
 
 
-def prepare(job: object, payload: object, sink: Sink) -> PreparedJob:
+def prepare(job: object, payload: object, sink: Destination) -> PreparedJob:
     if isinstance(job, str):
         return _prepare_named(job, {} if payload is None else payload, sink)
     return _prepare_subject(definition_of(job, payload), job, sink)
@@ -129,7 +129,7 @@ def _prepare_item(item: object, sink: Sink) -> Link:
     return job, check_dispatch_options(options)
 
 
-def _prepare_named(name: str, payload: object, sink: Sink) -> PreparedJob:
+def _prepare_named(name: str, payload: object, sink: Destination) -> PreparedJob:
     limit = sink.settings.max_payload_bytes
     if definition := registry.definitions().get(name):
         return _prepare_subject(definition, subject_from(definition, payload, limit), sink)
@@ -138,8 +138,8 @@ def _prepare_named(name: str, payload: object, sink: Sink) -> PreparedJob:
     return PreparedJob(name, stored, None, payload, lambda: fingerprint(shape.decode(stored)))
 
 
-def _prepare_subject(definition: Definition, subject: object, sink: Sink) -> PreparedJob:
-    _require_reachable(definition.name, definition.unreachable, sink)
+def _prepare_subject(definition: Definition, subject: object, sink: Destination) -> PreparedJob:
+    require_reachable(definition.name, definition.unreachable, sink)
     shape = definition.payload
     stored = shape.encode(definition.arguments_of(subject), sink.settings.max_payload_bytes)
     options = definition.options_of(subject)
@@ -148,7 +148,7 @@ def _prepare_subject(definition: Definition, subject: object, sink: Sink) -> Pre
     )
 
 
-def _require_reachable(name: str, obstacle: str | None, sink: Sink) -> None:
+def require_reachable(name: str, obstacle: str | None, sink: Destination) -> None:
     if obstacle and sink.leaves_process:
         raise DefinitionError(f"no worker could run {name}: {obstacle}")
 
@@ -177,6 +177,6 @@ class _ChainSource:
                 "handle(job, exception), or a function of one of those shapes"
             )
         name = dotted_name(handler)
-        _require_reachable(name, why_unreachable(name), self._sink)
+        require_reachable(name, why_unreachable(name), self._sink)
         catching.given[name] = handler
         return name

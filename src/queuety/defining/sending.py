@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from queuety.defining import registry
 from queuety.defining.calling import finish
-from queuety.defining.finding import Finder, UnknownHandler
+from queuety.defining.finding import Finder
 from queuety.defining.preparing import definition_of, prepare, specify_all, subject_from
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.sinks import Sink, current_sink
 from queuety.dispatching.specs import check_dispatch_options, specify
-from queuety.model.errors import DefinitionError
+from queuety.model.errors import DefinitionError, UnknownHandler
 from queuety.model.submission import JobSpec, Submission
 from queuety.settings import Settings
 

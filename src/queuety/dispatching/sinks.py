@@ -5,16 +5,22 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
 
+from queuety.model.batches import BatchRecord
 from queuety.model.errors import DispatchError
 from queuety.model.framework import Block
+from queuety.model.schedules import Schedule
 from queuety.model.submission import Submission
 from queuety.settings import Settings
 
 
-class Sink(Protocol):
+class Destination(Protocol):
+    """As much of a sink as it takes to check a job."""
+
     settings: Settings
     leaves_process: bool  # whether another process must be able to find a job's code
 
+
+class Sink(Destination, Protocol):
     def open(self) -> object:
         """Raise now if submitting cannot work."""
 
@@ -27,9 +33,16 @@ class Sink(Protocol):
     def block(self, before_commit: Callable[[], object]) -> Block | None:
         """The part of a framework's transaction that a job dispatched now belongs to."""
 
+    def cancel_batch(self, batch_id: int) -> BatchRecord:
+        """Return the batch as it is afterwards."""
+
+
+class Interceptor(Sink, Protocol):
+    def declare(self, schedule: Schedule) -> None: ...
+
 
 _default: list[Callable[[], Sink]] = []
-_interceptors: list[Sink] = []  # for the whole process, so that a fake sees every thread
+_interceptors: list[Interceptor] = []  # for the whole process, so that a fake sees every thread
 _preferred: ContextVar[Sink | None] = ContextVar("queuety_sink", default=None)
 _importing: ContextVar[bool] = ContextVar("queuety_importing", default=False)
 
@@ -50,8 +63,12 @@ def current_sink(own: Sink | None = None) -> Sink:
     return own or _preferred.get() or _default[0]()
 
 
+def interceptor() -> Interceptor | None:
+    return _interceptors[-1] if _interceptors else None
+
+
 @contextmanager
-def intercepting(sink: Sink) -> Iterator[None]:
+def intercepting(sink: Interceptor) -> Iterator[None]:
     """Send every client's dispatches to `sink` instead."""
     _interceptors.append(sink)
     try:

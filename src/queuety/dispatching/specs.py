@@ -46,12 +46,18 @@ class HasId(Protocol):
 JobId = int | HasId
 
 
-class DispatchKeywords(OptionKeywords, total=False):
+class StepKeywords(OptionKeywords, total=False):
     concurrency_group: values.Key | None
+
+
+class ScheduleKeywords(StepKeywords, total=False):
     delay: values.Duration | None
-    at: datetime | None
     unique: bool | str | None
     unique_while_processing: bool
+
+
+class DispatchKeywords(ScheduleKeywords, total=False):
+    at: datetime | None
     after: JobId | Iterable[JobId] | None
 
 

@@ -1,12 +1,13 @@
 """One attempt at a job: what a runner is given, and what it answers."""
 
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Self
 
 from msgspec import Struct
 
 from queuety.model.faults import Fault
-from queuety.model.submission import Owner
+from queuety.model.owners import Owner
 
 Claim = tuple[int, int]  # a job's id, and the token that it was claimed with
 
@@ -24,6 +25,7 @@ class Candidate(Struct, array_like=True, gc=False):
     limits: bytes | None
     queue: str
     owner_kind: Owner | None
+    owner_id: int | None
     key_to_free: str | None  # its unique key, if it gives that up by starting
     payload_size: int
     payload: bytes | None  # unless it is large: then it is read only if the job is claimed
@@ -40,6 +42,7 @@ class Candidate(Struct, array_like=True, gc=False):
             self.max_attempts,
             self.resolved,
             self.owner_kind,
+            self.owner_id,
             self.options,
             self.limits,
             payload,
@@ -55,14 +58,21 @@ class ClaimedJob(Struct, array_like=True, gc=False):
     max_attempts: int
     resolved: int
     owner_kind: Owner | None
+    owner_id: int | None
     options: bytes | None
     limits: bytes | None
     payload: bytes
     on_trial: bool = False  # the runner only says whether it could have started it
+    run_state: bytes | None = None  # for an item of a for_each, whose payload lacks it
 
     @property
     def is_hook(self) -> bool:
         return self.owner_kind is Owner.BURIAL
+
+
+def share_states(jobs: Iterable[ClaimedJob], by_run: Mapping[int, bytes]) -> None:
+    for job in jobs if by_run else ():
+        job.run_state = by_run.get(job.owner_id or 0)
 
 
 class Verdict(IntEnum):

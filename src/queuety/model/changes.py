@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from queuety.model.attempts import NOT_RUN, Outcome, Verdict
 from queuety.model.faults import Fault
+from queuety.model.owners import Owner
 from queuety.model.statuses import State
-from queuety.model.submission import Owner
 
 UNKNOWN_RETRY_SECONDS = 30.0
 UNKNOWN_PATIENCE_SECONDS = 3600.0
@@ -27,6 +27,8 @@ class StoredJob(Struct, array_like=True, gc=False):
     stop_as: State | None  # how it must end, when it was told to while running
     unique_key: str | None
     owner_kind: Owner | None
+    owner_id: int | None
+    owner_part: int | None
     options: bytes | None
     limits: bytes | None
     unknown_for: float | None  # seconds since a worker first failed to find its definition

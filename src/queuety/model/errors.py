@@ -33,6 +33,10 @@ class DatabaseError(QueuetyError):
     """The database cannot be opened, read or written."""
 
 
+class UnknownHandler(QueuetyError):
+    """This process has no code by that name. Another worker, or the next deploy, may."""
+
+
 class AppError(QueuetyError):
     """The app cannot be imported. `traceback` is empty when there is no such module."""
 
@@ -41,7 +45,11 @@ class AppError(QueuetyError):
         self.traceback = traceback
 
 
-class JobNotFound(QueuetyError, LookupError):
+class NotFound(QueuetyError, LookupError):
+    """There is no such job, batch, run or schedule."""
+
+
+class JobNotFound(NotFound):
     """No job has this id."""
 
     def __init__(self, job_id: int) -> None:
@@ -53,7 +61,7 @@ class JobNotFound(QueuetyError, LookupError):
 
 
 class JobStateError(QueuetyError):
-    """The job's status does not allow what was asked."""
+    """The status of a job, or of a workflow's run, does not allow what was asked."""
 
 
 class JobError(QueuetyError):

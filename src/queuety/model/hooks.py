@@ -6,8 +6,9 @@ from msgspec import Struct, json
 
 from queuety.model.faults import Fault
 from queuety.model.options import DEFAULT_MAX_ATTEMPTS, Options, Trace
+from queuety.model.owners import Owner
 from queuety.model.records import JobRecord
-from queuety.model.submission import JobSpec, Owner
+from queuety.model.submission import JobSpec
 
 FAILED_HOOK = "queuety.failed"
 CATCH_HOOK = "queuety.catch"
@@ -27,18 +28,19 @@ class Burial(Struct):
     job: JobRecord
     fault: Fault
     catch: str | None
+    owner_kind: Owner | None = None  # of the job
 
 
 def hook_job(handler: str, burial: Burial, trace: Trace) -> JobSpec:
     job = replace(burial.job, failures=burial.job.failures[-_FAILURES_KEPT:])
     return JobSpec(
         handler,
-        json.encode(Burial(job, burial.fault, burial.catch)),
+        json.encode(Burial(job, burial.fault, burial.catch, burial.owner_kind)),
         burial.job.queue,
         _HOOK_PRIORITY,
         DEFAULT_MAX_ATTEMPTS,
         resolved=True,
         options=json.encode(Options(backoff=_HOOK_BACKOFF, trace=trace)),
         owner_kind=Owner.BURIAL,
-        owner_id=burial.job.id,
+        owner_id=job.workflow_id if burial.owner_kind is Owner.ITEM else None,
     )

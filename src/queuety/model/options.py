@@ -63,6 +63,7 @@ class Options(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     tries: int | None = None  # only from a class
     catch: str | None = None  # only from a chain
     trace: Trace = ()  # of the dispatch
+    tick: int | None = None  # only from a schedule
 
 
 NO_OPTIONS = Options()

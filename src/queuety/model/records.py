@@ -41,3 +41,5 @@ class JobRecord:
     progress: dict[str, Any] | None
     waiting_for: str | None
     failures: list[Failure]
+    batch_id: int | None = None
+    workflow_id: int | None = None

@@ -1,7 +1,10 @@
-"""Exceptions that a job raises to choose what happens to it next."""
+"""What a job raises, or a step returns, to choose what happens next."""
+
+from typing import Any
 
 from queuety.model.errors import QueuetyError
 from queuety.model.values import Duration, checked, seconds
+from queuety.model.values import name as name_of
 
 
 class RetryJob(QueuetyError):
@@ -29,3 +32,17 @@ class BuryJob(QueuetyError):
     def __init__(self, reason: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+class Goto:
+    """Returned by a workflow's step: merge `updates`, and go on at the step of this name."""
+
+    def __init__(self, name: str, updates: dict[str, Any] | None = None) -> None:
+        self.name = checked("a step's name", name_of, name)
+        self.updates = {} if updates is None else updates
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Goto) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        return f"Goto({self.name!r}, {self.updates!r})"

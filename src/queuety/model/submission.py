@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from enum import IntEnum
+from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
+from queuety.model.owners import Owner, Template
 
-class Owner(IntEnum):
-    """The kinds of thing that a job can belong to. The numbers are stored."""
-
-    BURIAL = 1  # the job is a hook, and its owner is the job that was buried
+if TYPE_CHECKING:
+    from queuety.model.batches import BatchTerms
+    from queuety.model.workflows.plans import Plan
 
 
 class JobSpec(Struct, gc=False):
@@ -31,7 +31,21 @@ class JobSpec(Struct, gc=False):
     unique_until_start: bool = False
     owner_kind: Owner | None = None
     owner_id: int | None = None
+    owner_part: int | None = None  # its number among a run's jobs
     subject: object = None  # the job instance or payload as given, for sinks that only record
+
+    @classmethod
+    def of(
+        cls, job: Template, payload: bytes, kind: Owner, owner_id: int, part: int | None = None
+    ) -> Self:
+        terms = (job.queue, job.priority, job.max_attempts, job.resolved, job.options, job.limits)
+        return cls(
+            job.handler, payload, *terms, owner_kind=kind, owner_id=owner_id, owner_part=part
+        )
+
+    @property
+    def template(self) -> Template:
+        return Template(*(getattr(self, name) for name in Template.__struct_fields__))
 
     @property
     def is_one_row(self) -> bool:
@@ -39,10 +53,36 @@ class JobSpec(Struct, gc=False):
         return not (self.unique_key or self.after or self.limits)
 
 
+class NewBatch(Struct):
+    terms: "BatchTerms"
+
+
+class NewRun(Struct):
+    plan: "Plan"
+    state: bytes
+    unique_key: str | None
+
+
+class NewSignal(Struct):
+    run_id: int
+    name: str
+    data: bytes
+
+
 class Submission(Struct):
-    """Jobs to store together or not at all."""
+    """Jobs to store together or not at all. With a `composition`, the one id given is of that."""
 
     jobs: Sequence[JobSpec]
     # Positions in `jobs`: one that goes first, and one that waits for it. None for unrelated jobs.
     edges: Sequence[tuple[int, int]] | None = None
     connection: object = None
+    composition: NewBatch | NewRun | NewSignal | None = None
+
+    @property
+    def unique_keys(self) -> set[str]:
+        of_run = self.composition.unique_key if isinstance(self.composition, NewRun) else None
+        return set(filter(None, [of_run, *(job.unique_key for job in self.jobs)]))
+
+    @property
+    def is_one_row(self) -> bool:
+        return len(self.jobs) == 1 and self.jobs[0].is_one_row and not self.composition

@@ -22,6 +22,10 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", r"\n").replace("\t", r"\t")
 
 
+def shortened(note: str | None, length: int = 80) -> str:
+    return f"{note[: length - 3]}..." if note and len(note) > length else note or ""
+
+
 def without_password(url: str) -> str:
     return _PASSWORDS.sub(lambda found: f"{found[1] or found[2]}***", url)
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 from uuid import UUID
 
-from queuety.model.errors import OptionError
+from queuety.model.errors import NotFound, OptionError
 from queuety.model.statuses import JobStatus, Priority
 
 T = TypeVar("T")
@@ -33,6 +33,14 @@ def checked(label: str, check: Callable[[Any], T], value: object) -> T:
 
 def optional(label: str, check: Callable[[Any], T], value: object) -> T | None:
     return None if value is None else checked(label, check, value)
+
+
+def row_id(noun: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise OptionError(f"the id of a {noun} is an integer, not {value!r:.80}")
+    if not 0 < value < 2**63:
+        raise NotFound(f"there is no {noun} {value}")
+    return value
 
 
 def suggestion(unknown: object, known: Iterable[str]) -> str:

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from datetime import datetime
 
 from queuety.model.attempts import ClaimedJob
-from queuety.model.options import DEFAULT_QUEUE
+from queuety.model.options import DEFAULT_QUEUE, dispatched_options
+from queuety.model.owners import OF_A_BATCH, OF_A_RUN
+from queuety.model.times import if_stored
 
 ReportProgress = Callable[[ClaimedJob, dict[str, object]], None]
 
@@ -39,12 +42,26 @@ class CurrentJob:
     def queue(self) -> str:
         return self._job.queue
 
+    @property
+    def scheduled_for(self) -> datetime | None:
+        """The tick of the schedule that dispatched it."""
+        return if_stored(dispatched_options(self._job.options).tick)
+
+    @property
+    def batch_id(self) -> int | None:
+        return self._job.owner_id if self._job.owner_kind in OF_A_BATCH else None
+
+    @property
+    def workflow_id(self) -> int | None:
+        """The run that it is a step of."""
+        return self._job.owner_id if self._job.owner_kind in OF_A_RUN else None
+
     def progress(self, /, **data: object) -> None:
         """Show `data` on the job's record, in place of what was there."""
         self._report(self._job, data)
 
 
-_NO_JOB = ClaimedJob(0, 0, "", DEFAULT_QUEUE, 1, 1, 1, None, None, None, b"{}")
+_NO_JOB = ClaimedJob(0, 0, "", DEFAULT_QUEUE, 1, 1, 1, None, None, None, None, b"{}")
 STAND_IN = CurrentJob(_NO_JOB, lambda job, data: None)
 
 running_job: ContextVar[CurrentJob] = ContextVar("queuety_job")

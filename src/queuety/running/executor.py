@@ -8,13 +8,18 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from queuety.defining.calling import cared_for, caretakers, finish
 from queuety.defining.definition import Definition
-from queuety.defining.finding import UnknownHandler
-from queuety.defining.pipeline import Middleware, Pipeline, around_every_job, with_declarations
+from queuety.defining.pipeline import (
+    Middleware,
+    Next,
+    Pipeline,
+    around_every_job,
+    with_declarations,
+)
 from queuety.defining.results import encode_or_drop
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.traces import is_tracing
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
-from queuety.model.errors import PayloadError, TimeoutException
+from queuety.model.errors import PayloadError, TimeoutException, UnknownHandler
 from queuety.model.faults import Fault
 from queuety.model.limits import stored_limits
 from queuety.model.options import (
@@ -25,8 +30,10 @@ from queuety.model.options import (
     limits_of,
     max_attempts_of,
 )
+from queuety.model.owners import OF_A_RUN
 from queuety.model.signals import BuryJob, DeferJob, RetryJob
 from queuety.model.statuses import Resolution
+from queuety.running import calls
 from queuety.running.current import CurrentJob, only_job, running_job
 from queuety.running.hooks import HeldException, run_hook
 from queuety.running.interrupts import Interrupter, timeout_message
@@ -120,29 +127,30 @@ class Executor:
             return Outcome(job.id, job.claim, Verdict.COMPLETED)
         if isinstance(prepared := self._prepare(job), Outcome):
             return prepared
-        definition, subject, middleware = prepared
+        run, subject, middleware, is_async = prepared
         if middleware or is_tracing():
             with span_of(job):
-                value = self._pipeline(definition, middleware).on_thread(subject)
+                value = Pipeline(middleware, run, is_async, whereabouts).on_thread(subject)
         else:
-            value = finish(definition.run(subject), whereabouts)
+            value = finish(run(subject), whereabouts)
         return self._completion(job, value)
 
     async def _run_on_loop(self, job: ClaimedJob) -> Outcome:
         self.interrupter.arm()
         if isinstance(prepared := self._prepare(job), Outcome):
             return prepared
-        definition, subject, middleware = prepared
+        run, subject, middleware, is_async = prepared
+        pipeline = Pipeline(middleware, run, is_async, self.interrupter.whereabouts)
         with span_of(job):
-            value = await self._pipeline(definition, middleware).on_loop(subject)
+            value = await pipeline.on_loop(subject)
         return self._completion(job, value)
 
-    def _prepare(self, job: ClaimedJob) -> tuple[Definition, object, list[Middleware]] | Outcome:
+    def _prepare(self, job: ClaimedJob) -> tuple[Next, object, list[Middleware], bool] | Outcome:
         """An outcome if the job is not to be run."""
         self._held = None
         definition = self._workshop.seen.get(job.handler) or self._find(job)
         try:
-            subject = definition.rebuild(job.payload)
+            subject, run = calls.bind(definition, job.owner_kind, job.payload, job.run_state)
         except PayloadError as error:
             return self._failure(job, error, Verdict.GAVE_UP, has_hook=False)
         middleware = [*around_every_job, *definition.middleware_of(subject)]
@@ -150,11 +158,7 @@ class Executor:
         if middleware or definition.varies:
             declared = with_declarations(declared, middleware)
             self._revise(job, declared, definition.has_hook)
-        return _resolve(job, declared) or (definition, subject, middleware)
-
-    def _pipeline(self, definition: Definition, middleware: list[Middleware]) -> Pipeline:
-        whereabouts = self.interrupter.whereabouts
-        return Pipeline(middleware, definition.run, definition.is_async, whereabouts)
+        return _resolve(job, declared) or (run, subject, middleware, definition.is_async)
 
     def _conclude(self, job: ClaimedJob, upshot: Upshot) -> Outcome:
         interrupter = self.interrupter
@@ -167,7 +171,7 @@ class Executor:
         return upshot if isinstance(upshot, Outcome) else self._outcome_of(job, upshot)
 
     def _find(self, job: ClaimedJob) -> Definition:
-        definition = self._workshop.definition(job.handler)
+        definition = self._workshop.definition(job.handler, job.owner_kind)
         self._revise(job, definition.options, definition.has_hook)
         self._workshop.seen[job.handler] = definition
         return definition
@@ -188,7 +192,14 @@ class Executor:
 
     def _completion(self, job: ClaimedJob, value: object) -> Outcome:
         outcome = Outcome(job.id, job.claim, Verdict.COMPLETED)
-        if value is not None:
+        if job.owner_kind in OF_A_RUN:
+            try:
+                outcome.result = calls.result_of(
+                    job.handler, job.owner_kind, value, self._max_bytes
+                )
+            except PayloadError as error:  # another attempt would only repeat the work
+                return self._failure(job, error, Verdict.GAVE_UP, self._terms.has_hook)
+        elif value is not None:
             outcome.result = encode_or_drop(value, self._max_bytes, f"the result of job {job.id}")
         return outcome
 

@@ -1,11 +1,13 @@
 """What a supervisor and its runners say to each other: a line of JSON for each message."""
 
+from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, json
 
-from queuety.model.attempts import ClaimedJob, Outcome
+from queuety.model.attempts import ClaimedJob, Outcome, share_states
 from queuety.model.options import Options
+from queuety.model.schedules import Schedule
 from queuety.running.terms import Terms
 from queuety.settings import Settings
 
@@ -33,6 +35,12 @@ class Batch(Message):
     first_ticket: int
     start_by: float  # monotonic; any later, and they may have been recovered
     hooks_of: int | None  # the job whose slot has been waiting for this, as `expects_hooks` said
+    run_states: dict[int, bytes]
+
+    def turns(self) -> Iterable[tuple[int, ClaimedJob]]:
+        """Each job, with its ticket."""
+        share_states(self.jobs, self.run_states)
+        return enumerate(self.jobs, self.first_ticket)
 
 
 class Stop(Message):
@@ -44,6 +52,8 @@ class Stop(Message):
 class Ready(Message):
     settings: Settings
     manifest: Manifest
+    schedules: list[Schedule]
+    app: list[str]  # as modules' names
 
 
 class Broken(Message):

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 
+from queuety.composing.schedules import declared_schedules
 from queuety.defining import registry
 from queuety.defining.calling import caretakers
 from queuety.defining.pipeline import around_every_job, with_declarations
@@ -29,7 +30,7 @@ def main() -> None:
         return
     try:
         workshop = _open_workshop(setup)
-        ready = Ready(workshop.settings, _manifest())
+        ready = Ready(workshop.settings, _manifest(), declared_schedules(), workshop.app)
     except Exception as error:
         link.send(_broken(error))
         sys.exit(1)

@@ -81,8 +81,7 @@ class SharedRunner:
                     self._is_doomed |= slot.interrupter.broke_in
 
     def _accept(self, batch: Batch) -> None:
-        numbered = enumerate(batch.jobs, batch.first_ticket)
-        turns = (Turn(ticket, job, batch.start_by) for ticket, job in numbered)
+        turns = (Turn(ticket, job, batch.start_by) for ticket, job in batch.turns())
         if batch.hooks_of is None:
             self._waiting.extend(turns)
         else:

@@ -39,7 +39,7 @@ class SoloRunner:
         self._link.send(Progress(job.id, job.claim, data))
 
     def _run_batch(self, batch: Batch) -> None:
-        for ticket, job in enumerate(batch.jobs, batch.first_ticket):
+        for ticket, job in batch.turns():
             if self._paused or not (batch.hooks_of or self._link.has_ticket(ticket)):
                 return
             began = time.monotonic()

@@ -6,29 +6,37 @@ from queuety.model.lazy import submodules_of
 
 if TYPE_CHECKING:
     from queuety.store import (
+        batches,
         budgets,
+        compositions,
         database,
         endings,
-        insertion,
         migrations,
         queues,
         records,
         rows,
+        schedule_rows,
+        schedules,
         uniqueness,
         usage,
+        workflows,
     )
 
     __all__ = [
+        "batches",
         "budgets",
+        "compositions",
         "database",
         "endings",
-        "insertion",
         "migrations",
         "queues",
         "records",
         "rows",
+        "schedule_rows",
+        "schedules",
         "uniqueness",
         "usage",
+        "workflows",
     ]
 else:
     __getattr__ = submodules_of(__name__)

@@ -17,6 +17,7 @@ from queuety.store.tables import (
     jobs,
     nudges,
     paused_queues,
+    runs,
     through,
 )
 from queuety.store.transaction import Transaction
@@ -62,6 +63,7 @@ _HAS_WORK = select(
     | through("scheduled", select(jobs.c.id).where(_is_due, _open)).exists()
     | through("ready", select(jobs.c.id).where(in_state(State.RUNNING), _served)).exists()
     | select(nudges.c.id).where(nudges.c.due_at <= now).exists()
+    | select(runs.c.id).where(runs.c.wake_at <= now).exists()
 )
 
 

@@ -9,13 +9,13 @@ from threading import Event
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from queuety.model import framework
-from queuety.model.errors import DatabaseError, JobNotFound, JobStateError
+from queuety.model.errors import DatabaseError, JobStateError, NotFound
+from queuety.model.times import micros
 from queuety.settings import Settings
 from queuety.store.borrowing import driver_connection
 from queuety.store.engines import engine_for
 from queuety.store.forks import fork_gate
 from queuety.store.pool import IdleConnections
-from queuety.store.sql import micros
 from queuety.store.transaction import Busy, Transaction
 
 P = ParamSpec("P")
@@ -122,7 +122,7 @@ class Database:
             is_clean = True
             return result
         except Exception as error:
-            if isinstance(error, JobNotFound | JobStateError) or self._is_contention(error):
+            if isinstance(error, NotFound | JobStateError) or self._is_contention(error):
                 connection.rollback()
                 is_clean = True
             raise

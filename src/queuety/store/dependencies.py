@@ -8,11 +8,12 @@ from sqlalchemy import case, insert, select, update
 
 from queuety.model.changes import Change, on_request
 from queuety.model.errors import JobNotFound
+from queuety.model.owners import Owner
 from queuety.model.statuses import LIVE, State
 from queuety.model.submission import JobSpec
 from queuety.store import holds, locks
 from queuety.store.sql import OneOf, Param, hot, now
-from queuety.store.tables import dependencies, in_state, jobs
+from queuety.store.tables import batches, dependencies, in_state, jobs
 from queuety.store.transaction import Transaction
 
 _NO_WAY_BACK = (State.CANCELLED, State.DELETED)
@@ -97,6 +98,9 @@ def _lock_all_behind(tx: Transaction, job_id: int) -> bool:
     while level := _next_behind(tx, list(level)) - seen:
         locked, busy = locks.try_jobs(tx, level)
         if busy or locks.busy_keys(tx, (job.unique_key for job in locked if job.state in LIVE)):
+            return False
+        members = (job.owner_id or 0 for job in locked if job.owner_kind is Owner.BATCH)
+        if locks.busy_rows(tx, batches, members):  # which will count them
             return False
         seen |= level
     return True

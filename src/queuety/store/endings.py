@@ -7,10 +7,11 @@ from sqlalchemy import select, update
 from queuety.model.changes import StoredJob, on_request, on_retry
 from queuety.model.errors import JobNotFound, JobStateError
 from queuety.model.statuses import LIVE, State
-from queuety.store import uniqueness
+from queuety.model.times import micros
+from queuety.store import owners, uniqueness
 from queuety.store.locks import lock_jobs
 from queuety.store.rows import remove_jobs
-from queuety.store.sql import Param, micros, now
+from queuety.store.sql import Param, now
 from queuety.store.tables import ended_at, in_state, is_purgeable, jobs, through
 from queuety.store.transaction import Transaction
 from queuety.store.transitions import transition
@@ -57,6 +58,8 @@ def retry(tx: Transaction, job_id: int) -> int:
     job = _lock(tx, job_id)
     if job.state is not State.BURIED:
         raise JobStateError(f"job {job_id} is {job.state.status}; only a buried job is retried")
+    if obstacle := owners.obstacle_to_reviving(tx, job):
+        raise JobStateError(f"job {job_id} was not retried: {obstacle}")
     return _revive(tx, [job])[0]
 
 
@@ -65,6 +68,7 @@ def retry_page(tx: Transaction, after: int) -> tuple[int, int | None]:
     ids = tx.column(_BURIED, after=after)
     locked = sorted(lock_jobs(tx, ids), key=lambda job: job.id)
     buried = [job for job in locked if job.state is State.BURIED]
+    buried = [job for job in buried if not owners.obstacle_to_reviving(tx, job)]
     retried = sum(job.id == live for job, live in zip(buried, _revive(tx, buried), strict=True))
     return retried, ids[-1] if len(ids) == PAGE else None
 

@@ -8,7 +8,8 @@ from sqlalchemy import insert, select
 
 from queuety.model.changes import Change
 from queuety.model.records import Failure
-from queuety.store.sql import OneOf, Param, from_stored, now
+from queuety.model.times import from_stored
+from queuety.store.sql import OneOf, Param, now
 from queuety.store.tables import failures
 from queuety.store.transaction import Transaction
 

@@ -6,12 +6,14 @@ dispatch waits, and it goes in one order: parents by id, unique keys by hash, th
 """
 
 from collections.abc import Collection, Iterable
+from functools import cache
 from typing import Any
 
-from sqlalchemy import case, select
+from sqlalchemy import Select, TableClause, case, select
 
 from queuety.model.changes import StoredJob
-from queuety.store.sql import SECOND, OneOf, hot, now
+from queuety.model.times import SECOND
+from queuety.store.sql import OneOf, hot, now
 from queuety.store.tables import jobs, unique_keys
 from queuety.store.transaction import Busy, Transaction
 
@@ -21,9 +23,8 @@ _JOBS = hot(
     .where(OneOf(jobs.c.id, "wanted"))
     .with_for_update(skip_locked=True)
 )
-_IDS = select(jobs.c.id).where(OneOf(jobs.c.id, "wanted"))
 _KEYS = select(unique_keys.c.unique_key).where(OneOf(unique_keys.c.unique_key, "wanted"))
-_LOCK_IDS, _LOCK_KEYS = (each.with_for_update(skip_locked=True) for each in (_IDS, _KEYS))
+_LOCK_KEYS = _KEYS.with_for_update(skip_locked=True)
 _SHARE = (
     select(jobs.c.id, jobs.c.state)
     .where(OneOf(jobs.c.id, "wanted"))
@@ -37,7 +38,7 @@ def try_jobs(tx: Transaction, ids: Collection[int]) -> tuple[list[StoredJob], se
     if not ids:
         return [], set()
     locked = tx.engine.many_structs(tx, StoredJob, _JOBS, wanted=list(ids))
-    return locked, _existing(tx, _IDS, set(ids).difference([job.id for job in locked]))
+    return locked, existing_rows(tx, jobs, set(ids).difference([job.id for job in locked]))
 
 
 def lock_jobs(tx: Transaction, ids: Collection[int]) -> list[StoredJob]:
@@ -50,7 +51,15 @@ def lock_jobs(tx: Transaction, ids: Collection[int]) -> list[StoredJob]:
 
 def busy_ids(tx: Transaction, ids: Iterable[int]) -> set[int]:
     """Lock these jobs, and return those that could not be."""
-    return _existing(tx, _IDS, _not_locked(tx, _LOCK_IDS, set(ids)))
+    return busy_rows(tx, jobs, ids)
+
+
+def busy_rows(tx: Transaction, table: TableClause, ids: Iterable[int]) -> set[int]:
+    return existing_rows(tx, table, _not_locked(tx, _ids(table, locks=True), set(ids)))
+
+
+def existing_rows(tx: Transaction, table: TableClause, ids: set[int]) -> set[int]:
+    return _existing(tx, _ids(table, locks=False), ids)
 
 
 def busy_keys(tx: Transaction, keys: Iterable[str | None]) -> set[str]:
@@ -61,6 +70,12 @@ def busy_keys(tx: Transaction, keys: Iterable[str | None]) -> set[str]:
 def share_jobs(tx: Transaction, ids: Collection[int]) -> dict[int, int]:
     """Wait for the jobs and return their states. None starts or ends until the transaction does."""
     return dict(tx.rows(_SHARE, wanted=sorted(ids))) if ids else {}
+
+
+@cache
+def _ids(table: TableClause, *, locks: bool) -> Select[Any]:
+    statement = select(table.c.id).where(OneOf(table.c.id, "wanted"))
+    return statement.with_for_update(skip_locked=True) if locks else statement
 
 
 def _not_locked(tx: Transaction, lock: Any, wanted: set[Any]) -> set[Any]:

@@ -9,7 +9,8 @@ from queuety.model.attempts import ClaimedJob
 from queuety.model.changes import Change, StoredJob
 from queuety.model.limits import Kind, Limit, stored_limits
 from queuety.model.tally import Window
-from queuety.store.sql import SECOND, OneOf, Param, micros, now
+from queuety.model.times import SECOND, micros
+from queuety.store.sql import OneOf, Param, now
 from queuety.store.tables import marks
 from queuety.store.transaction import Transaction
 

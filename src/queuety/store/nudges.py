@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 from sqlalchemy import delete, insert, select
 
 from queuety.model.limits import GATE_LENGTH
-from queuety.store.sql import OneOf, Param, micros, now
+from queuety.model.times import micros
+from queuety.store.sql import OneOf, Param, now
 from queuety.store.tables import nudges
 from queuety.store.transaction import Transaction
 

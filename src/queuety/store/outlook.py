@@ -3,17 +3,33 @@
 import math
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 
-from queuety.store.sql import SECOND, hot, now
-from queuety.store.tables import budgets, due_at, is_scheduled, nudges, paused_queues, through
+from queuety.model.times import SECOND
+from queuety.store.sql import hot, now
+from queuety.store.tables import (
+    batches,
+    budgets,
+    due_at,
+    is_scheduled,
+    nudges,
+    paused_queues,
+    runs,
+    through,
+)
 from queuety.store.transaction import Transaction
+
+
+def _soonest(time: ColumnElement[int]) -> ColumnElement[int]:
+    return select(func.min(time)).where(time.is_not(None)).scalar_subquery()
+
 
 _next_due = through("scheduled", select(due_at).where(is_scheduled).order_by(due_at).limit(1))
 _OUTLOOK = hot(
     select(
         _next_due.scalar_subquery() + 1 - now,  # it is due once its time has passed
-        select(func.min(nudges.c.due_at)).scalar_subquery() - now,
+        _soonest(nudges.c.due_at) - now,
+        *(_soonest(each.c.wake_at) - now for each in (runs, batches)),
         select(paused_queues.c.queue).exists() | select(budgets.c.gate).exists(),
     )
 )
@@ -22,12 +38,14 @@ _OUTLOOK = hot(
 class Outlook(NamedTuple):
     next_due: float  # the seconds until a scheduled job's time comes
     next_review: float  # and until held jobs are to be reviewed
+    next_waking: float  # and until a run or a batch must be looked at
     has_rules: bool  # whether any queue is paused, or any budget is set
 
 
 def look(tx: Transaction) -> Outlook:
-    ((until_due, until_review, has_rules),) = tx.rows(_OUTLOOK)
-    return Outlook(_seconds(until_due), _seconds(until_review), bool(has_rules))
+    ((*waits, has_rules),) = tx.rows(_OUTLOOK)
+    until_due, until_review, *until_waking = map(_seconds, waits)
+    return Outlook(until_due, until_review, min(until_waking), bool(has_rules))
 
 
 def _seconds(micros: int | None) -> float:

@@ -1,7 +1,6 @@
 """Reading jobs for people: records, counts, and whether a job has ended."""
 
 from collections import defaultdict
-from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -9,13 +8,15 @@ import msgspec
 from sqlalchemy import Select, func, select
 
 from queuety.model.errors import JobNotFound
+from queuety.model.owners import OF_A_BATCH, OF_A_RUN, Owner
 from queuety.model.records import Failure, JobRecord
 from queuety.model.statuses import JobStatus, Priority, State, states_of
 from queuety.model.tally import LimitedJob
 from queuety.model.text import plural
+from queuety.model.times import from_stored, if_stored, shown
 from queuety.store import usage
 from queuety.store.failures import failures_of
-from queuety.store.sql import OneOf, Param, from_stored, now
+from queuety.store.sql import OneOf, Param, now
 from queuety.store.tables import dependencies, in_state, job_columns, jobs, paused_queues
 from queuety.store.transaction import Transaction
 
@@ -35,6 +36,8 @@ class _Row(msgspec.Struct, array_like=True):
     started_at: int | None
     finished_at: int | None
     unknown_since: int | None
+    owner_kind: Owner | None
+    owner_id: int | None
     error: str | None
     limits: bytes | None
     progress: bytes | None
@@ -170,27 +173,29 @@ def _record(
         max_attempts=row.max_attempts,
         created_at=from_stored(row.created_at),
         available_at=from_stored(row.available_at),
-        started_at=_time(row.started_at),
-        finished_at=_time(row.finished_at),
+        started_at=if_stored(row.started_at),
+        finished_at=if_stored(row.finished_at),
         depends_on=list(parents),
         result=_decoded(row.result),
         error=row.error,
         progress=_decoded(row.progress),
         waiting_for=waiting_for,
         failures=failures,
+        batch_id=row.owner_id if row.owner_kind in OF_A_BATCH else None,
+        workflow_id=row.owner_id if row.owner_kind in OF_A_RUN else None,
     )
 
 
 def _waiting_for(row: _Row, parents: _Parents) -> str | None:
     if row.state is State.WAITING:
-        return _unfinished(parents)
+        return _unfinished(parents) or _held_back(row)
     if row.state.status is not JobStatus.PENDING:
         return None
     if row.unknown_since is not None:
         return f"a worker that knows {row.handler}"
     if row.state is State.SCHEDULED and row.is_early:
         reason = "its next attempt" if row.error else "its delay to end"
-        return f"{reason}, at {from_stored(row.available_at):%Y-%m-%d %H:%M:%S} UTC"
+        return f"{reason}, at {shown(row.available_at)}"
     return f"the paused queue {row.queue} to be resumed" if row.is_paused else None
 
 
@@ -204,8 +209,10 @@ def _unfinished(parents: _Parents) -> str:
     return ", ".join(names[:5]) + more
 
 
-def _time(stored: int | None) -> datetime | None:
-    return None if stored is None else from_stored(stored)
+def _held_back(row: _Row) -> str:
+    if row.owner_kind is Owner.SCHEDULE:
+        return "its schedule's job before it to end"
+    return f"the paused run {row.owner_id} to be resumed"
 
 
 def _decoded(stored: bytes | None) -> Any:

@@ -9,9 +9,10 @@ from sqlalchemy import delete
 from queuety.model.limits import home_of
 from queuety.model.statuses import State
 from queuety.model.submission import JobSpec
+from queuety.model.times import micros, to_stored
 from queuety.store import nudges
 from queuety.store.engines.new_jobs import FIELDS, Head
-from queuety.store.sql import OneOf, micros, to_stored
+from queuety.store.sql import OneOf
 from queuety.store.tables import dependencies, failures, jobs
 from queuety.store.transaction import Transaction
 
@@ -71,6 +72,7 @@ def _head(spec: JobSpec, waiting_on: int) -> Head:
         1 if spec.unique_until_start else 0,
         spec.owner_kind and spec.owner_kind.value,
         spec.owner_id,
+        spec.owner_part,
         hold,
         spec.options,
         spec.limits,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import queuety.store as store
 from queuety.model import framework
+from queuety.model.batches import BatchRecord
 from queuety.model.submission import Submission
 from queuety.settings import Settings
 
@@ -38,17 +39,19 @@ class DatabaseSink:
             return self.prepare(submission)(submission.connection)
         if (connection := database.lent()) is not None:
             return self.prepare(submission)(connection)
-        if len(submission.jobs) == 1 and submission.jobs[0].is_one_row:
+        if submission.is_one_row:
             return database.write_at_once(store.rows.insert_rows, submission.jobs)
-        return database.write(store.insertion.insert, submission)
+        return database.write(store.compositions.store, submission)
 
     def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
         database = self.open()
-        keys = {job.unique_key for job in submission.jobs if job.unique_key}
-        if keys and database.engine.has_gap_locks:
+        if database.engine.has_gap_locks and (keys := submission.unique_keys):
             # Callers that race for a key then wait on a row that outlives the first one's rollback.
             database.try_write(store.uniqueness.prepare, keys)
-        return lambda connection: database.write_on(connection, store.insertion.insert, submission)
+        return lambda lent: database.write_on(lent, store.compositions.store, submission)
+
+    def cancel_batch(self, batch_id: int) -> BatchRecord:
+        return self.open().write(store.compositions.cancel_batch, batch_id)
 
     def block(self, before_commit: Callable[[], object]) -> framework.Block | None:
         for each in framework.installed:

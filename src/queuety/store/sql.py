@@ -4,7 +4,6 @@ Statements are built once, compiled once for each database, and run on the drive
 That is what lets the same code run on a connection borrowed from the caller.
 """
 
-from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from sqlalchemy import ClauseElement, ColumnElement, Integer
@@ -14,11 +13,6 @@ from sqlalchemy.sql.compiler import SQLCompiler
 S = TypeVar("S", bound=ClauseElement)
 
 HOT: set[ClauseElement] = set()
-
-# Times are stored as whole microseconds since 1970.
-SECOND = 1_000_000
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 
 
 class Param(ColumnElement[Any]):
@@ -91,15 +85,3 @@ def hot(statement: S) -> S:
     """Let an engine keep its plan. Only for what runs in every exchange, and never in a read."""
     HOT.add(statement)
     return statement
-
-
-def micros(seconds: float) -> int:
-    return round(seconds * SECOND)
-
-
-def to_stored(when: datetime) -> int:
-    return (when - _EPOCH) // _MICROSECOND
-
-
-def from_stored(stored: int) -> datetime:
-    return _EPOCH + stored * _MICROSECOND

@@ -23,7 +23,7 @@ def _table(name: str, columns: str) -> TableClause:
 jobs = _table(
     "jobs",
     """id state queue niceness handler attempts max_attempts resolved waiting_on
-    worker_id claim stop_as unique_key unique_until_start owner_kind owner_id
+    worker_id claim stop_as unique_key unique_until_start owner_kind owner_id owner_part
     created_at available_at started_at finished_at unknown_since held_by runs_alone
     error options limits progress result payload""",
 )
@@ -36,6 +36,17 @@ nudges = _table("nudges", "id gate due_at")
 marks = _table("marks", "id gate job_id claim marked_at expires_at")
 gate_locks = _table("gate_locks", "name")
 budgets = _table("budgets", "gate kind name units")
+schedules = _table("schedules", "id wake_at standing definition")
+batches = _table(
+    "batches",
+    """id total pending failed cancelled is_cancelled moments_past
+    created_at wake_at finished_at terms""",
+)
+runs = _table(
+    "runs",
+    "id status parent_id root_id unique_key created_at wake_at finished_at progress plan state",
+)
+run_parts = _table("run_parts", "run_id shelf number data")
 schema = _table("schema", "version oldest_code")
 
 
@@ -60,5 +71,6 @@ def in_state(*states: State, of: Any = jobs) -> ColumnElement[bool]:
 
 due_at = Sparse(jobs.c.available_at, "scheduled_key")
 is_scheduled = in_state(State.SCHEDULED) & due_at.is_not(None)
+open_for = Sparse(jobs.c.owner_id, "open_key")
 ended_at = Sparse(jobs.c.finished_at, "finished_key")
 is_purgeable = in_state(State.COMPLETED, State.CANCELLED) & ended_at.is_not(None)

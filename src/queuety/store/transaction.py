@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-from sqlalchemy import ClauseElement
+from sqlalchemy import ClauseElement, Insert
 
 if TYPE_CHECKING:
     from queuety.store.engines.base import Engine
@@ -31,10 +31,15 @@ class Transaction:
         self.is_borrowed = is_borrowed  # so it may last long, and see the past
         self.commits_itself = commits_itself  # with its one statement
         self.has_news = False  # for idle workers
+        self.books: object = None  # the workflows' runs that it has locked
 
     def execute(self, statement: ClauseElement, /, **params: object) -> int:
         """Run a statement and return how many rows it matched."""
         return int(self._run(statement, params).rowcount)
+
+    def add(self, statement: Insert, /, **params: object) -> int:
+        """Insert one row, and return its id."""
+        return self.engine.insert_row(self, statement, params)
 
     def execute_many(self, statement: ClauseElement, each: Iterable[Mapping[str, object]]) -> None:
         if len(params := list(each)) == 1:

@@ -7,11 +7,12 @@ from sqlalchemy import case, func, null, update
 
 from queuety.model.changes import Change
 from queuety.model.statuses import LIVE, Resolution, State
-from queuety.store import dependencies, holds, marks, uniqueness
+from queuety.model.times import micros
+from queuety.store import dependencies, holds, marks, owners, uniqueness
 from queuety.store.failures import record_failures
 from queuety.store.hooks import queue_hooks
 from queuety.store.rows import remove_jobs
-from queuety.store.sql import Blob, OneOf, Param, hot, micros, now
+from queuety.store.sql import Blob, OneOf, Param, hot, now
 from queuety.store.tables import jobs
 from queuety.store.transaction import Busy, Transaction
 
@@ -26,6 +27,7 @@ CONSEQUENCES: tuple[Consequence, ...] = (
     marks.mark_endings,
     holds.free_limits,
     queue_hooks,
+    owners.tell_owners,
 )
 
 # Each locks the rows that a consequence will write, and returns the jobs for which it could not.
@@ -33,6 +35,7 @@ LOCKS: tuple[Callable[[Transaction, Sequence[Change]], set[int]], ...] = (
     uniqueness.lock_keys,
     dependencies.lock_dependents,
     dependencies.lock_descendants,
+    owners.lock_owners,
 )
 
 _unclaim = update(jobs).where(OneOf(jobs.c.id, "ids"))

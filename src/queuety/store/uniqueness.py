@@ -1,4 +1,4 @@
-"""Unique keys. Each is a row that names the live job which holds it."""
+"""Unique keys. Each is a row that names the live job, or the workflow's run, which holds it."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
@@ -39,6 +39,14 @@ def purge_untaken(tx: Transaction) -> int:
 
 
 def reserve(tx: Transaction, keys: Iterable[str]) -> dict[str, int]:
+    """`take`, for jobs."""
+    holders = take(tx, keys)
+    if tx.is_borrowed:  # so that a twin which has not started will see what the caller is writing
+        locks.share_jobs(tx, holders.values())
+    return holders
+
+
+def take(tx: Transaction, keys: Iterable[str]) -> dict[str, int]:
     """Take the keys that are free, to be `assign`ed, and return who holds the others."""
     wanted = set(keys)
     found: dict[str, int | None] = {}
@@ -48,10 +56,7 @@ def reserve(tx: Transaction, keys: Iterable[str]) -> dict[str, int]:
     while missing := sorted(wanted - found.keys()):  # again if a twin ended between the two steps
         tx.execute_many(insert, ({"unique_key": key} for key in missing))
         found.update(_as_text(tx.rows(_LOCKED_HOLDERS, keys=missing)))
-    holders = {key: job_id for key, job_id in found.items() if job_id is not None}
-    if tx.is_borrowed:  # so that a twin which has not started will see what the caller is writing
-        locks.share_jobs(tx, holders.values())
-    return holders
+    return {key: job_id for key, job_id in found.items() if job_id is not None}
 
 
 def assign(tx: Transaction, holders: dict[str, int]) -> None:

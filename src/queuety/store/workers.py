@@ -9,10 +9,11 @@ from queuety.model.attempts import Outcome, Verdict
 from queuety.model.changes import Change
 from queuety.model.faults import Fault
 from queuety.model.statuses import State
+from queuety.model.times import SECOND, micros
 from queuety.store.claims import held_by
 from queuety.store.queues import is_stale
 from queuety.store.settlement import settle
-from queuety.store.sql import SECOND, Blob, Param, micros, now
+from queuety.store.sql import Blob, Param, now
 from queuety.store.tables import in_state, jobs, through, workers
 from queuety.store.transaction import Transaction
 

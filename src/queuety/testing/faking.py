@@ -7,12 +7,23 @@ from typing import Any
 
 from msgspec import json
 
+from queuety.composing.schedules import declared_schedules
 from queuety.defining import registry
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.sinks import intercepting
+from queuety.model.batches import BatchRecord
 from queuety.model.errors import DefinitionError, JobNotFound
+from queuety.model.schedules import Schedule
 from queuety.model.submission import JobSpec, Submission
 from queuety.settings import process_settings
+from queuety.testing.recorded import (
+    Compositions,
+    RecordedBatch,
+    RecordedSchedule,
+    RecordedSignal,
+    RecordedWorkflow,
+    recorded_schedule,
+)
 
 Where = Callable[[Any], object] | None
 
@@ -26,6 +37,8 @@ class _Recorder:
         self.settings = process_settings.current()
         self.jobs: list[JobSpec] = []
         self.chains: list[Sequence[JobSpec]] = []
+        self.compositions = Compositions()
+        self.schedules: list[Schedule] = []
         self._holders: dict[str, int] = {}
         self._lock = threading.Lock()
 
@@ -39,13 +52,22 @@ class _Recorder:
                     raise JobNotFound(parent)
             if submission.edges is not None:
                 self.chains.append(submission.jobs)
-            return [self._record(job) for job in submission.jobs]
+            ids = [self._record(job) for job in submission.jobs]
+            return [self.compositions.record(submission)] if submission.composition else ids
 
     def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
         return lambda connection: self.submit(submission)
 
     def block(self, before_commit: Callable[[], object]) -> None:
         """It records dispatches, whatever becomes of their transaction."""
+
+    def cancel_batch(self, batch_id: int) -> BatchRecord:
+        batch = self.compositions.batches[batch_id - 1]
+        batch.is_cancelled, total = True, len(batch.jobs)
+        return BatchRecord(batch_id, batch.name, "cancelled", total, 0, 0, total, [])
+
+    def declare(self, schedule: Schedule) -> None:
+        self.schedules.append(schedule)
 
     def _record(self, job: JobSpec) -> int:
         if job.unique_key in self._holders:
@@ -89,6 +111,8 @@ class Fake:
     def assert_nothing_pushed(self) -> None:
         __tracebackhide__ = True
         self._require(not self._jobs(), "something was pushed")
+        if others := [*self.batches(), *self.workflows()]:
+            raise AssertionError(_listed("something was dispatched:", others))
 
     def assert_chained(self, jobs: Sequence[object]) -> None:
         """One chain was exactly these jobs, in this order."""
@@ -101,6 +125,35 @@ class Fake:
         wanted = " -> ".join(map(_shown, jobs))
         self._require(found, f"no chain was {wanted}; chains: {'; '.join(chains) or 'none'}")
 
+    def batches(self) -> list[RecordedBatch]:
+        return list(self._recorder.compositions.batches)
+
+    def workflows(self) -> list[RecordedWorkflow]:
+        return list(self._recorder.compositions.workflows)
+
+    def signals(self) -> list[RecordedSignal]:
+        return list(self._recorder.compositions.signals)
+
+    def schedules(self) -> list[RecordedSchedule]:
+        """Those that the app has declared, and those declared inside the fake."""
+        return [recorded_schedule(it) for it in declared_schedules() + self._recorder.schedules]
+
+    def assert_batched(self, name: str | None = None, where: Where = None) -> None:
+        __tracebackhide__ = True
+        _require_one("batch", self.batches(), "name", name, where)
+
+    def assert_workflow_dispatched(self, name: str | None = None, where: Where = None) -> None:
+        __tracebackhide__ = True
+        _require_one("workflow", self.workflows(), "name", name, where)
+
+    def assert_signalled(self, name: str | None = None, where: Where = None) -> None:
+        __tracebackhide__ = True
+        _require_one("signal", self.signals(), "name", name, where)
+
+    def assert_scheduled(self, job: object, where: Where = None) -> None:
+        __tracebackhide__ = True
+        _require_one("schedule", self.schedules(), "handler", _name_of(job), where)
+
     def _jobs(self) -> list[JobSpec]:
         send_held_jobs()
         return self._recorder.jobs
@@ -109,11 +162,8 @@ class Fake:
         __tracebackhide__ = True
         if holds:
             return
-        jobs = self._jobs()
-        lines = [f"  {it.handler} {it.payload.decode():.200} on {it.queue}" for it in jobs]
-        if len(lines) > _MOST_SHOWN:
-            lines[_MOST_SHOWN:] = [f"  and {len(lines) - _MOST_SHOWN} more"]
-        raise AssertionError("\n".join([f"{problem}. Pushed:", *(lines or ["  nothing"])]))
+        jobs = [f"{it.handler} {it.payload.decode():.200} on {it.queue}" for it in self._jobs()]
+        raise AssertionError(_listed(f"{problem}. Pushed:", jobs))
 
 
 @contextmanager
@@ -126,6 +176,19 @@ def fake() -> Iterator[Fake]:
             yield Fake(recorder)
         finally:
             send_held_jobs()
+
+
+def _require_one(noun: str, found: list[Any], field: str, wanted: str | None, where: Where) -> None:
+    __tracebackhide__ = True
+    if not any(wanted in (None, getattr(it, field)) and (not where or where(it)) for it in found):
+        what = noun + f" {wanted}" * bool(wanted) + " matching the condition" * bool(where)
+        raise AssertionError(_listed(f"there was no {what}. Recorded:", found))
+
+
+def _listed(heading: str, things: Sequence[object]) -> str:
+    lines = [f"  {it!s:.600}" for it in things[:_MOST_SHOWN]] or ["  nothing"]
+    more = [f"  and {len(things) - _MOST_SHOWN} more"] if len(things) > _MOST_SHOWN else []
+    return "\n".join([heading, *lines, *more])
 
 
 def _matches(job: Any, spec: JobSpec) -> bool:

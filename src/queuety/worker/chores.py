@@ -2,7 +2,7 @@
 
 import time
 
-from queuety.store import endings, marks, uniqueness
+from queuety.store import endings, marks, retention, uniqueness
 from queuety.store.database import Database
 
 _QUIET_SECONDS = 10.0
@@ -21,7 +21,8 @@ class Purging:
         began = time.monotonic()
         count = self._database.write(endings.purge_page, self._older_than)
         self.purged += count
-        self.is_done = count < endings.PAGE
+        has_more = self._database.write(retention.purge_page, self._older_than)
+        self.is_done = count < endings.PAGE and not has_more
         return _QUIET_SECONDS if self.is_done else _rest_after(began)
 
 

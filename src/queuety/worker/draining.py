@@ -7,8 +7,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from queuety.composing.schedules import declared_schedules
 from queuety.defining.finding import Finder
-from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome
+from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome, share_states
 from queuety.model.changes import Change
 from queuety.model.errors import DatabaseError
 from queuety.running.executor import Executor
@@ -16,13 +17,15 @@ from queuety.running.interrupts import INTERRUPT_SIGNAL, Interrupter
 from queuety.running.terms import Terms
 from queuety.running.workshop import Workshop
 from queuety.settings import Settings
-from queuety.store import claims, queues, releases, settlement
+from queuety.store import claims, compositions, outlook, queues, releases, settlement
 from queuety.store.candidates import Search
 from queuety.store.database import Database
 from queuety.store.transaction import Busy, Transaction
+from queuety.store.workflows import steps
 from queuety.worker.background import Background
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.journal import Journal
+from queuety.worker.ticking import Ticker
 
 log = logging.getLogger("queuety")
 
@@ -41,6 +44,7 @@ class Drain:
     def run(self) -> int:
         """Return how many attempts were made, hooks aside."""
         count, process = 0, os.getpid()
+        Ticker(self._database).catch_up(declared_schedules())
         with self._as_worker():
             todo = self._exchange(None)
             while todo:
@@ -75,10 +79,15 @@ class Drain:
             raise Busy
         hook_ids = [hook_id for change in changes for hook_id in change.hook_ids]
         if hook_ids or not claim_more:
-            return changes, claims.claim_ids(tx, self._heartbeat.worker.id, hook_ids)
-        return changes, self._claim_next(tx)
+            claimed = claims.claim_ids(tx, self._heartbeat.worker.id, hook_ids)
+        else:
+            claimed = self._claim_next(tx)
+        share_states(claimed, steps.states_for(tx, claimed))
+        return changes, claimed
 
     def _claim_next(self, tx: Transaction) -> list[ClaimedJob]:
+        while not outlook.look(tx).next_waking and compositions.wake_due(tx):
+            pass
         while claims.promote_due(tx):
             pass
         while True:

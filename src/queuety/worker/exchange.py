@@ -11,11 +11,12 @@ from queuety.model.attempts import Claim, Outcome
 from queuety.model.changes import Change
 from queuety.model.review import BUSY_SECONDS
 from queuety.running.protocol import Manifest
-from queuety.store import claims, nudges, releases, settlement
+from queuety.store import claims, compositions, nudges, releases, settlement
 from queuety.store.candidates import Search
 from queuety.store.outlook import Outlook, look
 from queuety.store.transaction import Transaction
 from queuety.store.workers import Worker
+from queuety.store.workflows import steps
 from queuety.worker.admission import Allowance
 from queuety.worker.planning import Delivery, Opening, Plan, plan
 
@@ -60,9 +61,13 @@ def exchange(tx: Transaction, worker: Worker, request: Request) -> Reply:
     if request.hook_takers:
         reply.hooks = _claim_hooks(tx, worker, reply.changes, request.hook_takers)
     if request.limit:
-        ahead = _review(tx, _promote(tx), request, reply)
-        reply.next_due = min(ahead.next_due, ahead.next_review)
+        ahead = _review(tx, _promote(tx, _wake(tx)), request, reply)
+        reply.next_due = min(ahead.next_due, ahead.next_review, ahead.next_waking)
         _claim_next(tx, worker, request, reply, ahead.has_rules)
+    elif request.audit:  # a deadline must pass on time, although every runner is taken
+        _wake(tx)
+    for delivery in (*reply.hooks, *reply.deliveries):
+        delivery.run_states = steps.states_for(tx, delivery.jobs)
     if request.survey and not reply.deliveries:
         reply.has_work = claims.has_work(tx, worker.queues)
     return reply
@@ -79,8 +84,14 @@ def _claim_hooks(
     ]
 
 
-def _promote(tx: Transaction) -> Outlook:
-    if (ahead := look(tx)).next_due:
+def _wake(tx: Transaction) -> Outlook:
+    if (ahead := look(tx)).next_waking:
+        return ahead
+    return look(tx) if compositions.wake_due(tx) else ahead._replace(next_waking=_LOCKED_SECONDS)
+
+
+def _promote(tx: Transaction, ahead: Outlook) -> Outlook:
+    if ahead.next_due:
         return ahead
     return look(tx) if claims.promote_due(tx) else ahead._replace(next_due=_LOCKED_SECONDS)
 

@@ -126,7 +126,9 @@ class RunnerHandle(ABC):
         else:
             self.awaits_hooks_of.discard(delivery.hooks_of)
             self._pace = HORIZON
-        self.process.send(Batch(jobs, tickets.start, start_by, delivery.hooks_of))
+        self.process.send(
+            Batch(jobs, tickets.start, start_by, delivery.hooks_of, delivery.run_states)
+        )
         return True
 
     def hear(self) -> None:

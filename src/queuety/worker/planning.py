@@ -48,6 +48,7 @@ class Delivery(Struct):
     jobs: list[ClaimedJob]
     seconds: float = 0.0  # expected of them all
     hooks_of: int | None = None  # the job whose hooks they are
+    run_states: dict[int, bytes] = field(default_factory=dict)  # that the jobs share
 
 
 # For a heap: a runner's load, minus its free slots, its number, and its room.

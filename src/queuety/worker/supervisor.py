@@ -24,6 +24,7 @@ from queuety.worker.pool import Pool
 from queuety.worker.recovery import Recovery
 from queuety.worker.reloading import CodeWatch
 from queuety.worker.scaling import Scaling
+from queuety.worker.ticking import Ticker
 from queuety.worker.wakeups import Alarm
 
 log = logging.getLogger("queuety")
@@ -77,9 +78,12 @@ class Supervisor:
         migrations.require_schema(database, auto_migrate=pool.settings.auto_migrate)
         heartbeat = Heartbeat(database, self._queues, pool.settings.stale_timeout)
         heartbeat.beat()
+        ticker = Ticker(database)
+        ticker.follow(pool.ready)
         announce(database, self._queues, self._scaling, pool.ready.manifest if pool.ready else {})
         courier = Courier(database, heartbeat, pool, self._alarm, Admission(self._stop_at))
         background = _start_upkeep(database, heartbeat, courier, pool.settings.retention_days)
+        background.repeat("schedules", lambda: ticker.follow(pool.ready))
         if watch := self._code_watch:
             step = partial(watch.watch, self._alarm.ring, background.stopping)
             background.repeat("watch for changed code", step)

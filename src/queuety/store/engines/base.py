@@ -28,7 +28,7 @@ class Index(NamedTuple):
     columns: str
     where: str = ""
     only_if_partial: bool = False  # not worth having if it must hold every row
-    is_sparse: bool = False  # of one column, which statements name as `Sparse`
+    is_sparse: bool = False  # in its first column, which statements name as `Sparse`
 
 
 class Engine(ABC):
@@ -105,6 +105,11 @@ class Engine(ABC):
     ) -> list[T]:
         """As `structs`, for a query that finds hundreds of rows, and no large value in any."""
         return tx.structs(kind, statement, **params)
+
+    def insert_row(self, tx: Transaction, statement: Insert, params: Mapping[str, object]) -> int:
+        """Insert one row, and return the id that it was given."""
+        tx.execute(statement, **params)
+        return int(tx.cursor.lastrowid)
 
     @abstractmethod
     def insert_job(self, tx: Transaction, head: Head, payload: bytes) -> int:

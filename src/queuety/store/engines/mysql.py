@@ -38,6 +38,7 @@ _REFUSALS = (*_READ_ONLY, ER.NO_SUCH_TABLE, ER.TABLEACCESS_DENIED_ERROR)
 _SECONDARY_INDEXES = {
     "queuety_dependencies.job_id": "queuety_dependencies_job",
     "queuety_failures.job_id": "queuety_failures_job",
+    "queuety_runs.root_id": "queuety_runs_family",
     "queuety_nudges.gate": "queuety_nudges_gate",
 }
 
@@ -294,8 +295,9 @@ def _key(name: str, index: Index) -> list[str]:
     The first costs nothing when a job goes between two states that it is not for.
     """
     if index.is_sparse:
-        column = f"{index.name}_key BIGINT AS (IF({index.where}, {index.columns}, NULL)) STORED"
-        return [column, f"KEY {name} ({index.name}_key)"]
+        first, comma, rest = index.columns.partition(",")
+        column = f"{index.name}_key BIGINT AS (IF({index.where}, {first}, NULL)) STORED"
+        return [column, f"KEY {name} ({index.name}_key{comma}{rest})"]
     return [f"KEY {name} ({'state, ' if index.where.startswith('state') else ''}{index.columns})"]
 
 

@@ -8,7 +8,7 @@ Head = tuple[Any, ...]
 # The values in a head. All but `at` and `delay` go into columns of the same names.
 FIELDS = (
     *("state", "queue", "niceness", "handler", "max_attempts", "resolved", "waiting_on"),
-    *("unique_key", "unique_until_start", "owner_kind", "owner_id", "held_by"),
+    *("unique_key", "unique_until_start", "owner_kind", "owner_id", "owner_part", "held_by"),
     *("options", "limits", "at", "delay"),
 )
 COLUMNS = ", ".join([*FIELDS[:-2], "available_at", "created_at", "payload"])

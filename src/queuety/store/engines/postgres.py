@@ -29,7 +29,7 @@ from queuety.store.engines.base import wrong_connection
 from queuety.store.engines.guests import Guest, GuestCursor
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, Page, head_as_sql, pages
 from queuety.store.engines.server import Server, in_chunks
-from queuety.store.sql import HOT, Clock, OneOf, Param
+from queuety.store.sql import HOT, Clock, OneOf, Param, hot
 from queuety.store.transaction import Transaction
 
 # Not now(), which stands still in a transaction, nor clock_timestamp(), which no index can use.
@@ -176,6 +176,9 @@ class PostgreSQL(Server):
         for chunk in in_chunks(cursor.mogrify(text, params) for params in each):
             cursor.execute(";".join(chunk))
 
+    def insert_row(self, tx: Transaction, statement: Insert, params: Mapping[str, object]) -> int:
+        return int(tx.scalar(_returning_id(statement), **params))
+
     def insert_job(self, tx: Transaction, head: Head, payload: bytes) -> int:
         if tx.is_borrowed:  # where we must leave nothing prepared
             return self.insert_jobs(tx, [head], [payload])[0]
@@ -318,6 +321,11 @@ def _select(page: Page, clock_offset: int) -> str:
 def _array(values: Sequence[Any]) -> str:
     kind = next(type(it) for it in values if it is not None)
     return f"{quote(list(values))}::{_ARRAY_TYPES[kind]}"
+
+
+@cache
+def _returning_id(statement: Insert) -> Insert:
+    return hot(statement.returning(statement.table.c.id))
 
 
 @cache

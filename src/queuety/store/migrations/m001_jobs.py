@@ -19,6 +19,7 @@ _JOBS = (
     "unique_until_start SMALLINT NOT NULL",
     "owner_kind SMALLINT",
     "owner_id BIGINT",
+    "owner_part BIGINT",
     "created_at BIGINT NOT NULL",
     "available_at BIGINT NOT NULL",
     "started_at BIGINT",
@@ -42,6 +43,12 @@ _JOB_INDEXES = (
     Index("running", "worker_id", "state = 4", only_if_partial=True),
     Index("finished", "finished_at", "state IN (5, 6)", is_sparse=True),
     Index("buried", "id", "state = 7", only_if_partial=True),
+    Index(
+        "open",
+        "owner_id, owner_kind",
+        "owner_id IS NOT NULL AND state IN (0, 1, 2, 3, 4, 7)",
+        is_sparse=True,
+    ),
 )
 _DEPENDENCIES = (
     "parent_id BIGINT NOT NULL",
@@ -82,6 +89,40 @@ _MARKS = (
 _MARK_INDEXES = (Index("gate", "gate, marked_at"), Index("expiry", "expires_at"))
 _GATE_LOCKS = ("name {hash} PRIMARY KEY",)
 _BUDGETS = ("gate {hash} PRIMARY KEY", "kind SMALLINT", "name {name}", "units INTEGER")
+_SCHEDULES = ("id BIGINT PRIMARY KEY", "wake_at BIGINT", "standing {bytes}", "definition {bytes}")
+_TIMES = ("created_at BIGINT NOT NULL", "wake_at BIGINT", "finished_at BIGINT")
+_WAKING = Index("waking", "wake_at", "wake_at IS NOT NULL")
+_FINISHED = Index("finished", "finished_at", "finished_at IS NOT NULL")
+_BATCHES = (
+    "id {serial}",
+    "total INTEGER NOT NULL",
+    "pending INTEGER NOT NULL",
+    "failed INTEGER NOT NULL",
+    "cancelled INTEGER NOT NULL",
+    "is_cancelled SMALLINT NOT NULL",
+    "moments_past SMALLINT NOT NULL",
+    *_TIMES,
+    "terms {bytes} NOT NULL",
+)
+_RUNS = (
+    "id {serial}",
+    "status SMALLINT NOT NULL",
+    "parent_id BIGINT",
+    "root_id BIGINT",
+    "unique_key {hash}",
+    *_TIMES,
+    "progress {bytes} NOT NULL",
+    "plan {bytes} NOT NULL",
+    "state {bytes} NOT NULL",
+)
+_RUN_INDEXES = (_WAKING, _FINISHED, Index("family", "root_id", "root_id IS NOT NULL"))
+_RUN_PARTS = (
+    "run_id BIGINT NOT NULL",
+    "shelf SMALLINT NOT NULL",
+    "number BIGINT NOT NULL",
+    "data {bytes} NOT NULL",
+    "PRIMARY KEY (run_id, shelf, number)",
+)
 _SCHEMA = ("version INTEGER PRIMARY KEY", "oldest_code INTEGER NOT NULL")
 
 
@@ -99,5 +140,9 @@ def statements(engine: Engine) -> list[str]:
         *engine.create_table("queuety_marks", _MARKS, *_MARK_INDEXES),
         *engine.create_table("queuety_gate_locks", _GATE_LOCKS),
         *engine.create_table("queuety_budgets", _BUDGETS),
+        *engine.create_table("queuety_schedules", _SCHEDULES, _WAKING),
+        *engine.create_table("queuety_batches", _BATCHES, _WAKING, _FINISHED),
+        *engine.create_table("queuety_runs", _RUNS, *_RUN_INDEXES),
+        *engine.create_table("queuety_run_parts", _RUN_PARTS),
         *engine.create_table("queuety_schema", _SCHEMA),
     ]

@@ -1,0 +1,82 @@
+"""The commands for tracked batches."""
+
+import dataclasses
+import time
+
+import click
+
+import queuety.store as store
+from queuety.cli.common import client_command, limit_option
+from queuety.cli.output import format_option, print_one, print_rows, say
+from queuety.front import default_client as client
+from queuety.model.batches import BatchRecord
+from queuety.model.errors import JobStateError
+from queuety.model.text import one_line
+
+_COLUMNS = ["id", "name", "status", "progress", "total_jobs", "pending_jobs", "failed_jobs"]
+_COLUMNS += ["cancelled_jobs", "created_at", "finished_at"]
+_WATCH_SECONDS = 0.2
+
+_id_argument = click.argument("batch_id", metavar="ID", type=int)
+
+
+@client_command("list")
+@limit_option
+@format_option
+def list_batches(limit: int, style: str) -> None:
+    """List batches, newest first."""
+    found = [_fields(it) for it in client._open().read(store.batches.list_batches, limit)]
+    print_rows(
+        [{name: it[name] for name in _COLUMNS} for it in found], _COLUMNS, style, "no batches"
+    )
+
+
+@client_command("status")
+@_id_argument
+@click.option("--watch", is_flag=True, help="Show a progress bar until it has finished.")
+@format_option
+def status(batch_id: int, watch: bool, style: str) -> None:
+    """Show how far a batch has come."""
+    batch = client.find_batch(batch_id)._record
+    print_one(_fields(_watched(batch) if watch else batch), style)
+
+
+@client_command("cancel")
+@_id_argument
+def cancel(batch_id: int) -> None:
+    """Cancel a batch's jobs, stopping those that run."""
+    if not client.find_batch(batch_id).cancel():
+        raise JobStateError(f"batch {batch_id} cannot be cancelled: it has finished")
+    say(f"batch {batch_id} was cancelled")
+
+
+def _watched(batch: BatchRecord) -> BatchRecord:
+    """The bar goes to standard error, which leaves standard output to the data."""
+    from rich import progress  # only here: it is slow to import
+    from rich.console import Console
+
+    name, failed = (
+        progress.TextColumn(it, markup=False)
+        for it in ("{task.description}", "{task.fields[failed]} failed")
+    )
+    counts = (progress.BarColumn(), progress.TaskProgressColumn(), progress.MofNCompleteColumn())
+    with progress.Progress(name, *counts, failed, console=Console(stderr=True)) as bar:
+        label = one_line(batch.name or f"batch {batch.id}")
+        task = bar.add_task(label, total=batch.total_jobs, failed=0)
+        while True:
+            ended = batch.total_jobs - batch.pending_jobs
+            bar.update(task, completed=ended, failed=batch.failed_jobs)
+            if not batch.pending_jobs:
+                return batch
+            time.sleep(_WATCH_SECONDS)
+            batch = client.find_batch(batch.id)._record
+
+
+def _fields(batch: BatchRecord) -> dict[str, object]:
+    fields = dataclasses.asdict(batch) | {"progress": batch.percent}
+    return {name: fields[name] for name in (*_COLUMNS, "failed_job_ids")}
+
+
+batch = click.Group("batch", [list_batches, status, cancel], help="List, watch and cancel batches.")
+
+COMMANDS = (batch,)

@@ -1,0 +1,111 @@
+"""The commands for schedules."""
+
+from typing import Any
+
+import click
+
+import queuety.store as store
+from queuety.cli.common import client_command, command
+from queuety.cli.dispatching import Names, parsed
+from queuety.cli.output import format_option, print_rows, say
+from queuety.composing.schedules import described
+from queuety.front import default_client as client
+from queuety.model import values
+from queuety.model.errors import JobStateError
+from queuety.model.times import if_stored, shown
+from queuety.running.startup import load_app
+
+_COLUMNS = ["name", "when", "handler", "queue", "overlap", "paused", "declared_in"]
+_COLUMNS += ["next_tick", "last_tick", "last_job"]
+
+_name_argument = click.argument(
+    "name", callback=lambda _, __, it: values.checked("NAME", values.name, it)
+)
+
+
+@command("add")
+@click.argument("handler")
+@click.option("--every", metavar="INTERVAL", help="Seconds, or such as '30 minutes'.")
+@click.option("--cron", metavar="EXPRESSION", help="Such as '0 3 * * *'.")
+@click.option("--tz", metavar="ZONE", help="For --cron.  [default: UTC]")
+@click.option("--name", metavar="NAME", help="[default: HANDLER]")
+@click.option("--overlap", type=click.Choice(["allow", "skip", "buffer"]), default="allow")
+@click.option("--payload", metavar="JSON", help="An object.  [default: {}]")
+@click.option("--queue", metavar="NAME")
+@click.option("--priority", metavar="low|normal|high|urgent")
+def add(
+    flags: dict[str, object],
+    handler: str,
+    payload: str | None,
+    name: str | None,
+    overlap: str,
+    **options: Any,
+) -> None:
+    """Dispatch a job by its name, every so often or by a cron expression."""
+    settings, finder = load_app(flags)
+    Names(finder, warns=bool(settings.app)).looked_up({"handler": handler})
+    when = (options.pop("every"), options.pop("cron"), options.pop("tz"))
+    new = described(handler, parsed(payload or "{}", "--payload"), when, name, overlap, options)
+    row = client._open().write(store.schedules.add, new)
+    say(f"added {new.name}, which first ticks at {shown(row.standing.next_tick or 0)}")
+
+
+@client_command("list")
+@format_option
+def list_schedules(style: str) -> None:
+    """List the schedules, with their next and last ticks."""
+    rows = [_fields(row) for row in client._open().read(store.schedule_rows.read_all)]
+    print_rows(rows, _COLUMNS, style, "no schedules; a worker adds the app's as it starts")
+
+
+@client_command("remove")
+@_name_argument
+def remove(name: str) -> None:
+    """Remove a schedule."""
+    module = client._open().write(store.schedules.remove, name).module
+    say(f"removed {name}" + (f"; workers bring it back while {module} declares it" * bool(module)))
+
+
+@client_command("pause")
+@_name_argument
+def pause(name: str) -> None:
+    """Let a schedule's ticks pass."""
+    client._open().write(store.schedules.set_paused, name, True)
+    say(f"paused {name}")
+
+
+@client_command("resume")
+@_name_argument
+def resume(name: str) -> None:
+    """Go on from a paused schedule's next tick."""
+    client._open().write(store.schedules.set_paused, name, False)
+    say(f"resumed {name}")
+
+
+@client_command("run")
+@_name_argument
+def run(name: str) -> None:
+    """Dispatch a schedule's job now, if its overlap allows."""
+    job_id, behind = client._open().write(store.schedules.run_now, name)
+    if job_id is None:
+        raise JobStateError(f"{name} was not run, since it would overlap its job {behind}")
+    say(f"dispatched job {job_id}" + (f", which waits for job {behind}" * bool(behind)))
+
+
+def _fields(row: "store.schedule_rows.Row") -> dict[str, object]:
+    it, standing = row.schedule, row.standing
+    about = [it.name, str(it.timing), it.job.handler, it.job.queue, it.overlap]
+    ticks = map(if_stored, (None if standing.is_paused else standing.next_tick, standing.last_tick))
+    last_job = standing.jobs[-1] if standing.jobs else None
+    return dict(
+        zip(_COLUMNS, [*about, standing.is_paused, it.module, *ticks, last_job], strict=True)
+    )
+
+
+schedule = click.Group(
+    "schedule",
+    [add, list_schedules, remove, pause, resume, run],
+    help="Add, list and control schedules.",
+)
+
+COMMANDS = (schedule,)

@@ -1,0 +1,116 @@
+"""The commands for workflows' runs."""
+
+from typing import Any
+
+import click
+
+import queuety.store as store
+from queuety.cli.common import client_command, limit_option
+from queuety.cli.dispatching import parsed
+from queuety.cli.output import fields_of, format_option, print_one, print_rows, say
+from queuety.front import default_client as client
+from queuety.model.errors import JobStateError
+from queuety.model.text import shortened
+from queuety.model.workflows.runs import WorkflowStatus
+from queuety.runs import WorkflowRun
+
+_LISTED = ["id", "name", "status", "current_step", "waiting_for", "error", "parent_id"]
+_LISTED += ["created_at", "finished_at"]
+
+_id_argument = click.argument("run_id", metavar="ID", type=int)
+
+
+@client_command("list")
+@click.option("--status", type=click.Choice([each.value for each in WorkflowStatus]))
+@limit_option
+@format_option
+def list_runs(status: str | None, limit: int, style: str) -> None:
+    """List runs, newest first."""
+    only = WorkflowStatus(status) if status else None
+    runs = client._open().read(store.workflows.reading.list_runs, only, limit)
+    rows = [{name: getattr(run, name) for name in _LISTED} for run in runs]
+    if style != "table":
+        print_rows(rows, _LISTED, style, "")
+        return
+    for row, run in zip(rows, runs, strict=True):
+        row["note"] = shortened(run.error or (run.waiting_for and f"waiting for {run.waiting_for}"))
+    print_rows(rows, [*_LISTED[:4], "note"], style, "no runs")
+
+
+@client_command("status")
+@_id_argument
+@format_option
+def status(run_id: int, style: str) -> None:
+    """Show a run, with its state and what it has used of its budgets."""
+    fields = fields_of(client.find_workflow(run_id)._record)
+    if style == "table":
+        fields["budget"] = ", ".join(_usage(*each) for each in fields["budget"].items())
+    print_one(fields, style)
+
+
+@client_command("timeline")
+@_id_argument
+@format_option
+def timeline(run_id: int, style: str) -> None:
+    """Show all that has happened to a run."""
+    rows = [fields_of(event) for event in client.find_workflow(run_id).timeline()]
+    print_rows(rows, ["at", "event", "step", "job_id", "detail"], style, "")
+
+
+@client_command("signal")
+@_id_argument
+@click.argument("name")
+@click.option("--data", metavar="JSON")
+def signal(run_id: int, name: str, data: str | None) -> None:
+    """Send a run a signal, which it keeps if it is not yet waiting for it."""
+    client.signal(run_id, name, parsed(data or "null", "--data", Any))
+    _report(client.find_workflow(run_id), "signalled", accepted=True)
+
+
+@client_command("pause")
+@_id_argument
+def pause(run_id: int) -> None:
+    """Start none of a run's jobs."""
+    _report(run := client.find_workflow(run_id), "paused", run.pause())
+
+
+@client_command("resume")
+@_id_argument
+def resume(run_id: int) -> None:
+    """Let a paused run go on."""
+    _report(run := client.find_workflow(run_id), "resumed", run.resume())
+
+
+@client_command("cancel")
+@_id_argument
+def cancel(run_id: int) -> None:
+    """Stop a run, and compensate its steps."""
+    _report(run := client.find_workflow(run_id), "cancelled", run.cancel())
+
+
+@client_command("retry")
+@_id_argument
+def retry(run_id: int) -> None:
+    """Have a failed run go on from the step that failed."""
+    (run := client.find_workflow(run_id)).retry()
+    _report(run, "retried", accepted=True)
+
+
+def _usage(budget: str, it: dict[str, int | None]) -> str:
+    return f"{budget} {it['used']:,}" + ("" if it["max"] is None else f" of {it['max']:,}")
+
+
+def _report(run: WorkflowRun, done: str, accepted: bool) -> None:
+    if not accepted:
+        raise JobStateError(f"run {run.id} cannot be {done}: it is {run.status}")
+    wait = f" for {run.waiting_for}" if run.status is WorkflowStatus.WAITING else ""
+    say(f"run {run.id} was {done}" + f", and is {run.status}{wait}" * (run.status != done))
+
+
+workflow = click.Group(
+    "workflow",
+    [list_runs, status, timeline, signal, pause, resume, cancel, retry],
+    help="List, inspect and control workflows' runs.",
+)
+
+COMMANDS = (workflow,)

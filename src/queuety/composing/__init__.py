@@ -1,0 +1,1 @@
+"""Putting jobs together: schedules, tracked batches and workflows, as users describe them."""

@@ -1,0 +1,164 @@
+"""Tracked batches: the builder that `create_batch` returns, and the `Batch` that it gives."""
+
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Self, Unpack
+
+from queuety.composing.parts import Code, Part
+from queuety.defining.preparing import specify_all
+from queuety.dispatching.awaiting import make_way, submit
+from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.sinks import Sink, current_sink
+from queuety.dispatching.specs import StepKeywords, check_dispatch_options
+from queuety.model import values
+from queuety.model.batches import BatchRecord, BatchTerms, Count, Moment, batch_record
+from queuety.model.errors import DispatchError, OptionError
+from queuety.model.statuses import Priority
+from queuety.model.submission import JobSpec, NewBatch, Submission
+from queuety.model.warning import warn
+
+
+class Batch:
+    """A batch as it was when it was read. `find_batch` reads it afresh."""
+
+    def __init__(self, record: BatchRecord, sink: Sink | None = None) -> None:
+        self._sink = sink
+        self._show(record)
+
+    def progress(self) -> int:
+        """The percentage of its jobs that have ended, in whatever way."""
+        return self._record.percent
+
+    def finished(self) -> bool:
+        return not self.pending_jobs
+
+    def cancel(self) -> bool:
+        """Cancel its jobs, stopping those that run. False if it had finished."""
+        send_held_jobs()
+        self._show((self._sink or current_sink()).cancel_batch(self.id))
+        return self.status == "cancelled"
+
+    def __repr__(self) -> str:
+        name = f" {self.name!r}" if self.name else ""
+        return f"<Batch {self.id}{name}: {self.status}, {self.progress()}% of {self.total_jobs}>"
+
+    def _show(self, record: BatchRecord) -> None:
+        self._record = record
+        self.id = record.id
+        self.name = record.name
+        self.status = record.status
+        self.total_jobs = record.total_jobs
+        self.pending_jobs = record.pending_jobs
+        self.failed_jobs = record.failed_jobs
+        self.cancelled_jobs = record.cancelled_jobs
+        self.failed_job_ids = record.failed_job_ids
+
+
+class BatchBuilder:
+    """Jobs that are counted together. Nothing is stored until it is dispatched or awaited."""
+
+    _forgotten = False
+
+    def __init__(self, jobs: Iterable[object], own: Sink | None, connection: object) -> None:
+        make_way()
+        self._sink = current_sink(own)
+        self._jobs = list(specify_all(jobs, self._sink))
+        if any(job.unique_key for job in self._jobs):
+            raise OptionError("a job in a tracked batch cannot be unique")
+        self._connection = connection
+        self._name: str | None = None
+        self._allows_failures = False
+        self._options: dict[str, Any] = {}
+        self._callbacks: list[tuple[Moment, Part]] = []
+        self._sent = False
+        self._forgotten = True
+
+    def name(self, name: str) -> Self:
+        self._name = self._checked(lambda: values.checked("name", values.name, name))
+        return self
+
+    def on_queue(self, name: str) -> Self:
+        """Put every job and callback on this queue."""
+        self._options |= self._checked(lambda: check_dispatch_options({"queue": name}))
+        return self
+
+    def with_priority(self, priority: Priority | int | str) -> Self:
+        self._options |= self._checked(lambda: check_dispatch_options({"priority": priority}))
+        return self
+
+    def allow_failures(self) -> Self:
+        """Dispatch `then` once every job has ended, whether or not it completed."""
+        self._allows_failures = self._checked(lambda: True)
+        return self
+
+    def then(self, callback: Code, **options: Unpack[StepKeywords]) -> Self:
+        """Dispatch this when every job has completed."""
+        return self._call(Moment.THEN, callback, options)
+
+    def catch(self, callback: Code, **options: Unpack[StepKeywords]) -> Self:
+        """Dispatch this when the first job is buried."""
+        return self._call(Moment.CATCH, callback, options)
+
+    def finally_(self, callback: Code, **options: Unpack[StepKeywords]) -> Self:
+        """Dispatch this when every job has ended, in whatever way."""
+        return self._call(Moment.FINALLY, callback, options)
+
+    def dispatch(self) -> Batch:
+        return self._send(self._connection)
+
+    def using(self, connection: object) -> Batch:
+        """Like `dispatch`, inside the transaction that is open on `connection`."""
+        if connection is None:
+            self._forgotten = False
+            raise OptionError("using() takes a database connection, not None")
+        return self._send(connection)
+
+    def __await__(self) -> Generator[Any, None, Batch]:
+        """`dispatch()`, without blocking the event loop."""
+        terms = self._checked(self._terms)
+        self._sent, self._forgotten = True, False
+        return self._send_soon(terms).__await__()
+
+    async def _send_soon(self, terms: BatchTerms) -> Batch:
+        ids = await submit(self._sink, lambda: self._submission(terms, None), self._connection)
+        return self._batch(ids[0], terms)
+
+    def _send(self, connection: object) -> Batch:
+        terms = self._checked(self._terms)
+        self._forgotten = False
+        send_held_jobs()
+        (batch_id,) = self._sink.submit(self._submission(terms, connection))
+        self._sent = True
+        return self._batch(batch_id, terms)
+
+    def _call(self, moment: Moment, callback: Code, options: StepKeywords) -> Self:
+        self._callbacks.append((moment, self._checked(lambda: Part(callback, ["batch"], options))))
+        return self
+
+    def _checked(self, make: Callable[[], Any]) -> Any:
+        self._forgotten = False  # if this raises, its error says enough
+        if self._sent:
+            raise DispatchError("this batch was already dispatched")
+        made = make()
+        self._forgotten = True
+        return made
+
+    def _terms(self) -> BatchTerms:
+        sink, options = self._sink, self._options
+        callbacks = tuple((int(when), it.template(sink, options)) for when, it in self._callbacks)
+        return BatchTerms(self._name, self._allows_failures, callbacks)
+
+    def _submission(self, terms: BatchTerms, connection: object) -> Submission:
+        return Submission([*map(self._placed, self._jobs)], None, connection, NewBatch(terms))
+
+    def _placed(self, job: JobSpec) -> JobSpec:
+        job.queue = self._options.get("queue", job.queue)
+        job.priority = int(self._options.get("priority", job.priority))
+        return job
+
+    def _batch(self, batch_id: int, terms: BatchTerms) -> Batch:
+        total = len(self._jobs)
+        return Batch(batch_record(batch_id, terms, Count(total, total)), self._sink)
+
+    def __del__(self) -> None:
+        if self._forgotten:
+            warn("a batch was dropped without dispatch(), so none of its jobs will run")

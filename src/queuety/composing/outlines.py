@@ -1,0 +1,106 @@
+"""What a workflow's builder has been told, and the plan that it becomes at each dispatch."""
+
+import hashlib
+import itertools
+from copy import copy
+from typing import Any, NamedTuple, Self
+
+from msgspec import json
+
+from queuety.composing.parts import Part
+from queuety.defining.payloads import PlainPayload, plain_value
+from queuety.dispatching.sinks import Sink
+from queuety.model import values
+from queuety.model.errors import OptionError
+from queuety.model.submission import NewRun, NewSignal, Submission
+from queuety.model.workflows.plans import DEFAULT_FOR_EACH_ITEMS, MAX_PLAN_BYTES, Budget, Node, Plan
+
+
+class _Step(NamedTuple):
+    kind: type[Node]
+    name: str
+    fields: dict[str, object]  # with a part or an outline for each template or plan
+
+
+class Outline:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.options: dict[str, Any] = {}
+        self.budgets: dict[Budget, int] = {"for_each_items": DEFAULT_FOR_EACH_ITEMS}
+        self.within: float | None = None
+        self.compensates_on_failure = False
+        self.on_cancel: tuple[Part, ...] = ()
+        self._steps: dict[str, _Step] = {}
+
+    def copy(self) -> Self:
+        made = copy(self)
+        made.options, made.budgets = dict(self.options), dict(self.budgets)
+        made._steps = dict(self._steps)
+        return made
+
+    def add(self, kind: type[Node], name: str | None, usual: str, fields: dict[str, Any]) -> None:
+        if name in self._steps:
+            raise OptionError(f"{self.name} already has a step called {name!r}")
+        numbered = (f"{usual}#{number}" for number in itertools.count(2))
+        free = name or next(
+            it for it in itertools.chain([usual], numbered) if it not in self._steps
+        )
+        self._steps[free] = _Step(kind, free, fields)
+
+    def position_of(self, name: object) -> int:
+        names = list(self._steps)
+        if name not in names:
+            hint = f"; {values.suggestion(name, names)}" if names else ""
+            raise OptionError(f"{self.name} has no step {name!r} before this{hint}")
+        return names.index(str(name))
+
+    def compensate_last(self, compensation: Part) -> None:
+        last = next(reversed(self._steps.values()), None)
+        if last is None or "compensation" in last.fields:
+            raise OptionError("compensate_with follows the step that it undoes, once for each")
+        self._steps[last.name] = last._replace(fields=last.fields | {"compensation": compensation})
+
+    def submission(
+        self, sink: Sink, state: object, key: str | None, connection: object
+    ) -> Submission:
+        plan, limit = self._plan(sink, {}), sink.settings.max_payload_bytes
+        if (size := len(json.encode(plan))) > MAX_PLAN_BYTES:
+            raise OptionError(
+                f"{self.name} takes {size:,} bytes to describe, and the limit is "
+                f"{MAX_PLAN_BYTES:,}; for many like steps, use for_each"
+            )
+        stored = PlainPayload(self.name, "state").encode({} if state is None else state, limit)
+        identity = json.encode(["workflow", self.name, key])
+        unique_key = key and hashlib.blake2b(identity, digest_size=16).hexdigest()
+        return Submission((), None, connection, NewRun(plan, stored, unique_key))
+
+    def _plan(self, sink: Sink, inherited: dict[str, Any]) -> Plan:
+        if not self._steps:
+            raise OptionError(f"{self.name} needs at least one step")
+        options = inherited | self.options
+
+        def stored(value: Any) -> Any:
+            if isinstance(value, Part):
+                return value.template(sink, options)
+            if isinstance(value, Outline):
+                return value._plan(sink, options)
+            return tuple(map(stored, value)) if isinstance(value, tuple) else value
+
+        nodes: list[Any] = [
+            step.kind(name=step.name, **{key: stored(it) for key, it in step.fields.items()})
+            for step in self._steps.values()
+        ]
+        largest = sink.settings.max_payload_bytes
+        budgets = dict(self.budgets)
+        budgets["state_bytes"] = min(budgets.get("state_bytes", largest), largest)
+        undoing = (self.compensates_on_failure, stored(self.on_cancel))
+        return Plan(self.name, tuple(nodes), budgets, self.within, *undoing)
+
+
+def signal_submission(
+    sink: Sink, run_id: int, name: str, data: object, connection: object
+) -> Submission:
+    name = values.checked("a signal's name", values.name, name)
+    stored = plain_value(f"the signal {name}", "data", data, sink.settings.max_payload_bytes)
+    new = NewSignal(values.row_id("workflow run", run_id), name, stored)
+    return Submission((), None, connection, new)

@@ -1,0 +1,48 @@
+"""A step, a compensation or a callback, from the moment it is named until it is dispatched."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from queuety.defining import registry
+from queuety.defining.classes import ClassDefinition
+from queuety.defining.definition import Definition
+from queuety.defining.names import chosen_name
+from queuety.defining.preparing import require_reachable
+from queuety.defining.steps import code_of, definition_for
+from queuety.dispatching.sinks import Sink
+from queuety.dispatching.specs import PreparedJob, specify
+from queuety.model.options import OPTION_CHECKS, Options, check_options
+from queuety.model.owners import Template
+
+Code = Callable[..., object] | str  # a task, a class, a function, or a handler's name
+
+
+class Part:
+    def __init__(self, code: Code, offered: Sequence[str], options: Mapping[str, object]) -> None:
+        """`offered` names the arguments that it will be called with."""
+        self._options = check_options(options, OPTION_CHECKS)
+        self._definition = _definition(code)
+        self.handler = self._definition.name if self._definition else chosen_name(code)
+        is_named = isinstance(code, str) or not hasattr(code, "__name__")
+        self.name: str = self.handler if is_named else getattr(code, "__name__", "")
+        if self._definition:
+            code_of(self._definition).takes(offered)
+
+    def template(self, sink: Sink, shared_options: Mapping[str, Any]) -> Template:
+        if self._definition:
+            require_reachable(self.handler, self._definition.unreachable, sink)
+        job = PreparedJob(self.handler, b"", self._declared(), None, bytes)
+        return specify(job, {**shared_options, **self._options}).template
+
+    def _declared(self) -> Options | None:
+        """What depends on the state is left to the runner."""
+        definition = self._definition
+        if isinstance(definition, ClassDefinition) and definition.varies:
+            return definition.options_of(definition.target())
+        return definition.options if definition else None
+
+
+def _definition(code: Code) -> Definition | None:
+    if isinstance(code, str):
+        return registry.definitions().get(code)
+    return definition_for(code)

@@ -1,0 +1,101 @@
+"""Declaring schedules. That touches no database: a worker stores them as it starts."""
+
+import itertools
+import sys
+from collections.abc import Mapping
+from datetime import UTC, datetime, tzinfo
+from typing import Any, Unpack, get_args
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from queuety.defining.definition import accepts
+from queuety.defining.names import importable
+from queuety.defining.preparing import JobInstance, prepare
+from queuety.defining.tasks import Task
+from queuety.dispatching.sinks import interceptor
+from queuety.dispatching.specs import ScheduleKeywords, check_dispatch_options, specify
+from queuety.model import values
+from queuety.model.errors import DefinitionError, OptionError
+from queuety.model.schedules import Overlap, Schedule
+from queuety.model.timing import timing
+from queuety.settings import process_settings
+
+Schedulable = str | JobInstance | type[JobInstance] | Task[[], object]
+
+_declared: dict[str, Schedule] = {}
+
+
+class _Workers:
+    """Where a schedule's jobs are bound for."""
+
+    def __init__(self) -> None:
+        self.settings = process_settings.current()
+        self.leaves_process = True
+
+
+def schedule(
+    job: Schedulable,
+    payload: Mapping[str, Any] | None = None,
+    *,
+    every: str | values.Duration | None = None,
+    cron: str | None = None,
+    tz: str | tzinfo | None = None,
+    name: str | None = None,
+    overlap: Overlap = "allow",
+    **options: Unpack[ScheduleKeywords],
+) -> None:
+    """Have workers dispatch this job `every` so often, or by a `cron` expression."""
+    new = described(job, payload, (every, cron, tz), name, overlap, options)
+    new = replace(new, module=importable(sys._getframe(1).f_globals.get("__name__", "__main__")))
+    if fake := interceptor():
+        fake.declare(new)
+        return
+    more = () if name else (f"{new.name:.240}#{number}" for number in itertools.count(2))
+    for free in itertools.chain([new.name], more):
+        if _declared.setdefault(free, named := replace(new, name=free)) == named:
+            return
+    raise OptionError(f"another schedule is already called {name!r}")
+
+
+def declared_schedules() -> list[Schedule]:
+    return list(_declared.values())
+
+
+def described(
+    job: object,
+    payload: object,
+    when: tuple[object, object, object],
+    name: object,
+    overlap: Any,
+    options: Mapping[str, object],
+) -> Schedule:
+    """`when` is every, cron and tz."""
+    if overlap not in get_args(Overlap):
+        raise OptionError(f"overlap must be allow, skip or buffer, not {overlap!r}")
+    for once_only in ("at", "after"):
+        if options.get(once_only) is not None:
+            raise OptionError(f"{once_only} is for one job, so a schedule cannot take it")
+    prepared = prepare(_instance(job), payload, interceptor() or _Workers())
+    prepared.trace = ()
+    spec = specify(prepared, check_dispatch_options(options))
+    return Schedule(
+        values.optional("name", values.name, name) or spec.handler,
+        timing(*when, now=datetime.now(UTC)),
+        overlap,
+        spec.template,
+        Raw(spec.payload),
+        spec.delay,
+        spec.unique_key,
+        spec.unique_until_start,
+    )
+
+
+def _instance(job: Any) -> object:
+    """A task or a job class stands for its job with no arguments."""
+    if not (callable(job) and hasattr(job, "__queuety__") and hasattr(job, "__name__")):
+        return job
+    if not accepts(job, 0):
+        call = ".job(...)" if isinstance(job, Task) else "(...)"
+        raise DefinitionError(f"give the job its arguments, as in {job.__name__}{call}")
+    return job.job() if isinstance(job, Task) else job()

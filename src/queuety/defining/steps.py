@@ -1,0 +1,98 @@
+"""Code that a workflow or a batch calls: with the state, the state and an item, or the batch."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+from queuety.defining import registry
+from queuety.defining.classes import ClassDefinition
+from queuety.defining.definition import Definition, accepts
+from queuety.defining.handlers import HandlerDefinition
+from queuety.defining.names import dotted_name, why_unreachable
+from queuety.defining.payloads import Arguments
+from queuety.defining.tasks import TaskDefinition, TaskJob
+from queuety.model.errors import DefinitionError, UnknownHandler
+
+# Those that this process has itself made steps of, which its `drain()` then need not look for.
+given: dict[str, Definition] = {}
+
+
+class LooseDefinition(HandlerDefinition):
+    """A plain class or function, which is a job only where a workflow or a batch names it."""
+
+    def __init__(self, target: Any) -> None:
+        super().__init__(dotted_name(target), target, {})
+
+    @cached_property
+    def unreachable(self) -> str | None:
+        return why_unreachable(self.name)
+
+    def rebuild(self, stored: bytes) -> Arguments:
+        raise UnknownHandler(f"{self.name} is a step or a callback, and not a job by itself")
+
+    def _require_handler(self) -> None:
+        """`StepCode` knows which shapes will do."""
+
+
+class StepCode:
+    """Any kind of definition, as something to call with a few arguments."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        target = definition.target
+        if inspect.isclass(target) and not accepts(target, 0):
+            raise DefinitionError(f"{definition.name} needs arguments to be built; it gets none")
+        self.function: Callable[..., object] = getattr(target, "handle", target)
+        is_unbound = inspect.isclass(target) and inspect.isfunction(
+            inspect.getattr_static(target, "handle", None)
+        )
+        self._selves = int(is_unbound)
+        self.parameters = [*inspect.signature(self.function).parameters.values()][self._selves :]
+        self._counts = [n for n in (2, 1, 0) if accepts(self.function, n + self._selves)]
+
+    def takes(self, offered: Sequence[str]) -> int:
+        """How many of these. It may do without the state or the batch, but not without an item."""
+        for count in self._counts:
+            if count == len(offered) or count + 1 == len(offered) == 1:
+                return count
+        raise DefinitionError(f"{self.definition.name} must take ({', '.join(offered)})")
+
+    def bind(self, arguments: Sequence[Any]) -> tuple[Any, Callable[[Any], object]]:
+        """The subject that middleware and hooks get, and the function that runs it."""
+        definition = self.definition
+        if isinstance(definition, TaskDefinition):
+            bound = definition.payload.signature.bind(*arguments)
+            bound.apply_defaults()
+            return TaskJob(definition, dict(bound.arguments)), definition.run
+        if isinstance(definition, HandlerDefinition):
+            rest, count = arguments[1:], len(arguments)
+            subject = arguments[0] if arguments else {}
+            return subject, lambda first: definition.call(*(first, *rest)[:count])
+        return definition.target(), lambda job: job.handle(*arguments)
+
+
+code_of = lru_cache(maxsize=1024)(StepCode)
+
+
+def is_loose(target: Any) -> bool:
+    if inspect.isclass(target):
+        return callable(getattr(target, "handle", None))
+    return inspect.isfunction(inspect.unwrap(target)) and not inspect.ismethod(target)
+
+
+def definition_for(target: object) -> Definition:
+    own = getattr(target, "__queuety__", None)
+    is_instance = hasattr(target, "handle") and not inspect.isclass(target)
+    if isinstance(own, ClassDefinition | TaskDefinition) and not is_instance:
+        return own
+    for definition in registry.definitions().values():
+        if definition.target is target:
+            return definition
+    if not is_loose(target):
+        raise DefinitionError(
+            f"expected a task, a function or a class with handle(), not {target!r:.80}"
+        )
+    if (known := given.get(dotted_name(target))) is None or known.target is not target:
+        known = given[dotted_name(target)] = LooseDefinition(target)
+    return known

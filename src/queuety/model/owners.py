@@ -1,0 +1,41 @@
+"""What a job can belong to, and the form in which an owner keeps the jobs that it will dispatch."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from queuety.model.limits import stored_limits
+
+
+class Owner(IntEnum):
+    """What a job is to its owner. The numbers are stored."""
+
+    BURIAL = 1  # a hook. It names an owner only if it needs that run's state
+    SCHEDULE = 2
+    BATCH = 3
+    CALLBACK = 4  # of a batch
+    STEP = 5  # of a workflow's run, as are the rest
+    ITEM = 6
+    CONDITION = 7
+    UNDO = 8  # a compensation, or a handler of on_cancel
+
+
+OF_A_BATCH = frozenset({Owner.BATCH, Owner.CALLBACK})
+OF_A_RUN = frozenset({Owner.STEP, Owner.ITEM, Owner.CONDITION, Owner.UNDO})
+CALLED_BY_OWNER = OF_A_RUN | {Owner.CALLBACK}  # with arguments of its choosing
+
+
+class Template(Struct, frozen=True, omit_defaults=True):
+    """A job that lacks only its payload."""
+
+    handler: str
+    queue: str
+    priority: int
+    max_attempts: int
+    resolved: bool
+    options: bytes | None = None
+    limits: bytes | None = None
+
+    @property
+    def cost(self) -> int:
+        return stored_limits(self.limits).cost

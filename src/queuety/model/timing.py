@@ -1,0 +1,122 @@
+"""When a schedule ticks. Times are microseconds since 1970, as they are stored."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec import Struct
+
+from queuety.model import values
+from queuety.model.errors import OptionError
+from queuety.model.times import from_stored, micros, to_stored
+
+_UNITS = {"week": 604800, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
+_SPELLINGS = {
+    spelling: seconds
+    for unit, seconds in (_UNITS | {"hr": 3600, "min": 60, "sec": 1}).items()
+    for spelling in (unit, f"{unit}s", unit[0])
+}
+_TERM = re.compile(r" *([0-9]+(?:\.[0-9]+)?) *([a-z]*) *")
+
+_MACROS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+
+class Every(Struct, frozen=True, tag="every"):
+    seconds: float
+
+    def first_after(self, now: int) -> int | None:
+        return now + micros(self.seconds)
+
+    def catch_up(self, due: int, now: int) -> tuple[int, int | None]:
+        """Return the last tick so far, and the next. A late one does not shift those after it."""
+        last = now - (now - due) % micros(self.seconds)
+        return last, self.first_after(last)
+
+    def __str__(self) -> str:
+        unit = next((it for it in _UNITS if not self.seconds % _UNITS[it]), "second")
+        number = self.seconds / _UNITS[unit]
+        return f"every {unit}" if number == 1 else f"every {number:.10g} {unit}s"
+
+
+class Cron(Struct, frozen=True, tag="cron"):
+    expression: str
+    zone: str
+
+    def first_after(self, now: int) -> int | None:
+        # In an hour that repeats, the library may offer a time from the first round of it.
+        return next((tick for tick in self._ticks(now) if tick > now), None)
+
+    def catch_up(self, due: int, now: int) -> tuple[int, int | None]:
+        last = max(due, next((it for it in self._ticks(now, reverse=True) if it <= now), due))
+        while (following := self.first_after(last)) is not None and following <= now:
+            last = following
+        return last, following
+
+    def __str__(self) -> str:
+        return f"{self.expression} ({self.zone})"
+
+    def _ticks(self, start: int, *, reverse: bool = False) -> Iterator[int]:
+        from cronsim import CronSim
+
+        local = _in_zone(from_stored(start), self.zone)
+        return map(to_stored, CronSim(self.expression, local, reverse=reverse))
+
+
+Timing = Every | Cron
+
+
+def timing(every: object, cron: object, zone: object, now: datetime) -> Timing:
+    if (every is None) == (cron is None):
+        raise OptionError("a schedule takes either every or cron")
+    if cron is None:
+        if zone is not None:
+            raise OptionError("tz goes with cron; an interval is the same in every zone")
+        return Every(values.checked("every", _interval, every))
+    text = " ".join(values.checked("cron", _text, cron).split())
+    zone = "UTC" if zone is None else getattr(zone, "key", zone)  # the name of a ZoneInfo
+    return _checked(Cron(_MACROS.get(text, text), values.checked("tz", values.name, zone)), now)
+
+
+def _text(value: object) -> str:
+    return values.name(value.replace("\t", " ") if isinstance(value, str) else value)
+
+
+def _checked(cron: Cron, now: datetime) -> Cron:
+    from cronsim import CronSimError
+
+    try:
+        first = cron.first_after(to_stored(now))
+    except CronSimError as error:
+        problem = f"{str(error).lower()}; it takes minute, hour, day, month and weekday"
+        raise OptionError(f"cron {cron.expression!r} cannot be read: {problem}") from None
+    if first is None:
+        raise OptionError(f"cron {cron.expression!r} would never tick")
+    return cron
+
+
+def _in_zone(instant: datetime, zone: str) -> datetime:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return instant.astimezone(ZoneInfo(zone))
+    except (KeyError, ValueError, OSError):
+        raise OptionError(f"tz must be a zone such as 'Europe/Vilnius', not {zone!r}") from None
+
+
+def _interval(value: object) -> float:
+    if not isinstance(value, str):
+        return values.span(value)
+    text = value.lower().strip()
+    terms = _TERM.findall(text := f"1 {text}" if text in _UNITS else text)
+    units = [unit or "s" for _, unit in terms] if len(terms) == 1 else [unit for _, unit in terms]
+    if not terms or _TERM.sub("", text) or not _SPELLINGS.keys() >= set(units):
+        raise ValueError("must be seconds, a timedelta, or text such as '30 minutes' or '1h 30m'")
+    return values.span(
+        sum(float(number) * _SPELLINGS[it] for (number, _), it in zip(terms, units, strict=True))
+    )

@@ -1,0 +1,51 @@
+"""All that the state machine needs from the transaction in which it runs."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from queuety.model.submission import JobSpec
+from queuety.model.workflows.plans import Plan
+from queuety.model.workflows.runs import Run, Shelf
+
+
+class Books(Protocol):
+    """A run comes locked together with its parents and the child that it waits for."""
+
+    @property
+    def now(self) -> int: ...
+
+    def run(self, run_id: int) -> Run: ...
+
+    def add_run(self, plan: Plan, parent: Run | None) -> Run: ...
+
+    def state(self, run: Run) -> bytes: ...
+
+    def set_state(self, run: Run, state: bytes) -> None: ...
+
+    def put(self, run: Run, shelf: Shelf, number: int, data: bytes) -> None: ...
+
+    def take(self, run: Run, shelf: Shelf, number: int) -> bytes: ...
+
+    def results(self, run: Run) -> dict[int, bytes]:
+        """Of the current step's jobs, by number."""
+
+    def drop_results(self, run: Run) -> None: ...
+
+    def dispatch(self, job: JobSpec) -> None: ...
+
+    def reopen(self, run: Run) -> set[int] | None:
+        """Have the current step's buried jobs revived.
+
+        Return the numbers of its live jobs, or None until none is buried or being stopped.
+        """
+
+
+def lineage(books: Books, run: Run) -> Iterator[Run]:
+    """The run, and then its parents."""
+    yield run
+    while run.parent_id:
+        yield (run := books.run(run.parent_id))
+
+
+def child_of(books: Books, run: Run) -> Run | None:
+    return books.run(run.child_id) if run.child_id else None

@@ -1,0 +1,76 @@
+"""A workflow's definition as plain data, of which each run keeps a copy."""
+
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct, json
+
+from queuety.model.owners import Template
+
+Budget = Literal["cost_units", "transitions", "for_each_items", "state_bytes", "started_workflows"]
+
+DEFAULT_FOR_EACH_ITEMS = 100_000
+MAX_PLAN_BYTES = 1_000_000
+
+
+class Node(Struct, frozen=True, tag=True, omit_defaults=True, kw_only=True):
+    """One step. The names of the kinds, and of their fields, are stored."""
+
+    name: str
+    compensation: Template | None = None
+
+
+class Call(Node, frozen=True):
+    job: Template
+
+
+class Parallel(Node, frozen=True):
+    jobs: tuple[Template, ...]
+
+
+class ForEach(Node, frozen=True):
+    key: str
+    job: Template
+    result_key: str
+    needed: int | None = None  # None for all
+
+
+class Delay(Node, frozen=True):
+    seconds: float
+
+
+class WaitForSignal(Node, frozen=True):
+    signal: str
+    result_key: str | None = None
+    timeout: float | None = None
+
+
+class Repeat(Node, frozen=True):
+    target: int
+    condition: str | Template  # a key of the state, or a job that answers
+    most: int
+
+
+class Child(Node, frozen=True):
+    plan: "Plan"
+    result_key: str | None = None
+
+
+AnyNode = Call | Parallel | ForEach | Delay | WaitForSignal | Repeat | Child
+
+
+class Plan(Struct, frozen=True, omit_defaults=True):
+    name: str
+    nodes: tuple[AnyNode, ...]
+    budgets: dict[Budget, int]
+    within: float | None = None
+    compensates_on_failure: bool = False
+    on_cancel: tuple[Template, ...] = ()
+
+    def position_of(self, name: str) -> int | None:
+        return next((at for at, node in enumerate(self.nodes) if node.name == name), None)
+
+
+@lru_cache(maxsize=128)
+def stored_plan(stored: bytes) -> Plan:
+    return json.decode(stored, type=Plan)

@@ -1,0 +1,149 @@
+"""Where a run stands. The names of these fields are stored."""
+
+from enum import IntEnum, StrEnum
+
+from msgspec import Struct
+
+from queuety.model.text import storable
+from queuety.model.workflows.plans import AnyNode, Budget, Plan
+
+_LONGEST_DETAIL = 300
+
+
+class WorkflowStatus(StrEnum):
+    """Where a workflow's run stands."""
+
+    RUNNING = "running"
+    WAITING = "waiting"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Shelf(IntEnum):
+    """The numbered things that a run keeps outside its row. The numbers are stored."""
+
+    RESULT = 1  # of a job of the current step
+    UNDO = 2
+    SIGNAL = 3
+    TIMELINE = 4  # a page of older events
+
+
+class Event(Struct, array_like=True, omit_defaults=True):
+    at: int
+    event: str
+    step: str | None = None
+    job_id: int | None = None
+    detail: str | None = None
+
+
+class Visit(Struct, omit_defaults=True):
+    """The step that a run is in. Its jobs have the numbers from `first` on, in order."""
+
+    first: int = 0
+    count: int = 0
+    needed: int = 0
+    succeeded: int = 0
+    open: int = 0
+    result_bytes: int = 0
+    last_job: int | None = None  # to have ended
+    problem: str | None = None  # of the last to have ended without completing
+    is_mending: bool = False  # after a retry, until it has all its jobs again
+    until: int | None = None
+    child: int | None = None
+
+    def has(self, number: int | None) -> bool:
+        return number is not None and self.first <= number < self.first + self.count
+
+
+class KeptSignal(Struct, array_like=True):
+    name: str
+    number: int
+    at: int
+
+
+class Progress(Struct, omit_defaults=True):
+    ending: WorkflowStatus | None = None
+    error: str | None = None
+    finished_at: int | None = None  # once it has ended, and has nothing left to stop or undo
+    is_paused: bool = False
+    position: int = 0
+    visit: Visit | None = None
+    deadline: int | None = None
+    used: dict[Budget, int] = {}
+    rounds: dict[int, int] = {}  # so far, by the position of each repeat
+    numbers: int = 0  # given out, to jobs and signals
+    signals: list[KeptSignal] = []
+    open_jobs: int = 0  # of any step
+    lets_jobs_finish: bool = False  # although it has ended
+    needs_sweep: bool = False  # its jobs may not be as it wants them
+    is_behind: bool = False  # it could go on at once
+    unwinds: bool = False
+    undos: int = 0  # on the shelf
+    has_undone: bool = False
+    farewells: int = 0  # the handlers of on_cancel that were dispatched
+    events: list[Event] = []  # the latest
+    pages: int = 0  # of earlier ones
+
+
+class Run:
+    def __init__(self, id: int, parent_id: int | None, plan: Plan, progress: Progress) -> None:
+        self.id = id
+        self.parent_id = parent_id
+        self.plan = plan
+        self.progress = progress
+
+    @property
+    def is_live(self) -> bool:
+        return self.progress.ending is None
+
+    @property
+    def may_go_on(self) -> bool:
+        return self.is_live and not self.progress.is_paused
+
+    @property
+    def is_mending(self) -> bool:
+        return self.may_go_on and bool(self.progress.visit and self.progress.visit.is_mending)
+
+    @property
+    def node(self) -> AnyNode:
+        return self.plan.nodes[min(self.progress.position, len(self.plan.nodes) - 1)]
+
+    @property
+    def child_id(self) -> int | None:
+        return self.progress.visit.child if self.progress.visit else None
+
+    @property
+    def status(self) -> WorkflowStatus:
+        progress = self.progress
+        if progress.ending:
+            return progress.ending
+        if progress.is_paused:
+            return WorkflowStatus.PAUSED
+        is_waiting = progress.visit and not progress.visit.count
+        return WorkflowStatus.WAITING if is_waiting else WorkflowStatus.RUNNING
+
+    def take_numbers(self, count: int) -> int:
+        """Return the first."""
+        self.progress.numbers += count
+        return self.progress.numbers - count
+
+    def note(
+        self,
+        at: int,
+        event: str,
+        step: str | None = None,
+        job_id: int | None = None,
+        detail: str | None = None,
+    ) -> None:
+        short = detail and storable(detail, _LONGEST_DETAIL)
+        self.progress.events.append(Event(at, event, step, job_id, short))
+
+
+class Halt(Exception):
+    """The run fails, for this reason."""
+
+    def __init__(self, reason: str, *, lets_jobs_finish: bool = False) -> None:
+        super().__init__(reason)
+        self.lets_jobs_finish = lets_jobs_finish

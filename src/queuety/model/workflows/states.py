@@ -1,0 +1,27 @@
+"""A run's state: a JSON object, whose values are never decoded unless they must be."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Raw, json
+
+Updates = Mapping[str, Raw]
+
+fields_of = json.Decoder(dict[str, Raw]).decode
+
+
+def merged(state: bytes, updates: Updates) -> bytes:
+    return json.encode({**fields_of(state), **updates}) if updates else state
+
+
+def as_list(values: Iterable[bytes]) -> Raw:
+    return Raw(b"[%b]" % b",".join(values))
+
+
+def with_state(state: bytes) -> bytes:
+    """The payload of a step."""
+    return b'{"state":%b}' % state
+
+
+def with_item(item: Raw) -> bytes:
+    """The payload of an item's job. A copy of the state in each would cost the square of them."""
+    return b'{"item":%b}' % bytes(item)

@@ -1,0 +1,84 @@
+"""`WorkflowRun`: reading a run, and acting on it."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import queuety.store as store
+from queuety.model import values
+from queuety.model.errors import JobError, WaitTimeout
+from queuety.model.workflows.runs import WorkflowStatus
+
+if TYPE_CHECKING:
+    from queuety.model.workflows.views import WorkflowEvent
+    from queuety.store.database import Database
+    from queuety.store.transaction import Transaction
+
+T = TypeVar("T")
+
+_PAUSE_SECONDS = (0.001, 0.1)
+
+
+class WorkflowRun:
+    """A run as it was when it was found, or last acted on. `find_workflow` reads it afresh."""
+
+    def __init__(self, run_id: int, open_database: Callable[[], "Database"]) -> None:
+        self.id = values.row_id("workflow run", run_id)
+        self._open = open_database
+        self._read()
+
+    def timeline(self) -> list["WorkflowEvent"]:
+        """All that has happened to it until now, oldest first."""
+        return self._open().read(store.workflows.reading.timeline, self.id)
+
+    def wait(self, timeout: values.Duration | None = None) -> dict[str, Any]:
+        """Return its final state. If it ends otherwise, raise `JobError` once it is undone."""
+        limit = values.optional("timeout", values.seconds, timeout)
+        began, (shortest, longest) = time.monotonic(), _PAUSE_SECONDS
+        while not self._open().read(store.workflows.reading.is_over, self.id):
+            if (waited := time.monotonic() - began) >= (math.inf if limit is None else limit):
+                self._read()
+                raise WaitTimeout(f"run {self.id} is still {self.status} after {limit:g} s")
+            time.sleep(min(shortest + waited / 10, longest))
+        self._read()
+        if self.status is not WorkflowStatus.COMPLETED:
+            raise JobError(": ".join(filter(None, [f"run {self.id} {self.status}", self.error])))
+        return self.state
+
+    def pause(self) -> bool:
+        """Start none of its jobs until it is resumed. False if it has ended."""
+        return self._act(store.workflows.acting.pause)
+
+    def resume(self) -> bool:
+        return self._act(store.workflows.acting.resume)
+
+    def cancel(self) -> bool:
+        """Stop it and run its compensations. False if it has completed, or is cancelled already."""
+        return self._act(store.workflows.acting.cancel)
+
+    def retry(self) -> None:
+        """Go on from the step that failed, keeping the branches that had finished."""
+        self._act(store.workflows.acting.retry)
+
+    def __repr__(self) -> str:
+        step = f" at {self.current_step}" if self.current_step else ""
+        return f"<WorkflowRun {self.id} {self.name!r}: {self.status}{step}>"
+
+    def _act(self, action: Callable[["Transaction", int], T]) -> T:
+        answer = self._open().write(action, self.id)
+        self._read()
+        return answer
+
+    def _read(self) -> None:
+        record = self._record = self._open().read(store.workflows.reading.get_run, self.id)
+        self.name = record.name
+        self.status = record.status
+        self.state = record.state
+        self.current_step = record.current_step
+        self.waiting_for = record.waiting_for
+        self.budget = record.budget
+        self.error = record.error
+        self.parent_id = record.parent_id
+        self.created_at = record.created_at
+        self.finished_at = record.finished_at

@@ -1,0 +1,160 @@
+"""Adding, syncing and removing schedules, and turning their ticks into jobs."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import delete, func, select, update
+
+from queuety.model import values
+from queuety.model.changes import Change
+from queuety.model.errors import NotFound, OptionError
+from queuety.model.schedules import Schedule, Standing, schedule_id, speaks_for
+from queuety.model.statuses import State
+from queuety.model.submission import Submission
+from queuety.model.times import SECOND
+from queuety.store import insertion, locks, schedule_rows
+from queuety.store.schedule_rows import Row
+from queuety.store.sql import Param, now
+from queuety.store.tables import schedules
+from queuety.store.transaction import Transaction
+from queuety.store.transitions import transition
+
+_UNUSABLE_SECONDS = 60
+
+_is_it = schedules.c.id == Param("id")
+_wake_at = schedules.c.wake_at
+
+_NOW = select(now)
+_DUE = select(schedules.c.id).where(_wake_at <= now).order_by(_wake_at)
+_NEXT = select(func.min(_wake_at) - now).where(_wake_at.is_not(None))
+_PUT_OFF = update(schedules).where(_is_it).values(wake_at=now + _UNUSABLE_SECONDS * SECOND)
+_REMOVE = delete(schedules).where(_is_it)
+
+
+class Tick(NamedTuple):
+    job_id: int | None  # None if it was dropped
+    behind: int | None  # the live job that it waits for, or was dropped for
+
+
+def sync(tx: Transaction, declared: Sequence[Schedule], app: Sequence[str]) -> list[str]:
+    """Store what is declared, remove what this app no longer declares, and return their names."""
+    wanted = {schedule_id(each.name): each for each in declared}
+    stored = {row.id: row for row in schedule_rows.read_all(tx)}
+    same = {it for it, row in stored.items() if _is_synced(row, wanted.get(it), app)}
+    gone = {it for it, row in stored.items() if speaks_for(app, row.schedule, row.standing)}
+    locked = _make_room(tx, wanted.keys() - same, gone - wanted.keys())
+    for row_id in wanted.keys() - same:
+        _define(tx, wanted[row_id], locked.get(row_id), tuple(app))
+    return [_remove(tx, row) for row in locked.values() if row.id not in wanted]
+
+
+def add(tx: Transaction, schedule: Schedule) -> Row:
+    if _make_room(tx, [schedule_id(schedule.name)]):
+        raise OptionError(f"there is already a schedule {schedule.name!r}; remove it first")
+    return _define(tx, schedule, None, ())
+
+
+def remove(tx: Transaction, name: str) -> Schedule:
+    _remove(tx, row := _lock(tx, name))
+    return row.schedule
+
+
+def set_paused(tx: Transaction, name: str, is_paused: bool) -> None:
+    """The ticks that a pause covered are not made up."""
+    row, clock = _lock(tx, name), _now(tx)
+    due = row.standing.next_tick
+    if row.standing.is_paused and not is_paused and due is not None and due <= clock:
+        row.standing.next_tick = row.schedule.timing.catch_up(due, clock)[1]
+    row.standing.is_paused = is_paused
+    schedule_rows.save(tx, row)
+
+
+def run_now(tx: Transaction, name: str) -> Tick:
+    return _dispatch(tx, _lock(tx, name), _now(tx))
+
+
+def due(tx: Transaction) -> tuple[list[int], float]:
+    """Those that are due, and the seconds until one is."""
+    wait = math.inf if (soonest := tx.scalar(_NEXT)) is None else max(int(soonest), 0) / SECOND
+    return [] if wait else tx.column(_DUE), wait
+
+
+def tick(tx: Transaction, row_id: int) -> None:
+    """However many workers come here, the one that moves the tick on dispatches its job."""
+    for row in schedule_rows.wait_for(tx, [row_id]).values():
+        standing, clock = row.standing, _now(tx)
+        if not standing.is_paused and standing.next_tick and standing.next_tick <= clock:
+            last, standing.next_tick = row.schedule.timing.catch_up(standing.next_tick, clock)
+            _dispatch(tx, row, last)
+
+
+def put_off(tx: Transaction, row_id: int) -> None:
+    tx.execute(_PUT_OFF, id=row_id)
+
+
+def _dispatch(tx: Transaction, row: Row, tick: int) -> Tick:
+    schedule, standing = row.schedule, row.standing
+    live = [] if schedule.overlap == "allow" else schedule_rows.live_jobs(tx, standing)
+    job_id = None
+    if schedule.admits(len(live)):
+        (job_id,) = insertion.insert(tx, Submission([schedule.job_for(tick)]))
+        if job_id not in live and _take_over(tx, row, job_id, is_behind=bool(live)):
+            standing.jobs, standing.last_tick = [*live, job_id], tick
+    schedule_rows.save(tx, row)
+    return Tick(job_id, live[-1] if live else None)
+
+
+def _take_over(tx: Transaction, row: Row, job_id: int, *, is_behind: bool) -> bool:
+    """False if the job is a unique twin that the schedule did not dispatch."""
+    own = [job for job in locks.try_jobs(tx, [job_id])[0] if job.owner_id == row.id]
+    transition(tx, [Change(job, State.WAITING) for job in own if is_behind])
+    return bool(own)
+
+
+def _is_synced(row: Row, declared: Schedule | None, app: Sequence[str]) -> bool:
+    return row.schedule == declared and (not app or row.standing.app == tuple(app))
+
+
+def _make_room(
+    tx: Transaction, ids: Collection[int], others: Collection[int] = ()
+) -> dict[int, Row]:
+    """Lock these, giving a row to each of the first that has none. Return those that had one."""
+    insert = tx.engine.insert_if_absent(schedules, "id")
+    tx.execute_many(insert, ({"id": row_id} for row_id in sorted(ids)))
+    return schedule_rows.wait_for(tx, [*ids, *others])
+
+
+def _define(tx: Transaction, schedule: Schedule, before: Row | None, app: tuple[str, ...]) -> Row:
+    row = Row(schedule_id(schedule.name), schedule, before.standing if before else Standing())
+    row.standing.app = app or row.standing.app
+    if before is None or before.schedule.timing != schedule.timing:
+        row.standing.next_tick = schedule.timing.first_after(_now(tx))
+    if before and before.schedule.overlap != schedule.overlap:
+        _cancel_buffered(tx, row)
+    schedule_rows.save(tx, row, redefine=True)
+    return row
+
+
+def _remove(tx: Transaction, row: Row) -> str:
+    _cancel_buffered(tx, row)
+    tx.execute(_REMOVE, id=row.id)
+    return row.schedule.name
+
+
+def _cancel_buffered(tx: Transaction, row: Row) -> None:
+    """Nothing would release it any more."""
+    second = locks.lock_jobs(tx, row.standing.jobs[1:])
+    transition(tx, [Change(job, State.CANCELLED) for job in second if job.state is State.WAITING])
+
+
+def _lock(tx: Transaction, name: str) -> Row:
+    for row in schedule_rows.wait_for(tx, [schedule_id(name)]).values():
+        return row
+    names = [row.schedule.name for row in schedule_rows.read_all(tx)]
+    hint = f"; {values.suggestion(name, names)}" if names else ""
+    raise NotFound(f"there is no schedule {name!r}{hint:.300}")
+
+
+def _now(tx: Transaction) -> int:
+    return int(tx.scalar(_NOW))

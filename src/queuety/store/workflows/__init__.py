@@ -1,0 +1,12 @@
+"""Workflows' runs in the database."""
+
+from typing import TYPE_CHECKING
+
+from queuety.model.lazy import submodules_of
+
+if TYPE_CHECKING:
+    from queuety.store.workflows import acting, reading
+
+    __all__ = ["acting", "reading"]
+else:
+    __getattr__ = submodules_of(__name__)

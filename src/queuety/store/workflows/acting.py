@@ -1,0 +1,84 @@
+"""Starting runs, doing what people ask of them, and waking those whose time has come."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from queuety.model.errors import NotFound
+from queuety.model.submission import NewRun, NewSignal
+from queuety.model.workflows import commands, ending, entering
+from queuety.model.workflows.books import Books
+from queuety.model.workflows.runs import Run
+from queuety.store import owned, uniqueness
+from queuety.store.tables import runs
+from queuety.store.transaction import Busy, Transaction
+from queuety.store.transitions import transition
+from queuety.store.workflows.books import StoredBooks
+
+T = TypeVar("T")
+
+
+def start(tx: Transaction, new: NewRun) -> int:
+    """Return the run's id or, if a stored run has its key, that one's."""
+    if new.unique_key and (holders := uniqueness.take(tx, [new.unique_key])):
+        return holders[new.unique_key]
+    books = StoredBooks.of(tx)
+    books.unique_key = new.unique_key
+    run = entering.start(books, new.plan, new.state)
+    uniqueness.assign(tx, {new.unique_key: run.id} if new.unique_key else {})
+    _advance(tx, [run.id])
+    return run.id
+
+
+def signal(tx: Transaction, new: NewSignal) -> int:
+    _command(tx, new.run_id, lambda books, run: commands.signal(books, run, new.name, new.data))
+    return new.run_id
+
+
+def pause(tx: Transaction, run_id: int) -> bool:
+    return _command(tx, run_id, commands.pause)
+
+
+def resume(tx: Transaction, run_id: int) -> bool:
+    return _command(tx, run_id, commands.resume)
+
+
+def cancel(tx: Transaction, run_id: int) -> bool:
+    return _command(tx, run_id, ending.cancel)
+
+
+def retry(tx: Transaction, run_id: int) -> None:
+    _command(tx, run_id, commands.retry)
+
+
+def _command(tx: Transaction, run_id: int, asked: Callable[[Books, Run], T]) -> T:
+    books = StoredBooks.of(tx)
+    if books.rows.lock([run_id]):
+        raise Busy
+    if run_id not in books.rows.by_id:
+        raise NotFound(f"there is no workflow run {run_id}")
+    answer = asked(books, books.run(run_id))
+    if tx.is_borrowed and tx.engine.has_gap_locks:
+        _leave_to_a_worker(books)
+    else:
+        _advance(tx, [run_id])
+    return answer
+
+
+def wake_due(tx: Transaction) -> int:
+    """Return how many runs that was."""
+    due = set(owned.due(tx, runs))
+    books = StoredBooks.of(tx)
+    free = (due - books.rows.lock(due)) & books.rows.by_id.keys()
+    _advance(tx, list(free))
+    return len(free)
+
+
+def _advance(tx: Transaction, ids: Sequence[int]) -> None:
+    transition(tx, StoredBooks.of(tx).advance(ids))
+
+
+def _leave_to_a_worker(books: StoredBooks) -> None:
+    """The caller's snapshot may lack the run's jobs, and its locks would take in other rows."""
+    for row in books.rows.by_id.values():
+        row.run.progress.is_behind = True
+    books.write(sweeps=False)

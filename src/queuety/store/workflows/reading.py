@@ -1,0 +1,72 @@
+"""Reading runs for people."""
+
+from functools import cache
+from typing import Any
+
+from msgspec import json
+from sqlalchemy import Select, select
+
+from queuety.model.errors import NotFound
+from queuety.model.workflows.plans import stored_plan
+from queuety.model.workflows.runs import Event, Run, Shelf, WorkflowStatus
+from queuety.model.workflows.views import RunRecord, WorkflowEvent, event_record, run_record
+from queuety.store.sql import Param
+from queuety.store.tables import runs
+from queuety.store.transaction import Transaction
+from queuety.store.workflows.rows import STATUS_NUMBERS, progress_of
+from queuety.store.workflows.shelves import Shelves
+
+_all = select(*(runs.c[name] for name in ("id", "parent_id", "plan", "progress", "created_at")))
+_is_it = runs.c.id == Param("id")
+
+_WITHOUT_STATE = _all.where(_is_it)
+_BY_ID = _WITHOUT_STATE.add_columns(runs.c.state)
+_STANDING = select(runs.c.status, runs.c.finished_at).where(_is_it)
+
+
+def get_run(tx: Transaction, run_id: int) -> RunRecord:
+    return _record(tx, *_row(tx, _BY_ID, run_id))
+
+
+def list_runs(tx: Transaction, status: WorkflowStatus | None, limit: int) -> list[RunRecord]:
+    """Newest first, and with no state."""
+    return [_record(tx, *row) for row in tx.rows(_newest(status), limit=limit)]
+
+
+def is_over(tx: Transaction, run_id: int) -> bool:
+    """Whether it has completed, or has ended and wound down. Cheap enough to poll."""
+    status, finished_at = _row(tx, _STANDING, run_id)
+    return finished_at is not None or status == STATUS_NUMBERS[WorkflowStatus.COMPLETED]
+
+
+def timeline(tx: Transaction, run_id: int) -> list[WorkflowEvent]:
+    progress = progress_of(_row(tx, _WITHOUT_STATE, run_id)[3])
+    pages = sorted(Shelves(tx).all(run_id, Shelf.TIMELINE, progress.pages).items())
+    earlier = [event for _, page in pages for event in json.decode(page, type=list[Event])]
+    return [event_record(event) for event in earlier + progress.events]
+
+
+def _row(tx: Transaction, statement: Select[Any], run_id: int) -> Any:
+    for row in tx.rows(statement, id=run_id):
+        return row
+    raise NotFound(f"there is no workflow run {run_id}")
+
+
+def _record(
+    tx: Transaction,
+    run_id: int,
+    parent_id: int | None,
+    plan: bytes,
+    progress: bytes,
+    created_at: int,
+    state: bytes = b"{}",
+) -> RunRecord:
+    run = Run(run_id, parent_id, stored_plan(plan), progress_of(progress))
+    child = _record(tx, *_row(tx, _WITHOUT_STATE, run.child_id)) if run.child_id else None
+    return run_record(run, created_at, state, child)
+
+
+@cache
+def _newest(status: WorkflowStatus | None) -> Select[Any]:
+    statement = _all.order_by(runs.c.id.desc()).limit(Param("limit"))
+    return statement.where(runs.c.status == STATUS_NUMBERS[status]) if status else statement
