@@ -11,13 +11,13 @@ from queuety.model.errors import JobError, WaitTimeout
 from queuety.model.workflows.runs import WorkflowStatus
 
 if TYPE_CHECKING:
-    from queuety.model.workflows.views import WorkflowEvent
+    from queuety.model.workflows.views import RunRecord, WorkflowEvent
     from queuety.store.database import Database
     from queuety.store.transaction import Transaction
 
 T = TypeVar("T")
 
-_PAUSE_SECONDS = (0.001, 0.1)
+_PAUSE_SECONDS = (0.002, 0.1)
 
 
 class WorkflowRun:
@@ -36,12 +36,14 @@ class WorkflowRun:
         """Return its final state. If it ends otherwise, raise `JobError` once it is undone."""
         limit = values.optional("timeout", values.seconds, timeout)
         began, (shortest, longest) = time.monotonic(), _PAUSE_SECONDS
-        while not self._open().read(store.workflows.reading.is_over, self.id):
+        while self.status is not WorkflowStatus.COMPLETED:
+            if record := self._open().read(store.workflows.reading.get_if_over, self.id):
+                self._show(record)
+                break
             if (waited := time.monotonic() - began) >= (math.inf if limit is None else limit):
                 self._read()
                 raise WaitTimeout(f"run {self.id} is still {self.status} after {limit:g} s")
             time.sleep(min(shortest + waited / 10, longest))
-        self._read()
         if self.status is not WorkflowStatus.COMPLETED:
             raise JobError(": ".join(filter(None, [f"run {self.id} {self.status}", self.error])))
         return self.state
@@ -71,7 +73,10 @@ class WorkflowRun:
         return answer
 
     def _read(self) -> None:
-        record = self._record = self._open().read(store.workflows.reading.get_run, self.id)
+        self._show(self._open().read(store.workflows.reading.get_run, self.id))
+
+    def _show(self, record: "RunRecord") -> None:
+        self._record = record
         self.name = record.name
         self.status = record.status
         self.state = record.state

@@ -11,6 +11,7 @@ from queuety.defining.preparing import require_reachable
 from queuety.defining.steps import code_of, definition_for
 from queuety.dispatching.sinks import Sink
 from queuety.dispatching.specs import PreparedJob, specify
+from queuety.dispatching.traces import current_trace
 from queuety.model.options import OPTION_CHECKS, Options, check_options
 from queuety.model.owners import Template
 
@@ -22,6 +23,7 @@ class Part:
         """`offered` names the arguments that it will be called with."""
         self._options = check_options(options, OPTION_CHECKS)
         self._definition = _definition(code)
+        self._latest: tuple[object, Template] | None = None  # a workflow is dispatched many times
         self.handler = self._definition.name if self._definition else chosen_name(code)
         is_named = isinstance(code, str) or not hasattr(code, "__name__")
         self.name: str = self.handler if is_named else getattr(code, "__name__", "")
@@ -31,8 +33,11 @@ class Part:
     def template(self, sink: Sink, shared_options: Mapping[str, Any]) -> Template:
         if self._definition:
             require_reachable(self.handler, self._definition.unreachable, sink)
-        job = PreparedJob(self.handler, b"", self._declared(), None, bytes)
-        return specify(job, {**shared_options, **self._options}).template
+        terms = (self._declared(), dict(shared_options), current_trace())
+        if (latest := self._latest) is None or latest[0] != terms:
+            job = PreparedJob(self.handler, b"", terms[0], None, bytes)
+            latest = self._latest = terms, specify(job, terms[1] | self._options).template
+        return latest[1]
 
     def _declared(self) -> Options | None:
         """What depends on the state is left to the runner."""

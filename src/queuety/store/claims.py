@@ -70,7 +70,7 @@ _HAS_WORK = select(
 def promote_due(tx: Transaction) -> int:
     """Make ready some of the jobs whose time has come, and return how many."""
     if due := tx.column(_DUE):
-        tx.execute(_PROMOTE, ids=due)
+        tx.send(_PROMOTE, ids=due)
         holds.admit(tx, due)
     return len(due)
 
@@ -106,7 +106,7 @@ def _take(tx: Transaction, worker_id: int, chosen: Sequence[Candidate]) -> list[
     if not chosen:
         return []
     token = secrets.randbits(62) + 1
-    tx.execute(_CLAIM, ids=[job.id for job in chosen], worker_id=worker_id, claim=token)
+    tx.send(_CLAIM, ids=[job.id for job in chosen], worker_id=worker_id, claim=token)
     unread = [job.id for job in chosen if job.payload is None]
     large = dict(tx.rows(_PAYLOADS, ids=unread)) if unread else {}
     claimed = [job.claimed(token, large.get(job.id) or job.payload or b"") for job in chosen]

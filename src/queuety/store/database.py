@@ -3,7 +3,7 @@
 import math
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from threading import Event
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -133,14 +133,17 @@ class Database:
                 self.engine.abandon(connection)
 
     def _reading(self, connection: Any, work: Callable[[Transaction], T]) -> T:
-        result = self._run(work, _begun(connection, self.engine.begin_read), is_borrowed=False)
-        connection.commit()
+        cursor = self.engine.begin(connection, self.engine.begin_read)
+        result = self._run(work, cursor, is_borrowed=False)
+        self.engine.commit(connection, cursor)
         return result
 
     def _writing(self, connection: Any, work: Callable[[Transaction], T]) -> T:
-        result = self._run(work, _begun(connection, self.engine.begin_write), is_borrowed=False)
+        cursor = self.engine.begin(connection, self.engine.begin_write)
+        result = self._run(work, cursor, is_borrowed=False)
+        self.engine.finish(cursor)
         try:
-            connection.commit()
+            self.engine.commit(connection, cursor)
         except self.engine.error as error:
             self._never_repeat(error)
             raise
@@ -177,10 +180,3 @@ class Database:
 
     def _failure(self, problem: str) -> DatabaseError:
         return DatabaseError(f"{self.engine.label}: {problem}")
-
-
-def _begun(connection: Any, begin: Sequence[str]) -> Any:
-    cursor = connection.cursor()
-    for statement in begin:
-        cursor.execute(statement)
-    return cursor

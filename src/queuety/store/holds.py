@@ -75,7 +75,7 @@ def hold(tx: Transaction, by_hold: Mapping[str, list[int]] | Mapping[None, list[
 
 def release(tx: Transaction, ids: list[int]) -> None:
     if ids:
-        tx.execute(_RELEASE, ids=ids)
+        tx.send(_RELEASE, ids=ids)
         tx.has_news = True
 
 

@@ -46,4 +46,4 @@ def due_gates(tx: Transaction) -> set[str]:
 def clear(tx: Transaction, gates: Collection[str]) -> None:
     """The gates must be locked, and reviewed after this. That renews any that is not yet due."""
     if ids := tx.column(_OF_GATES, gates=list(gates)):
-        tx.execute(_REMOVE, ids=ids)
+        tx.send(_REMOVE, ids=ids)

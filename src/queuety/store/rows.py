@@ -32,18 +32,31 @@ def insert_rows(
     tx: Transaction, specs: Sequence[JobSpec], waiting_on: Sequence[int] = ()
 ) -> list[int]:
     heads = list(map(_head, specs, waiting_on)) if waiting_on else _heads(specs)
-    if holds := {head[_HELD_BY] for head in heads if head[_HELD_BY]}:
-        nudges.add_now(tx, holds)
-    tx.has_news = True
+    _announce(tx, heads)
     if len(specs) == 1:
         return [tx.engine.insert_job(tx, heads[0], specs[0].payload)]
     return tx.engine.insert_jobs(tx, heads, [spec.payload for spec in specs])
+
+
+def send_rows(tx: Transaction, specs: Sequence[JobSpec]) -> None:
+    """Insert jobs whose ids are not needed."""
+    if len(specs) == 1:
+        _announce(tx, heads := _heads(specs))
+        tx.engine.send_job(tx, heads[0], specs[0].payload)
+    elif specs:
+        insert_rows(tx, specs)
 
 
 def remove_jobs(tx: Transaction, ids: list[int]) -> None:
     """Other jobs keep these in their `depends_on`, as a record of what they waited for."""
     for statement in _REMOVALS if ids else ():
         tx.execute(statement, ids=ids)
+
+
+def _announce(tx: Transaction, heads: Sequence[Head]) -> None:
+    if holds := {head[_HELD_BY] for head in heads if head[_HELD_BY]}:
+        nudges.add_now(tx, holds)
+    tx.has_news = True
 
 
 def _heads(specs: Sequence[JobSpec]) -> list[Head]:

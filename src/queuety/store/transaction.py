@@ -42,10 +42,12 @@ class Transaction:
         return self.engine.insert_row(self, statement, params)
 
     def execute_many(self, statement: ClauseElement, each: Iterable[Mapping[str, object]]) -> None:
-        if len(params := list(each)) == 1:
-            self._run(statement, params[0])
-        elif params:
-            self.engine.execute_many(self.cursor, self.text(statement), [*map(self._bound, params)])
+        if params := [*map(self._bound, each)]:
+            self.engine.execute_many(self.cursor, self.engine.text_for(self, statement), params)
+
+    def send(self, statement: ClauseElement, /, **params: object) -> None:
+        """As `execute`, without waiting for the answer."""
+        self.execute_many(statement, [params])
 
     def rows(self, statement: ClauseElement, /, **params: object) -> list[Any]:
         return list(self._run(statement, params).fetchall())
@@ -65,9 +67,8 @@ class Transaction:
         return self.engine.text(statement)
 
     def _run(self, statement: ClauseElement, params: Mapping[str, object]) -> Any:
-        cursor = self.engine.cursor_for(self, statement)
-        cursor.execute(self.text(statement), self._bound(params))
-        return cursor
+        self.cursor.execute(self.engine.text_for(self, statement), self._bound(params))
+        return self.cursor
 
     def _bound(self, params: Mapping[str, object]) -> dict[str, object]:
         adapt = self.engine.parameter

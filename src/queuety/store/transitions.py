@@ -41,16 +41,16 @@ LOCKS: tuple[Callable[[Transaction, Sequence[Change]], set[int]], ...] = (
 _unclaim = update(jobs).where(OneOf(jobs.c.id, "ids"))
 _NO_CLAIM = [(name, null()) for name in ("worker_id", "claim", "stop_as", "held_by")]
 
-_COMPLETE = hot(
-    _unclaim.ordered_values(
-        *_NO_CLAIM,
-        ("state", State.COMPLETED.value),
-        ("finished_at", now),
-        ("result", Blob("result")),
-        ("error", null()),
-        ("unknown_since", null()),
-    )
+_completion = update(jobs).ordered_values(
+    *_NO_CLAIM,
+    ("state", State.COMPLETED.value),
+    ("finished_at", now),
+    ("result", Blob("result")),
+    ("error", null()),
+    ("unknown_since", null()),
 )
+_COMPLETE = hot(_completion.where(OneOf(jobs.c.id, "ids")))
+_COMPLETE_ONE = hot(_completion.where(jobs.c.id == Param("id")))
 _MOVE = _unclaim.ordered_values(
     *_NO_CLAIM,
     ("state", Param("state")),
@@ -95,7 +95,11 @@ def _complete(tx: Transaction, changes: Sequence[Change]) -> None:
     by_result: dict[bytes | None, list[int]] = defaultdict(list)
     for change in changes:
         by_result[change.result].append(change.job.id)
-    tx.execute_many(_COMPLETE, ({"ids": ids, "result": it} for it, ids in by_result.items()))
+    if len(by_result) * tx.engine.rows_for_a_statement <= len(changes):
+        tx.execute_many(_COMPLETE, ({"ids": ids, "result": it} for it, ids in by_result.items()))
+    else:
+        each = [{"id": change.job.id, "result": change.result} for change in changes]
+        tx.engine.update_each(tx, _COMPLETE_ONE, each)
 
 
 def _move(tx: Transaction, changes: Sequence[Change]) -> None:

@@ -28,6 +28,7 @@ _MOST_PASSED = 500  # how far to look behind jobs that cannot start
 _BULK_REVIEW_SHARE = 0.08  # of the time, for a big batch's many gates, while there is other work
 _AUDIT_SECONDS = {False: 0.2, True: 2.0}  # by whether the pool is idle, and so has no job to stop
 _LINGER_SECONDS = HORIZON  # how long news may wait for company while no runner is short of work
+_ECHO_SECONDS = 0.002  # after a delivery, when a wake-up is most likely for our own commit
 _LONGEST_BACKOFF = 1.0
 
 
@@ -59,7 +60,7 @@ class Courier:
         self._caught_up = threading.Event()
         self._asked_for: set[int] = set()  # the runners that the last exchange could have fed
         self._last_claimed = self._last_passed = 0
-        self._stirred_at = self._review_at = 0.0
+        self._stirred_at = self._review_at = self._echoes_until = 0.0
         self._audited_at = -math.inf
         self._poll_at = self._retry_at = self._start_by = self._backoff = 0.0
         self._thread = threading.Thread(target=self._carry, name="queuety exchange", daemon=True)
@@ -124,10 +125,12 @@ class Courier:
         ledger = self._pool.ledger
         low_water = low_water_for(self._pool.slots)
         hungry = {each.runner for each in openings if each.load <= low_water}
-        if hungry and (self._may_have_work or not hungry <= self._asked_for):
+        if not hungry <= self._asked_for:
             return 0.0
         if ledger.outcomes and any(runner.has_free_slot for runner in self._pool.runners.values()):
             return 0.0
+        if hungry and self._may_have_work:
+            return self._echoes_until
         return min(self._poll_at, ledger.since + _LINGER_SECONDS)
 
     def _request(self, openings: list[Opening], now: float) -> Request:
@@ -229,6 +232,8 @@ class Courier:
             self._stirred_at = now
         quickest, slowest = _POLL_SECONDS
         is_behind = bool(reply.deliveries) and reply.may_have_more  # so hunger will bring us back
+        # Setting off for an echo would keep a quick job's outcome, and its next step, waiting.
+        self._echoes_until = now + _ECHO_SECONDS if reply.deliveries and not is_behind else 0.0
         if is_behind:
             self._caught_up.clear()
         else:

@@ -38,6 +38,7 @@ class Engine(ABC):
     retry_pause: ClassVar[float]
     # Whether those who wait on an insert that is rolled back are left locking its neighbourhood.
     has_gap_locks: ClassVar[bool] = False
+    rows_for_a_statement: ClassVar[int] = 1  # how many `update_each` does at the cost of one
 
     begin_read: Sequence[str]
     begin_write: Sequence[str]
@@ -57,6 +58,19 @@ class Engine(ABC):
     @abstractmethod
     def borrow(self, connection: object, writes: bool) -> AbstractContextManager[Any]:
         """A cursor in the caller's transaction. If the block raises, what it wrote is undone."""
+
+    def begin(self, connection: Any, statements: Sequence[str]) -> Any:
+        """Begin a transaction of our own, and return its cursor."""
+        cursor = connection.cursor()
+        for statement in statements:
+            cursor.execute(statement)
+        return cursor
+
+    def finish(self, cursor: Any) -> None:  # noqa: B027
+        """The last thing before the commit, so a failure here is still safe to try again."""
+
+    def commit(self, connection: Any, cursor: Any) -> None:
+        connection.commit()
 
     def abandon(self, connection: Any) -> None:
         """Close a connection in any state, and so free its locks."""
@@ -94,11 +108,18 @@ class Engine(ABC):
     def parameter(self, value: object) -> object:
         """A value in the form that its `Param`, `Blob` or `OneOf` takes."""
 
-    def cursor_for(self, tx: Transaction, statement: ClauseElement) -> Any:
-        return tx.cursor
+    def text_for(self, tx: Transaction, statement: ClauseElement) -> str:
+        return tx.text(statement)
 
     def execute_many(self, cursor: Any, text: str, each: Sequence[Mapping[str, object]]) -> None:
+        """They may not be sent until the next statement, or the commit."""
         cursor.executemany(text, each)
+
+    def update_each(
+        self, tx: Transaction, statement: ClauseElement, rows: Sequence[Mapping[str, object]]
+    ) -> None:
+        """As `execute_many`, for an update of the row `id`, from numbers and non-empty bytes."""
+        tx.execute_many(statement, rows)
 
     def many_structs(
         self, tx: Transaction, kind: type[T], statement: Select[Any], **params: object
@@ -114,6 +135,10 @@ class Engine(ABC):
     @abstractmethod
     def insert_job(self, tx: Transaction, head: Head, payload: bytes) -> int:
         """Insert a job with one statement, and return its id."""
+
+    def send_job(self, tx: Transaction, head: Head, payload: bytes) -> None:
+        """The same, for a caller that has no use for the id."""
+        self.insert_job(tx, head, payload)
 
     @abstractmethod
     def insert_jobs(

@@ -3,7 +3,7 @@
 import os
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache, lru_cache
 from itertools import repeat
@@ -130,6 +130,12 @@ class MySQL(Server):
 
     def parameter(self, value: object) -> object:
         return _base64(value) if isinstance(value, bytes) else value
+
+    def execute_many(self, cursor: Any, text: str, each: Sequence[Mapping[str, object]]) -> None:
+        if len(each) == 1:
+            cursor.execute(text, each[0])
+        else:
+            cursor.executemany(text, each)
 
     def many_structs(
         self, tx: Transaction, kind: type[T], statement: Select[Any], **params: object

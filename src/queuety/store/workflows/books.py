@@ -14,7 +14,7 @@ from queuety.model.workflows.jobs import fate
 from queuety.model.workflows.plans import Plan
 from queuety.model.workflows.runs import Run, Shelf
 from queuety.store import locks, owned
-from queuety.store.rows import insert_rows
+from queuety.store.rows import send_rows
 from queuety.store.transaction import Transaction
 from queuety.store.workflows.rows import Rows
 from queuety.store.workflows.shelves import Shelves
@@ -50,9 +50,8 @@ class StoredBooks:
 
     def write(self, *, sweeps: bool = True) -> list[Change]:
         changes, self._revivals = self._revivals, []
-        if self._new_jobs:
-            insert_rows(self._tx, self._new_jobs)
-            self._new_jobs = []
+        send_rows(self._tx, self._new_jobs)
+        self._new_jobs = []
         for run in (row.run for row in self.rows.by_id.values()):
             changes += self._sweep(run) if sweeps and run.progress.needs_sweep else ()
             if len(run.progress.events) > _EVENTS_IN_A_ROW:

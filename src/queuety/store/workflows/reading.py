@@ -33,10 +33,11 @@ def list_runs(tx: Transaction, status: WorkflowStatus | None, limit: int) -> lis
     return [_record(tx, *row) for row in tx.rows(_newest(status), limit=limit)]
 
 
-def is_over(tx: Transaction, run_id: int) -> bool:
-    """Whether it has completed, or has ended and wound down. Cheap enough to poll."""
+def get_if_over(tx: Transaction, run_id: int) -> RunRecord | None:
+    """If it has completed, or has ended and wound down. Cheap enough to poll."""
     status, finished_at = _row(tx, _STANDING, run_id)
-    return finished_at is not None or status == STATUS_NUMBERS[WorkflowStatus.COMPLETED]
+    is_over = finished_at is not None or status == STATUS_NUMBERS[WorkflowStatus.COMPLETED]
+    return get_run(tx, run_id) if is_over else None
 
 
 def timeline(tx: Transaction, run_id: int) -> list[WorkflowEvent]:

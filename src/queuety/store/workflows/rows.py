@@ -104,8 +104,8 @@ class Rows:
             elif values:
                 plain.append(values)
             row.has_new_state = False
-        self._tx.execute_many(_SAVE, plain)
-        self._tx.execute_many(_SAVE_WITH_STATE, with_state)
+        self._tx.engine.update_each(self._tx, _SAVE, plain)
+        self._tx.engine.update_each(self._tx, _SAVE_WITH_STATE, with_state)
 
     def _lock(self, ids: Iterable[int]) -> list[Run]:
         locked = []
