@@ -67,6 +67,11 @@ def test_the_links_lead_somewhere(page):
 
 def test_every_public_name_setting_and_command_is_in_the_docs():
     words = set(re.findall(r"[\w-]+", "".join(page.read_text() for page in PAGES)))
-    flags = [flag for each in commands.commands.values() for it in each.params for flag in it.opts]
+    every = [
+        it
+        for top in commands.commands.values()
+        for it in (top, *getattr(top, "commands", {}).values())
+    ]
+    flags = [flag for each in every for it in each.params for flag in it.opts]
     settings = [field.name for field in dataclasses.fields(Settings)]
-    assert {*queuety.__all__, *commands.commands, *flags, *settings} - words == set()
+    assert {*queuety.__all__, *(it.name for it in every), *flags, *settings} - words == set()

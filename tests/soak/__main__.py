@@ -14,6 +14,7 @@ from support.processes import Processes
 from support.servers import MySQL, PostgreSQL
 
 import queuety
+from soak import compositions
 from soak.audit import problems
 from soak.faults import Fleet, Havoc
 from soak.producer import Producer
@@ -53,6 +54,7 @@ class Soak:
             *([] if self._has_had_enough() else ["too few jobs or faults in the time allowed"]),
             *(f"a supervisor died by itself: {output}" for output in self.fleet.deaths),
             *(f"swallowed: a twin of job {it}, which was over" for it in self.producer.swallowed),
+            *compositions.problems(self.client, self.jobs, self.producer),
             *problems(
                 self.jobs,
                 self.runs.of_job,
@@ -66,8 +68,9 @@ class Soak:
         hits = Counter(fault.kind for fault in self.havoc.hits())
         repeats = sum(len(runs) - 1 for runs in self.runs.of_job.values())
         return (
-            f"{len(self.jobs):,} jobs, {len(self.havoc.faults)} faults, {hits.total()} of them "
-            f"on a running job, {repeats:,} repeated runs\n  "
+            f"{len(self.jobs):,} jobs, {len(self.producer.batch_ids):,} batches, "
+            f"{len(self.producer.run_ids):,} workflows, {len(self.havoc.faults)} faults, "
+            f"{hits.total()} of them on a running job, {repeats:,} repeated runs\n  "
             + ", ".join(f"{kind} {count}" for kind, count in sorted(hits.items()))
         )
 
@@ -92,8 +95,11 @@ class Soak:
             if counts != (counts := self.client.stats()):
                 moved_at = time.monotonic()
             self._tick()
-            if not counts["pending"] + counts["processing"]:
+            if not counts["pending"] + counts["processing"] and self._runs_have_finished():
                 return
+
+    def _runs_have_finished(self):
+        return all(run.finished_at for run in compositions.all_runs(self.client))
 
 
 def _new_database(engine, folder, cleanup):
@@ -119,7 +125,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
         "--without",
-        choices=["fencing", "recovery", "keys", "order", "limits"],
+        choices=["fencing", "recovery", "keys", "order", "limits", "once", "waking"],
         help="to see it fail",
     )
     options = parser.parse_args()

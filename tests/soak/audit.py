@@ -20,27 +20,36 @@ def problems(jobs, runs_of, acknowledged, faults, slots):
     for fault in faults:
         if fault.ended - fault.began > SHORTEST_EXCUSE:
             faults_on[fault.pid].append(fault)
-    by_label = {job.payload["label"]: job for job in jobs.values()}
+    jobs = {job.id: job for job in jobs.values() if not _gave_up_as_planned(job)}
+    plain = {job.id: job for job in jobs.values() if "label" in job.payload}
+    by_label = {job.payload["label"]: job for job in plain.values()}
     for job in jobs.values():
         runs = sorted(runs_of.get(job.id, ()), key=lambda run: run.began)
         if job.status != "completed":
             yield f"stuck: job {job.id} is {job.status}"
         elif not _recorded_run(job, runs):
             yield f"late result: job {job.id} has {job.result} after attempt {job.attempts}: {runs}"
-        elif runs[0].began < _earliest_start(job, by_label, runs_of):
+        elif job.id in plain and runs[0].began < _earliest_start(job, by_label, runs_of):
             yield f"early: job {job.id}"
         for run, again in pairwise(runs):
             if not _is_explained(run, again, faults_on):
                 yield f"repeated for no reason: {run} and {again}; {job.failures}"
-    yield from _live_twins(jobs)
+    yield from _live_twins(plain)
     yield from _unexplained_failures(jobs, faults_on, slots)
-    yield from _exceeded_limits(jobs, runs_of)
+    yield from _exceeded_limits(plain, runs_of)
+
+
+def _gave_up_as_planned(job):
+    return job.handler.endswith("give_up") and job.error == "BuryJob: as planned"
 
 
 def _recorded_run(job, runs):
     """The run whose result was stored, provided that it was the last attempt, and ended."""
+    name = job.handler.rpartition(".")[2]
+    stamp = job.result[name] if isinstance(job.result, dict) else job.result
     for run in runs:
-        if job.result == [job.attempts, run.runner] and run.attempt == job.attempts:
+        is_its = stamp == [job.attempts, run.runner] or name.startswith("undo")  # which keeps none
+        if is_its and run.attempt == job.attempts:
             return run if run.ended < math.inf else None
     return None
 

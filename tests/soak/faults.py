@@ -46,7 +46,14 @@ class Fleet:
                 self.supervisors[place] = self._start()
 
     def _start(self):
-        command = [sys.executable, "-m", *self._command, "work", "--app=soak.jobs", "--workers=2"]
+        command = [
+            sys.executable,
+            "-m",
+            *self._command,
+            "work",
+            "--app=soak.compositions",
+            "--workers=2",
+        ]
         command.append(f"--concurrency={self._slots}")
         return self._processes.start(*command, QUEUETY_STALE_TIMEOUT="2", QUEUETY_KILL_GRACE="0.2")
 

@@ -4,8 +4,10 @@ import itertools
 import random
 import threading
 import time
+from contextlib import suppress
 
 import queuety
+from soak import compositions
 from soak.jobs import work
 
 BACKLOG = 600
@@ -13,10 +15,19 @@ GROUPS = {"alone": 1, "pair": 2, "budgeted": 2, "rated": 3}  # how many may run 
 RATE = (10, 0.5)
 
 
+def _insist(call):
+    while True:
+        try:
+            return call()
+        except queuety.DatabaseError:
+            time.sleep(0.1)
+
+
 class Producer(threading.Thread):
     def __init__(self, client, seed, runs):
         super().__init__(daemon=True)
         self.acknowledged = set()
+        self.run_ids, self.batch_ids = [], set()
         self.swallowed = []
         self.stopping = threading.Event()
         self._client = client
@@ -28,7 +39,7 @@ class Producer(threading.Thread):
 
     def run(self):
         while not self.stopping.wait(0.01):
-            if len(self.acknowledged) - len(self._runs.of_job) < BACKLOG:
+            if len(self.acknowledged) - self._runs.plain_jobs < BACKLOG:
                 try:
                     self._dispatch_some()
                 except queuety.DatabaseError:
@@ -47,6 +58,17 @@ class Producer(threading.Thread):
         for _ in range(3):
             self.acknowledged.add(client.chain(self._chain()).dispatch())
         self._follow_a_finished_twin()
+        members = [self._job() for _ in range(chance.choice([0, 1, 6, 6]))]
+        self.batch_ids.add(compositions.batch(client, members, chance.random() < 0.3).dispatch().id)
+        self._start_a_run(is_signalled=chance.random() < 0.7)
+
+    def _start_a_run(self, is_signalled):
+        """Its key makes it safe to ask until there is an answer."""
+        flow = compositions.workflow(self._client, is_signalled).idempotency_key(len(self.run_ids))
+        self.run_ids.append(run_id := _insist(lambda: flow.dispatch(compositions.STATE)))
+        if is_signalled:
+            with suppress(queuety.JobStateError):  # it took a signal that went unacknowledged
+                _insist(lambda: self._client.signal(run_id, "go"))
 
     def _follow_a_finished_twin(self):
         """Once a unique job has been seen to be over, its key must give a new job."""

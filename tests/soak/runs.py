@@ -20,6 +20,7 @@ class Run:
 class Runs:
     def __init__(self):
         self.of_job = defaultdict(list)
+        self.plain_jobs = 0  # that have started, and belong to no batch or workflow
         self.unfinished = {}  # by runner and job
         self._log = Path("events.jsonl")
         self._log.touch()
@@ -34,6 +35,7 @@ class Runs:
             if it["kind"] == "start":
                 run = Run(it["job"], it["attempt"], it["pid"], it["supervisor"], it["at"])
                 self.unfinished[run.runner, run.job] = run
+                self.plain_jobs += it["is_plain"] and run.job not in self.of_job
                 self.of_job[run.job].append(run)
             else:
                 self.unfinished.pop((it["pid"], it["job"])).ended = it["at"]

@@ -3,8 +3,9 @@
 import sys
 
 from queuety.cli import main
+from queuety.model.batches import Count
 from queuety.model.tally import Tally
-from queuety.store import claims, settlement, uniqueness
+from queuety.store import claims, compositions, settlement, uniqueness
 from queuety.worker.recovery import Recovery
 
 
@@ -16,6 +17,11 @@ def _whatever_the_claim(locked, outcomes):
 def _freeing_every_dependent(tx, promote_due=claims.promote_due):
     tx.cursor.execute("UPDATE queuety_jobs SET state = 0 WHERE state = 2")
     return promote_due(tx)
+
+
+def _forgetting_moments(count, terms, pass_moments=Count.pass_moments):
+    count.moments_past = 0
+    return pass_moments(count, terms)
 
 
 if __name__ == "__main__":
@@ -30,4 +36,8 @@ if __name__ == "__main__":
             claims.promote_due = _freeing_every_dependent
         case "limits":
             Tally.obstacles = lambda self, job: iter(())
+        case "once":
+            Count.pass_moments = _forgetting_moments
+        case "waking":
+            compositions.wake_due = lambda tx: 0
     main()

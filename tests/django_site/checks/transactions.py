@@ -38,6 +38,22 @@ class Atomic(Emptied):
         queuety.batch([place.job("batch")])
         queuety.chain([place.job("chain"), place.job("chained")]).dispatch()
 
+    def test_so_do_batches_workflows_and_what_is_asked_of_a_run(self):
+        flow = queuety.workflow("placing").wait_for_signal("go").delay(60)
+        run = queuety.find_workflow(flow.dispatch())
+        with suppress(LookupError), transaction.atomic():
+            queuety.create_batch([place.job("tracked")]).dispatch()
+            lost = flow.dispatch()
+            queuety.signal(run.id, "go")
+            assert (run.cancel(), run.status) == (True, "cancelled")
+            raise LookupError
+        self.assertRaises(queuety.NotFound, queuety.find_workflow, lost)
+        assert (stored(), queuety.find_workflow(run.id).current_step) == ([], "go")
+        with transaction.atomic():
+            queuety.signal(run.id, "go")
+            queuety.drain()
+        assert queuety.find_workflow(run.id).current_step == "delay"
+
     def test_every_dispatch_shares_the_blocks_fate(self):
         with suppress(LookupError), transaction.atomic():
             self.dispatch_every_way()
