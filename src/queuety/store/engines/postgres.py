@@ -6,9 +6,9 @@ each may be given a different session.
 
 import os
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from threading import Event
 from typing import Any
 
@@ -29,6 +29,7 @@ from queuety.store.engines import postgres_arrays
 from queuety.store.engines.base import wrong_connection
 from queuety.store.engines.guests import Guest, GuestCursor
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql, pages
+from queuety.store.engines.postgres_connections import ImpatientConnection
 from queuety.store.engines.postgres_cursors import ThriftyCursor
 from queuety.store.engines.server import Server, in_chunks
 from queuety.store.sql import HOT, Clock, OneOf, Param, hot, now
@@ -75,33 +76,6 @@ def _one_of(element: OneOf, compiler: SQLCompiler, **options: Any) -> str:
     return f"{column} = ANY({values})"
 
 
-class _Connection(psycopg.Connection[Any]):
-    """Gives up on a server that has stopped answering, which TCP alone may never notice."""
-
-    timeout: float
-    is_direct: bool  # not through a pooler
-    prepared: dict[str, str]  # for `ThriftyCursor`
-
-    @cached_property
-    def preparing_cursor(self) -> psycopg.Cursor[Any]:
-        """Unlike our other cursors, this kind prepares a statement that it is often given."""
-        return psycopg.Cursor(self)
-
-    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().wait(self._impatiently(gen), *args, **kwargs)
-
-    def _impatiently(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        ready, heard_at = None, time.monotonic()
-        try:
-            while True:
-                if ready := (yield steps.send(ready)):
-                    heard_at = time.monotonic()
-                elif time.monotonic() - heard_at > self.timeout:
-                    raise psycopg.OperationalError(f"no answer for {self.timeout:g} s")
-        except StopIteration as end:
-            return end.value
-
-
 class PostgreSQL(Server):
     dialect = postgresql.base.PGDialect(paramstyle="pyformat")  # type: ignore[no-untyped-call]
     error = psycopg.Error
@@ -125,7 +99,7 @@ class PostgreSQL(Server):
         self._encoding = "utf-8"
         self._notified_at = 0.0
 
-    def connect(self) -> _Connection:
+    def connect(self) -> ImpatientConnection:
         it = self.address
         options: dict[str, Any] = {
             "host": it.host,
@@ -137,7 +111,7 @@ class PostgreSQL(Server):
             "connect_timeout": round(self.timeout),
             **it.options,
         }
-        connection = _Connection.connect(
+        connection = ImpatientConnection.connect(
             make_conninfo(**options),
             autocommit=True,
             prepare_threshold=None,
@@ -151,10 +125,10 @@ class PostgreSQL(Server):
             raise
         return connection
 
-    def keeps_its_settings(self, connection: _Connection) -> bool:
+    def keeps_its_settings(self, connection: ImpatientConnection) -> bool:
         return connection.is_direct
 
-    def ping(self, connection: _Connection) -> None:
+    def ping(self, connection: ImpatientConnection) -> None:
         connection.pgconn.send_query(b"")  # in half the time that a cursor would take over it
         answer = connection.wait(generators.execute(connection.pgconn))[-1]
         if answer.status != ExecStatus.EMPTY_QUERY:
@@ -177,7 +151,7 @@ class PostgreSQL(Server):
             return value.encode(self._encoding, "backslashreplace").decode(self._encoding)
         return value
 
-    def begin(self, connection: _Connection, statements: Sequence[str]) -> ThriftyCursor:
+    def begin(self, connection: ImpatientConnection, statements: Sequence[str]) -> ThriftyCursor:
         (cursor := ThriftyCursor(connection)).later(";".join(statements))
         return cursor
 
@@ -185,7 +159,7 @@ class PostgreSQL(Server):
         if not cursor.has_been_heard:  # a dead connection must fail before the commit is in doubt
             cursor.flush()
 
-    def commit(self, connection: _Connection, cursor: ThriftyCursor) -> None:
+    def commit(self, connection: ImpatientConnection, cursor: ThriftyCursor) -> None:
         cursor.execute("COMMIT")
 
     def text_for(self, tx: Transaction, statement: ClauseElement) -> str:
@@ -274,7 +248,9 @@ class PostgreSQL(Server):
             self._notified_at = time.monotonic()
         return is_time
 
-    def _listen(self, connection: _Connection, changed: Callable[[], None], stop: Event) -> None:
+    def _listen(
+        self, connection: ImpatientConnection, changed: Callable[[], None], stop: Event
+    ) -> None:
         renew_at = 0.0
         while not stop.is_set():
             if time.monotonic() > renew_at:  # which is also how a silent connection shows
@@ -284,7 +260,7 @@ class PostgreSQL(Server):
             if list(connection.notifies(timeout=0.1, stop_after=1)):  # with all that came with it
                 changed()
 
-    def _get_acquainted(self, connection: _Connection) -> None:
+    def _get_acquainted(self, connection: ImpatientConnection) -> None:
         info = connection.info
         if info.server_version < 130000:
             raise self._too_old("PostgreSQL", str(info.server_version // 10000), "13")
