@@ -39,14 +39,14 @@ def test_djangos_own_test_runner_passes_the_checks(manage, driver):
     if driver == "mysqlclient" and not find_spec("MySQLdb"):
         pytest.skip("mysqlclient is not installed")
     modules = ["django_site.checks.transactions", "django_site.checks.tasks_api"]
-    assert "Ran 18 tests" in manage("test", "--noinput", *modules, SITE_DRIVER=driver).succeed(90)
+    assert "Ran 19 tests" in manage("test", "--noinput", *modules, SITE_DRIVER=driver).succeed(90)
 
 
 @pytest.mark.engines("sqlite")
 def test_the_transaction_checks_pass_on_a_file_too(manage, database):
     entry = json.dumps(as_djangos(database) | {"TEST": {"NAME": "on disk?.db"}})
     output = manage("test", "django_site.checks.transactions", SITE_DATABASE=entry).succeed()
-    assert "Ran 12 tests" in output
+    assert "Ran 13 tests" in output
 
 
 ENQUEUE = """

@@ -202,6 +202,19 @@ def test_a_heavy_job_that_nobody_serves_keeps_no_budget_from_others():
     assert worker.turn() == [first, second]
 
 
+@pytest.mark.parametrize("place", ["queue", "group"])
+def test_a_budget_counts_the_jobs_of_batches_and_workflows(place):
+    queuety.set_budget(3, **{place: "default"})
+    options = {"concurrency_group": "default"} if place == "group" else {}
+    worker = Worker()
+    queuety.create_batch([{"handler": "member", **options}]).dispatch()
+    assert len(worker.turn()) == 1
+    queuety.workflow("wide").for_each("items", "each", **options).dispatch({"items": [1, 2, 3]})
+    running = worker.turn()
+    assert len(running) == 3
+    assert len(worker.turn(running[0])) == 3
+
+
 def test_a_full_queue_does_not_hold_up_the_next():
     queuety.set_budget(1, queue="critical")
     critical, other = add(200, queue="critical"), add(1)

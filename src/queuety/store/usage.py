@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from queuety.model.limits import SEVERAL_SLOTS, Kind, budget_holds, gate_of, slot_of, stored_limits
+from queuety.model.owners import Owner
 from queuety.model.statuses import State
 from queuety.model.tally import LimitedJob, Tally
 from queuety.store import budgets, holds, marks, queues
@@ -25,7 +26,9 @@ _IN_SLOTS = through(
 _IN_QUEUES = through(
     "ready",
     _running.where(
-        in_state(State.RUNNING), OneOf(jobs.c.queue, "queues"), jobs.c.owner_kind.is_(None)
+        in_state(State.RUNNING),
+        OneOf(jobs.c.queue, "queues"),
+        func.coalesce(jobs.c.owner_kind, 0) != Owner.BURIAL.value,  # a hook has its job's slot
     ),
 )
 
