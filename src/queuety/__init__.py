@@ -32,7 +32,7 @@ from queuety.model.errors import (
     WaitTimeout,
     WorkerLost,
 )
-from queuety.model.records import Failure, JobRecord
+from queuety.model.records import Failure, HandlerMetrics, JobRecord
 from queuety.model.signals import BuryJob, DeferJob, Goto, RetryJob
 from queuety.model.statuses import JobStatus, Priority
 from queuety.model.workflows.runs import WorkflowStatus
@@ -56,6 +56,7 @@ find_workflow = _client.find_workflow
 get_job = _client.get_job
 is_paused = _client.is_paused
 list_jobs = _client.list_jobs
+metrics = _client.metrics
 migrate = _client.migrate
 pause = _client.pause
 purge = _client.purge
@@ -84,6 +85,7 @@ __all__ = [
     "Fake",
     "Goto",
     "Handler",
+    "HandlerMetrics",
     "Job",
     "JobError",
     "JobNotFound",
@@ -130,6 +132,7 @@ __all__ = [
     "handler",
     "is_paused",
     "list_jobs",
+    "metrics",
     "middleware",
     "migrate",
     "on_runner_start",

@@ -18,7 +18,7 @@ from queuety.dispatching.specs import DispatchKeywords, JobId, job_id_of
 from queuety.model import values
 from queuety.model.errors import OptionError
 from queuety.model.limits import Kind
-from queuety.model.records import JobRecord
+from queuety.model.records import HandlerMetrics, JobRecord
 from queuety.model.statuses import JobStatus, State
 from queuety.model.values import Duration, checked, optional
 from queuety.runs import WorkflowRun
@@ -115,7 +115,7 @@ class Queuety:
     ) -> list[JobRecord]:
         """The jobs that match, newest first."""
         return self._open().read(
-            store.records.list_jobs,
+            store.browsing.list_jobs,
             optional("queue", values.queue_name, queue),
             optional("status", values.status, status),
             optional("handler", values.name, handler),
@@ -133,7 +133,11 @@ class Queuety:
 
     def stats(self, queue: str | None = None) -> dict[str, int]:
         """How many jobs have each status."""
-        return self._open().read(store.records.counts, optional("queue", values.queue_name, queue))
+        return self._open().read(store.census.counts, optional("queue", values.queue_name, queue))
+
+    def metrics(self, window: Duration = 3600) -> dict[str, HandlerMetrics]:
+        """By handler, how the attempts went that ended in the minutes which the window touches."""
+        return self._open().read(store.rollups.metrics, checked("window", values.span, window))
 
     # Acting on jobs
 

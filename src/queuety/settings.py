@@ -41,6 +41,7 @@ class Settings:
     stale_timeout: float = 60.0
     shutdown_grace: float = 25.0
     retention_days: float = 7.0
+    metrics_days: float = 30.0
     worker_max_jobs: int | None = None
     worker_max_memory: int | None = None
     worker_idle_timeout: float = 15.0
@@ -61,6 +62,7 @@ class SettingKeywords(TypedDict, total=False):
     stale_timeout: values.Duration
     shutdown_grace: values.Duration
     retention_days: float
+    metrics_days: float
     worker_max_jobs: int | None
     worker_max_memory: int | None
     worker_idle_timeout: values.Duration
@@ -150,8 +152,9 @@ def _check(key: str, value: object, origin: str) -> object:
         raise SettingsError(f"{key} in {origin} {error}, not {shown}") from None
 
 
-# Not settings: the test suite's variables, and what Kubernetes adds for a service called queuety.
-_FOREIGN_VARIABLES = re.compile(r"test_.*|(.*_)?(service_host|(service_)?port(_.*)?)")
+# Not settings: the test suite's variables, the one that only `queuety web` reads, and what
+# Kubernetes adds for a service called queuety.
+_FOREIGN_VARIABLES = re.compile(r"test_.*|web_password|(.*_)?(service_host|(service_)?port(_.*)?)")
 _TEXT_SETTINGS = ("database_url", "app", "table_prefix")
 
 
@@ -249,6 +252,7 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "stale_timeout": _stale_timeout,
     "shutdown_grace": values.seconds,
     "retention_days": _days,
+    "metrics_days": _days,
     "worker_max_jobs": _count_or_off,
     "worker_max_memory": _count_or_off,
     "worker_idle_timeout": values.seconds,

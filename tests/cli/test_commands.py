@@ -134,6 +134,6 @@ def test_a_worker_on_a_file_that_is_not_a_database_says_so_in_one_line(processes
 
 
 def test_every_command_takes_the_app_and_the_database():
-    budget = commands.commands["budget"]
-    for command in {*commands.commands.values(), *budget.commands.values()} - {budget}:
+    groups = [getattr(it, "commands", {"": it}) for it in commands.commands.values()]
+    for command in (command for group in groups for command in group.values()):
         assert {"app", "database_url"} <= {option.name for option in command.params}

@@ -133,7 +133,7 @@ def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):
     queuety.batch([nothing.job()] * 1000)
     store, texts, text = default_client._open(), [], Transaction.text
     monkeypatch.setattr(Transaction, "text", lambda *it: texts.append(it) or text(*it))
-    assert statements(400) == statements(1) == 7  # one of them the audit
+    assert statements(400) == statements(1) == 8  # one of them the audit
 
 
 @pytest.mark.engines("postgres", "mysql")

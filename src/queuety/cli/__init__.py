@@ -12,8 +12,12 @@ from queuety.cli import (
     batches,
     budgets,
     dispatching,
+    health,
+    log,
+    metrics,
     reading,
     schedules,
+    webhooks,
     workflows,
     working,
 )
@@ -27,7 +31,10 @@ def commands() -> None:
     """Background jobs, kept in the SQL database you already have."""
 
 
-for module in (working, dispatching, reading, acting, budgets, schedules, batches, workflows):
+for module in (
+    *(working, dispatching, reading, acting, budgets, schedules, batches, workflows),
+    *(health, log, metrics, webhooks),
+):
     for command in module.COMMANDS:
         commands.add_command(command)
 

@@ -1,20 +1,27 @@
 """What the commands have in common: their flags, and how they reach the app and its database."""
 
 import functools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
-from queuety.model.values import MAX_COUNT
+from queuety.model import values
 from queuety.running.startup import load_app
 
 Callback = Callable[..., None]
 
 job_id_argument = click.argument("job_id", metavar="ID", type=int)
 limit_option = click.option(
-    "--limit", type=click.IntRange(1, MAX_COUNT), default=50, help="[default: 50]"
+    "--limit", type=click.IntRange(1, values.MAX_COUNT), default=50, help="[default: 50]"
 )
+
+
+def queue_names(flags: Sequence[str]) -> list[str]:
+    """From `--queue a,b --queue c`."""
+    names = re.split(", *", ",".join(flags)) if flags else []
+    return [values.checked("--queue", values.queue_name, name) for name in dict.fromkeys(names)]
 
 
 def command(name: str) -> Callable[[Callback], click.Command]:

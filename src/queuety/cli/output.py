@@ -23,6 +23,13 @@ format_option = click.option(
 )
 
 
+class AtLeast(int):
+    """A count that was not taken to its end."""
+
+    def __str__(self) -> str:
+        return f"{self:d}+"
+
+
 def print_rows(rows: Sequence[Row], columns: Sequence[str], style: str, empty: str) -> None:
     if style == "json":
         print_json(rows)
@@ -59,9 +66,9 @@ def print_json(data: object) -> None:
     click.echo(json.dumps(msgspec.to_builtins(data), indent=2))
 
 
-def print_csv(rows: Sequence[Row], columns: Sequence[str]) -> None:
+def print_csv(rows: Sequence[Row], columns: Sequence[str], *, header: bool = True) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerows([columns] * header)
     writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
 
 
@@ -72,7 +79,7 @@ def print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
 
     table = Table(box=None, pad_edge=False)
     for column in columns:
-        is_number = all(type(row[column]) is int for row in rows)
+        is_number = all(type(row[column]) in (int, AtLeast) for row in rows)
         table.add_column(column, justify="right" if is_number else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(one_line(as_text(row[column]))) for column in columns))
@@ -92,7 +99,7 @@ def as_text(value: object) -> str:
             return value.name.lower()
         case datetime():
             return value.isoformat(sep=" ", timespec="seconds")
-        case str() | int():
+        case str() | int() | float():
             return str(value)
     return as_json(value)
 

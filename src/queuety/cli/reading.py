@@ -8,6 +8,7 @@ import click
 import queuety.store as store
 from queuety.cli.common import client_command, job_id_argument
 from queuety.cli.output import (
+    AtLeast,
     as_json,
     as_text,
     fields_of,
@@ -21,7 +22,7 @@ from queuety.defining.definition import Definition
 from queuety.front import default_client as client
 from queuety.model.options import DEFAULT_QUEUE, NO_OPTIONS, max_attempts_of
 from queuety.model.records import JobRecord
-from queuety.model.text import one_line, printable, shortened
+from queuety.model.text import one_line, printable, shortened, span
 
 _FIELDS = [field.name for field in dataclasses.fields(JobRecord)]
 _STATUSES = ["pending", "processing", "completed", "buried", "cancelled"]
@@ -29,22 +30,18 @@ _STATUSES = ["pending", "processing", "completed", "buried", "cancelled"]
 
 @client_command("status")
 @click.option("--queue", metavar="NAME", help="Only this queue.")
+@click.option("--exact", is_flag=True, help="Count past 10,000, which reads every job.")
 @format_option
-def status(queue: str | None, style: str) -> None:
+def status(queue: str | None, exact: bool, style: str) -> None:
     """Count each queue's jobs by status."""
     database = client._open()
-    counts = database.read(store.records.counts_by_queue)
-    paused = database.read(store.queues.paused)
-    served = database.read(store.queues.served)
-    waits = database.read(store.records.waits_by_queue)
-    rows = [
-        {"queue": name}
-        | {each: counts.get(name, {}).get(each, 0) for each in _STATUSES}
-        | {"paused": name in paused, "served": name in served, "waiting_for": waits.get(name)}
-        for name in ([queue] if queue else sorted({*counts, *paused, *served}))
-    ]
+    found = database.read(store.census.standings, exact=exact)
+    if queue:
+        found = {queue: found.get(queue, store.census.QueueStanding())}
+    rows = [_standing(name, each, style) for name, each in found.items()]
+    columns = ["queue", *_STATUSES, "paused", "served", "oldest_wait", "waiting_for"]
     empty = f"no jobs in {one_line(database.engine.label)}"
-    print_rows(rows, ["queue", *_STATUSES, "paused", "served", "waiting_for"], style, empty)
+    print_rows(rows, columns + ["capped"] * (style == "csv"), style, empty)
 
 
 @client_command("list")
@@ -86,6 +83,23 @@ def discover(style: str) -> None:
     rows = [_described(each) for _, each in sorted(registry.definitions().items())]
     empty = "no jobs found; name the modules that define them with --app"
     print_rows(rows, ["name", "kind", "queue", "max_attempts"], style, empty)
+
+
+def _standing(name: str, queue: "store.census.QueueStanding", style: str) -> dict[str, object]:
+    counts = {status: queue.of(status) for status in _STATUSES}
+    is_table = style == "table"
+    return {
+        "queue": name,
+        **{
+            status: AtLeast(it.number) if it.is_capped and is_table else it.number
+            for status, it in counts.items()
+        },
+        "paused": queue.is_paused,
+        "served": queue.is_served,
+        "oldest_wait": span(queue.oldest_wait) if is_table else queue.oldest_wait,
+        "waiting_for": queue.waiting_for,
+        "capped": [status for status in counts if counts[status].is_capped],
+    }
 
 
 def _summary(job: JobRecord) -> dict[str, object]:

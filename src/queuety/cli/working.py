@@ -3,13 +3,12 @@
 import gc
 import math
 import os
-import re
 import time
 from collections.abc import Callable
 
 import click
 
-from queuety.cli.common import Callback, command
+from queuety.cli.common import Callback, command, queue_names
 from queuety.model import values
 from queuety.model.options import DEFAULT_QUEUE
 from queuety.running.logs import show_logs
@@ -110,8 +109,7 @@ def _supervise(
     stop_at: float = math.inf,
     reloads: bool = False,
 ) -> None:
-    names = re.split(", *", ",".join(queue)) if queue else [DEFAULT_QUEUE]
-    queues = [values.checked("--queue", values.queue_name, name) for name in dict.fromkeys(names)]
+    queues = queue_names(queue) or [DEFAULT_QUEUE]
     settings = load_settings(("a flag", flags))  # so a bad one is refused before anything starts
     gc.disable()  # these imports make many objects and no garbage
     from queuety.worker.supervisor import Supervisor, Until  # only here: it loads SQLAlchemy

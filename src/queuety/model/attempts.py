@@ -99,6 +99,7 @@ class Outcome(Struct, array_like=True, gc=False):
     has_hook: bool = False  # whether the job has, or may have, a failed()
     max_attempts: int | None = None
     limits: bytes | None = None
+    seconds: float | None = None  # that it ran for, unless nobody knows
 
     @classmethod
     def given_back(cls, job_id: int, claim: int) -> Self:

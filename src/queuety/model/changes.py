@@ -32,12 +32,15 @@ class StoredJob(Struct, array_like=True, gc=False):
     options: bytes | None
     limits: bytes | None
     unknown_for: float | None  # seconds since a worker first failed to find its definition
+    waited: int | None  # microseconds, from when it was due until it was claimed
+    has_listeners: bool  # whether there is any webhook
 
 
 class Change(Struct, gc=False):
     job: StoredJob
     state: State
     result: bytes | None = None
+    seconds: float | None = None  # that the attempt took
     error: str | None = None  # None keeps what the job has
     fault: Fault | None = None  # set when an attempt failed
     wait: float | None = None  # None keeps the job's time
@@ -58,9 +61,10 @@ def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
         return on_request(job, job.stop_as, refund=verdict in NOT_RUN)
     match verdict:
         case Verdict.COMPLETED if job.owner_kind is Owner.BURIAL:
-            return Change(job, State.DELETED)  # a hook that has run is of no further interest
+            # A hook that has run is of no further interest.
+            return Change(job, State.DELETED, seconds=outcome.seconds)
         case Verdict.COMPLETED:
-            return Change(job, State.COMPLETED, outcome.result)
+            return Change(job, State.COMPLETED, outcome.result, outcome.seconds)
         case Verdict.FAILED | Verdict.GAVE_UP:
             return _after_failure(job, outcome)
         case Verdict.DEFERRED:
@@ -86,10 +90,12 @@ def on_retry(job: StoredJob) -> Change:
 
 
 def _after_failure(job: StoredJob, outcome: Outcome) -> Change:
-    fault = outcome.fault
+    change = Change(job, State.BURIED, None, outcome.seconds, str(outcome.fault), outcome.fault)
     if outcome.verdict is Verdict.GAVE_UP or job.attempts >= job.max_attempts:
-        return Change(job, State.BURIED, error=str(fault), fault=fault, has_hook=outcome.has_hook)
-    return Change(job, _pending(outcome.wait), error=str(fault), fault=fault, wait=outcome.wait)
+        change.has_hook = outcome.has_hook
+    else:
+        change.state, change.wait = _pending(outcome.wait), outcome.wait
+    return change
 
 
 def _while_unknown(job: StoredJob, outcome: Outcome) -> Change:

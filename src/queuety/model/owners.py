@@ -18,8 +18,10 @@ class Owner(IntEnum):
     ITEM = 6
     CONDITION = 7
     UNDO = 8  # a compensation, or a handler of on_cancel
+    WEBHOOK = 9  # a delivery
 
 
+INTERNAL = frozenset({Owner.BURIAL, Owner.WEBHOOK})  # they have no hooks, and raise no events
 OF_A_BATCH = frozenset({Owner.BATCH, Owner.CALLBACK})
 OF_A_RUN = frozenset({Owner.STEP, Owner.ITEM, Owner.CONDITION, Owner.UNDO})
 CALLED_BY_OWNER = OF_A_RUN | {Owner.CALLBACK}  # with arguments of its choosing

@@ -1,4 +1,4 @@
-"""A stored job, as users read it."""
+"""Jobs and their figures, as users read them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -43,3 +43,18 @@ class JobRecord:
     failures: list[Failure]
     batch_id: int | None = None
     workflow_id: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class HandlerMetrics:
+    """How a handler's attempts have gone. Times are in seconds, and None if none was timed."""
+
+    handler: str
+    completed: int
+    failed: int
+    buried: int
+    error_rate: float
+    mean_duration: float | None
+    p95_duration: float | None
+    mean_wait: float | None
+    p95_wait: float | None

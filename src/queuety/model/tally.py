@@ -64,14 +64,17 @@ class Tally(Struct):
             self.running[gate] += 1
             self.cost[gate] += job.cost
 
+    def used(self, limit: Limit) -> int:
+        # A start or a failure stays in its window, so there `running` holds only what is new.
+        new = 0 if limit.kind is Kind.FAILURES else self.running[limit.gate]
+        return self.windows.get((limit.gate, limit.window), Window()).marks + new
+
     def obstacles(self, job: LimitedJob) -> Iterator[Obstacle]:
         for limit in stored_limits(job.limits).each:
             if limit.gate in self.budgets and (obstacle := self._group_budget(job, limit)):
                 yield obstacle
-            # A start or a failure stays in its window, so there `running` holds only what is new.
-            window = self.windows.get((limit.gate, limit.window), Window())
-            new = 0 if limit.kind is Kind.FAILURES else self.running[limit.gate]
-            if 0 < limit.most <= window.marks + new:
+            if 0 < limit.most <= self.used(limit):
+                window = self.windows.get((limit.gate, limit.window), Window())
                 wait = window.frees_in if window.marks >= limit.most else None
                 yield Obstacle(limit.gate, limit.hold(job.queue), str(limit), wait, limit.skips)
 

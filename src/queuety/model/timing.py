@@ -77,7 +77,7 @@ def timing(every: object, cron: object, zone: object, now: datetime) -> Timing:
     if cron is None:
         if zone is not None:
             raise OptionError("tz goes with cron; an interval is the same in every zone")
-        return Every(values.checked("every", _interval, every))
+        return Every(values.checked("every", interval, every))
     text = " ".join(values.checked("cron", _text, cron).split())
     zone = "UTC" if zone is None else getattr(zone, "key", zone)  # the name of a ZoneInfo
     return _checked(Cron(_MACROS.get(text, text), values.checked("tz", values.name, zone)), now)
@@ -109,7 +109,7 @@ def _in_zone(instant: datetime, zone: str) -> datetime:
         raise OptionError(f"tz must be a zone such as 'Europe/Vilnius', not {zone!r}") from None
 
 
-def _interval(value: object) -> float:
+def interval(value: object) -> float:
     if not isinstance(value, str):
         return values.span(value)
     text = value.lower().strip()

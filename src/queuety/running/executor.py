@@ -30,7 +30,7 @@ from queuety.model.options import (
     limits_of,
     max_attempts_of,
 )
-from queuety.model.owners import OF_A_RUN
+from queuety.model.owners import INTERNAL, OF_A_RUN
 from queuety.model.signals import BuryJob, DeferJob, RetryJob
 from queuety.model.statuses import Resolution
 from queuety.running import calls
@@ -115,15 +115,15 @@ class Executor:
             only_job[0] = current
         # Importing and constructing are the user's code too, so the clock starts before them.
         seen = self._workshop.seen.get(job.handler)
-        has_hook = seen.has_hook if seen else not job.is_hook
+        has_hook = seen.has_hook if seen else job.owner_kind not in INTERNAL
         self._start(self._terms_of(job, seen.options if seen else NO_OPTIONS, has_hook))
         return running_job.set(current)
 
     def _run(self, job: ClaimedJob) -> Outcome:
         whereabouts = self.interrupter.whereabouts
-        if job.is_hook:
+        if job.owner_kind in INTERNAL:
             with span_of(job):
-                finish(run_hook(job, self._workshop, self._held), whereabouts)
+                finish(self._run_internal(job), whereabouts)
             return Outcome(job.id, job.claim, Verdict.COMPLETED)
         if isinstance(prepared := self._prepare(job), Outcome):
             return prepared
@@ -134,6 +134,14 @@ class Executor:
         else:
             value = finish(run(subject), whereabouts)
         return self._completion(job, value)
+
+    def _run_internal(self, job: ClaimedJob) -> object:
+        if job.is_hook:
+            return run_hook(job, self._workshop, self._held)
+        from queuety.running.deliveries import deliver  # only here: HTTP is slow to import
+
+        deliver(job)
+        return None
 
     async def _run_on_loop(self, job: ClaimedJob) -> Outcome:
         self.interrupter.arm()

@@ -85,7 +85,6 @@ class Progress(Message):
 class Finished(Message):
     ticket: int
     outcome: Outcome
-    seconds: float = 0.0
     expects_hooks: bool = False  # its slot starts nothing else until it has been offered them
     interrupted: bool = False  # it starts nothing else at all, and waits to be killed
 

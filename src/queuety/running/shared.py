@@ -149,12 +149,13 @@ class SharedRunner:
         job, seconds = turn.job, time.monotonic() - began
         expects_hooks = outcome is not None and slot.executor.expects_hooks
         outcome = outcome or Outcome.given_back(job.id, job.claim)
+        outcome.seconds = seconds
         if self._is_doomed or slot.interrupter.broke_in:
             flush_spans()
         with self._lock:
             del self._busy[turn.ticket]
             self._link.send(
-                Finished(turn.ticket, outcome, seconds, expects_hooks, slot.interrupter.broke_in)
+                Finished(turn.ticket, outcome, expects_hooks, slot.interrupter.broke_in)
             )
             if expects_hooks:
                 self._awaiting_hooks[job.id] = slot

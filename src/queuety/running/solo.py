@@ -56,8 +56,6 @@ class SoloRunner:
             os._exit(0)
         if executor.interrupted:
             flush_spans()
-        seconds = time.monotonic() - began
-        self._link.post(
-            Finished(ticket, outcome, seconds, executor.expects_hooks, executor.interrupted)
-        )
+        outcome.seconds = time.monotonic() - began
+        self._link.post(Finished(ticket, outcome, executor.expects_hooks, executor.interrupted))
         self._paused = executor.expects_hooks or executor.interrupted

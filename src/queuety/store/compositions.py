@@ -3,7 +3,7 @@
 from queuety.model.batches import BatchRecord
 from queuety.model.owners import Owner
 from queuety.model.submission import NewBatch, NewRun, NewSignal, Submission
-from queuety.store import batches, insertion, owned, tables
+from queuety.store import batches, insertion, owned, tables, webhooks
 from queuety.store.transaction import Transaction
 from queuety.store.transitions import transition
 from queuety.store.workflows import acting
@@ -28,6 +28,13 @@ def cancel_batch(tx: Transaction, batch_id: int) -> BatchRecord:
     if batches.mark_cancelled(tx, batch_id):
         transition(tx, batches.sweep(tx, batch_id))
     return batches.get_batch(tx, batch_id)
+
+
+def cancel_deliveries(tx: Transaction, webhook_id: int) -> bool:
+    """Cancel some of a webhook's undelivered messages. Return whether that was all."""
+    changes, is_whole = webhooks.cancellations(tx, webhook_id)
+    transition(tx, changes)
+    return is_whole
 
 
 def wake_due(tx: Transaction) -> int:

@@ -25,11 +25,13 @@ _EDGES = hot(
     )
 )
 _is_freed = in_state(State.WAITING) & (jobs.c.waiting_on == Param("completed"))
-_freed_state = case((jobs.c.available_at > now, State.SCHEDULED.value), else_=State.READY.value)
+_is_early = jobs.c.available_at > now
+_freed_state = case((_is_early, State.SCHEDULED.value), else_=State.READY.value)
 _COUNT_DOWN = (
     update(jobs)
     .where(OneOf(jobs.c.id, "ids"))
     .ordered_values(
+        ("available_at", case((_is_freed & ~_is_early, now), else_=jobs.c.available_at)),
         ("state", case((_is_freed, _freed_state), else_=jobs.c.state)),
         ("waiting_on", jobs.c.waiting_on - Param("completed")),
     )

@@ -8,7 +8,7 @@ from queuety.model.changes import StoredJob, on_request, on_retry
 from queuety.model.errors import JobNotFound, JobStateError
 from queuety.model.statuses import LIVE, State
 from queuety.model.times import micros
-from queuety.store import owners, uniqueness
+from queuety.store import owners, rollups, uniqueness
 from queuety.store.locks import lock_jobs
 from queuety.store.rows import remove_jobs
 from queuety.store.sql import Param, now
@@ -33,7 +33,7 @@ _BURIED = (
 )
 _EXPIRED = through(
     "finished",
-    select(jobs.c.id)
+    select(jobs.c.id, jobs.c.state, jobs.c.queue)
     .where(is_purgeable, ended_at <= now - Param("age"))
     .order_by(ended_at)
     .limit(PAGE)
@@ -66,23 +66,37 @@ def retry(tx: Transaction, job_id: int) -> int:
 def retry_page(tx: Transaction, after: int) -> tuple[int, int | None]:
     """Retry the next buried jobs. Return how many, and the id to go on from if there are more."""
     ids = tx.column(_BURIED, after=after)
-    locked = sorted(lock_jobs(tx, ids), key=lambda job: job.id)
-    buried = [job for job in locked if job.state is State.BURIED]
-    buried = [job for job in buried if not owners.obstacle_to_reviving(tx, job)]
-    retried = sum(job.id == live for job, live in zip(buried, _revive(tx, buried), strict=True))
-    return retried, ids[-1] if len(ids) == PAGE else None
+    return retry_all(tx, ids), ids[-1] if len(ids) == PAGE else None
+
+
+def retry_all(tx: Transaction, ids: Sequence[int]) -> int:
+    """Retry those of the jobs that can be, and return how many."""
+    buried = [job for job in _lock_buried(tx, ids) if not owners.obstacle_to_reviving(tx, job)]
+    return sum(job.id == live for job, live in zip(buried, _revive(tx, buried), strict=True))
+
+
+def delete_all(tx: Transaction, ids: Sequence[int]) -> int:
+    """Delete those of the jobs that are still buried, and return how many."""
+    transition(tx, changes := [on_request(job, State.DELETED) for job in _lock_buried(tx, ids)])
+    return len(changes)
 
 
 def purge_page(tx: Transaction, older_than: float) -> int:
-    ids = tx.column(_EXPIRED, age=micros(older_than))
-    remove_jobs(tx, ids)
-    return len(ids)
+    expired = tx.rows(_EXPIRED, age=micros(older_than))
+    remove_jobs(tx, [job_id for job_id, _, _ in expired])
+    rollups.count_purged(tx, (queue for _, state, queue in expired if state == State.COMPLETED))
+    return len(expired)
 
 
 def _lock(tx: Transaction, job_id: int) -> StoredJob:
     for job in lock_jobs(tx, [job_id]):
         return job
     raise JobNotFound(job_id)
+
+
+def _lock_buried(tx: Transaction, ids: Sequence[int]) -> list[StoredJob]:
+    buried = [job for job in lock_jobs(tx, ids) if job.state is State.BURIED]
+    return sorted(buried, key=lambda job: job.id)
 
 
 def _revive(tx: Transaction, buried: Sequence[StoredJob]) -> list[int]:

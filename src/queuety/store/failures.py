@@ -1,42 +1,68 @@
-"""The history of failed attempts. A job that succeeds at once has none."""
+"""The history of failed attempts, burials and revivals. A job that succeeds at once has none."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from enum import IntEnum
 
 from msgspec.structs import asdict
 from sqlalchemy import insert, select
 
 from queuety.model.changes import Change
+from queuety.model.faults import Fault
 from queuety.model.records import Failure
+from queuety.model.statuses import LIVE, State
 from queuety.model.times import from_stored
 from queuety.store.sql import OneOf, Param, now
-from queuety.store.tables import failures
+from queuety.store.tables import failures, jobs
 from queuety.store.transaction import Transaction
 
-_TEXTS = ("type_name", "message", "traceback", "type_path")
 
+class Entry(IntEnum):
+    """The numbers are stored."""
+
+    FAILED_AND_RETRIED = 0
+    FAILED_AND_BURIED = 1
+    BURIED_ON_REQUEST = 2
+    REVIVED = 3
+
+
+_TEXTS = ("type_name", "message", "traceback", "type_path")
+_NO_FAULT = Fault("", "", "", "")
+
+_started_at = select(jobs.c.started_at).where(jobs.c.id == Param("job_id")).scalar_subquery()
 _RECORD = insert(failures).values(
-    {"failed_at": now} | {name: Param(name) for name in ("job_id", "attempt", *_TEXTS)}
+    {"started_at": _started_at, "failed_at": now}
+    | {name: Param(name) for name in ("job_id", "kind", "attempt", *_TEXTS)}
 )
 _OF_JOBS = (
-    select(*(failures.c[name] for name in ("job_id", "attempt", "failed_at", *_TEXTS)))
+    select(*(failures.c[name] for name in ("job_id", "kind", "attempt", "failed_at", *_TEXTS)))
     .where(OneOf(failures.c.job_id, "ids"))
     .order_by(failures.c.job_id, failures.c.id)
 )
 
 
 def record_failures(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
-    failed = (
-        {"job_id": change.job.id, "attempt": change.job.attempts, **asdict(change.fault)}
+    entries = (
+        {"job_id": change.job.id, "kind": entry.value, "attempt": change.job.attempts}
+        | asdict(change.fault or _NO_FAULT)
         for change in changes
-        if change.fault
+        if change.state is not State.COMPLETED and (entry := _entry_for(change)) is not None
     )
-    tx.execute_many(_RECORD, failed)
+    tx.execute_many(_RECORD, entries)
     return ()
 
 
 def failures_of(tx: Transaction, ids: list[int]) -> dict[int, list[Failure]]:
     found: dict[int, list[Failure]] = defaultdict(list)
-    for job_id, attempt, failed_at, *texts in tx.rows(_OF_JOBS, ids=ids):
-        found[job_id].append(Failure(attempt, from_stored(failed_at), *texts))
+    for job_id, kind, attempt, failed_at, *texts in tx.rows(_OF_JOBS, ids=ids):
+        if kind <= Entry.FAILED_AND_BURIED:
+            found[job_id].append(Failure(attempt, from_stored(failed_at), *texts))
     return found
+
+
+def _entry_for(change: Change) -> Entry | None:
+    if change.state is State.BURIED:
+        return Entry.FAILED_AND_BURIED if change.fault else Entry.BURIED_ON_REQUEST
+    if change.fault:
+        return Entry.FAILED_AND_RETRIED
+    return Entry.REVIVED if change.job.state is State.BURIED and change.state in LIVE else None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from queuety.model.changes import Change
 from queuety.model.hooks import CATCH_HOOK, FAILED_HOOK, Burial, hook_job
 from queuety.model.options import dispatched_options
-from queuety.model.owners import Owner
+from queuety.model.owners import INTERNAL
 from queuety.model.statuses import State
 from queuety.store.records import get_job
 from queuety.store.rows import insert_rows
@@ -15,7 +15,7 @@ from queuety.store.transaction import Transaction
 def queue_hooks(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
     for change in changes:
         job, fault = change.job, change.fault
-        if fault is None or change.state is not State.BURIED or job.owner_kind is Owner.BURIAL:
+        if fault is None or change.state is not State.BURIED or job.owner_kind in INTERNAL:
             continue
         options = dispatched_options(job.options)
         wanted = {FAILED_HOOK: change.has_hook, CATCH_HOOK: options.catch is not None}

@@ -14,12 +14,17 @@ from sqlalchemy import Select, TableClause, case, select
 from queuety.model.changes import StoredJob
 from queuety.model.times import SECOND
 from queuety.store.sql import OneOf, hot, now
-from queuety.store.tables import jobs, unique_keys
+from queuety.store.tables import due_since, jobs, unique_keys, webhooks
 from queuety.store.transaction import Busy, Transaction
 
 _unknown_for = case((jobs.c.unknown_since.is_not(None), (now - jobs.c.unknown_since) // SECOND))
+_derived = (
+    _unknown_for,
+    jobs.c.started_at - due_since,
+    select(webhooks.c.id).exists(),  # asked here, it costs no statement while there is none
+)
 _JOBS = hot(
-    select(*(jobs.c[name] for name in StoredJob.__struct_fields__[:-1]), _unknown_for)
+    select(*(jobs.c[name] for name in StoredJob.__struct_fields__[: -len(_derived)]), *_derived)
     .where(OneOf(jobs.c.id, "wanted"))
     .with_for_update(skip_locked=True)
 )

@@ -1,23 +1,23 @@
-"""Reading jobs for people: records, counts, and whether a job has ended."""
+"""Reading jobs for people: their records, and whether one has ended."""
 
 from collections import defaultdict
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Select, func, select
+from sqlalchemy import Select, null, select
 
 from queuety.model.errors import JobNotFound
 from queuety.model.owners import OF_A_BATCH, OF_A_RUN, Owner
 from queuety.model.records import Failure, JobRecord
-from queuety.model.statuses import JobStatus, Priority, State, states_of
+from queuety.model.statuses import JobStatus, Priority, State
 from queuety.model.tally import LimitedJob
 from queuety.model.text import plural
 from queuety.model.times import from_stored, if_stored, shown
 from queuety.store import usage
 from queuety.store.failures import failures_of
 from queuety.store.sql import OneOf, Param, now
-from queuety.store.tables import dependencies, in_state, job_columns, jobs, paused_queues
+from queuety.store.tables import dependencies, job_columns, jobs, paused_queues
 from queuety.store.transaction import Transaction
 
 
@@ -42,7 +42,7 @@ class _Row(msgspec.Struct, array_like=True):
     limits: bytes | None
     progress: bytes | None
     result: bytes | None
-    payload: bytes
+    payload: bytes | None
 
 
 _ALL = select(
@@ -51,6 +51,10 @@ _ALL = select(
     *job_columns(_Row.__struct_fields__[2:]),
 )
 _BY_ID = _ALL.where(jobs.c.id == Param("id"))
+_WHOLE = _ALL.where(OneOf(jobs.c.id, "ids"))
+_SUMMARIES = _WHOLE.with_only_columns(
+    *list(_ALL.selected_columns)[:-3], *(null().label(it) for it in _Row.__struct_fields__[-3:])
+)
 _STANDING = select(jobs.c.state, jobs.c.queue).where(jobs.c.id == Param("id"))
 _PARENTS = (
     select(dependencies.c.job_id, dependencies.c.parent_id, jobs.c.state)
@@ -58,12 +62,11 @@ _PARENTS = (
     .where(OneOf(dependencies.c.job_id, "ids"))
     .order_by(dependencies.c.job_id, dependencies.c.parent_id)
 )
-_COUNTS = select(jobs.c.queue, jobs.c.state, func.count()).group_by(jobs.c.queue, jobs.c.state)
-
-_OLDEST_DUE = (
-    select(func.min(jobs.c.id))
-    .where(in_state(State.READY, State.HELD))
-    .group_by(jobs.c.queue, jobs.c.state)
+_DEPENDENTS = (
+    select(dependencies.c.job_id)
+    .where(dependencies.c.parent_id == Param("id"))
+    .order_by(dependencies.c.job_id)
+    .limit(Param("limit"))
 )
 
 _Parents = dict[int, State | None]  # None for one that has been purged or deleted
@@ -75,13 +78,18 @@ def get_job(tx: Transaction, job_id: int) -> JobRecord:
     raise JobNotFound(job_id)
 
 
-def list_jobs(
-    tx: Transaction, queue: str | None, status: JobStatus | None, handler: str | None, limit: int
-) -> list[JobRecord]:
-    if status is JobStatus.FAILED:
-        return []
-    statement = _newest(queue is not None, status, handler is not None)
-    return _records(tx, tx.structs(_Row, statement, queue=queue, handler=handler, limit=limit))
+def whole(tx: Transaction, ids: Sequence[int]) -> list[JobRecord]:
+    """Newest first."""
+    return _records(tx, _rows(tx, _WHOLE, ids))
+
+
+def summaries(tx: Transaction, ids: Sequence[int]) -> list[JobRecord]:
+    """Newest first, and with no payload, result, progress or failures, which may be large."""
+    return _records(tx, _rows(tx, _SUMMARIES, ids), with_failures=False)
+
+
+def dependents(tx: Transaction, job_id: int, limit: int) -> list[int]:
+    return tx.column(_DEPENDENTS, id=job_id, limit=limit)
 
 
 def standing(tx: Transaction, job_id: int) -> tuple[JobStatus, str]:
@@ -91,52 +99,25 @@ def standing(tx: Transaction, job_id: int) -> tuple[JobStatus, str]:
     raise JobNotFound(job_id)
 
 
-def waits_by_queue(tx: Transaction) -> dict[str, str]:
-    """What each queue's oldest job that is due is waiting for, where it is for something."""
-    oldest = [get_job(tx, job_id) for job_id in sorted(tx.column(_OLDEST_DUE), reverse=True)]
-    return {job.queue: job.waiting_for for job in oldest if job.waiting_for}
+def _rows(tx: Transaction, statement: Select[Any], ids: Sequence[int]) -> list[_Row]:
+    rows = tx.structs(_Row, statement, ids=list(ids)) if ids else []
+    return sorted(rows, key=lambda row: -row.id)
 
 
-def no_counts() -> dict[str, int]:
-    return {status.value: 0 for status in JobStatus}
-
-
-def counts_by_queue(tx: Transaction) -> dict[str, dict[str, int]]:
-    counts: dict[str, dict[str, int]] = defaultdict(no_counts)
-    for queue, state, count in tx.rows(_COUNTS):
-        counts[queue][State(state).status.value] += count
-    return dict(counts)
-
-
-def counts(tx: Transaction, queue: str | None) -> dict[str, int]:
-    counted = [each for name, each in counts_by_queue(tx).items() if queue in (None, name)]
-    return {status: sum(each[status] for each in counted) for status in no_counts()}
-
-
-@cache
-def _newest(by_queue: bool, status: JobStatus | None, by_handler: bool) -> Select[Any]:
-    statement = _ALL.order_by(jobs.c.id.desc()).limit(Param("limit"))
-    if by_queue:
-        statement = statement.where(jobs.c.queue == Param("queue"))
-    if by_handler:
-        statement = statement.where(jobs.c.handler == Param("handler"))
-    return statement.where(in_state(*states_of(status))) if status else statement
-
-
-def _records(tx: Transaction, rows: list[_Row]) -> list[JobRecord]:
+def _records(tx: Transaction, rows: list[_Row], with_failures: bool = True) -> list[JobRecord]:
     ids = [row.id for row in rows]
     if not ids:
         return []
     parents: dict[int, _Parents] = defaultdict(dict)
     for job_id, parent_id, state in tx.rows(_PARENTS, ids=ids):
         parents[job_id][parent_id] = None if state is None else State(state)
-    failures = failures_of(tx, ids)
+    failures = failures_of(tx, ids) if with_failures else {}
     limits = _limits_in_the_way(tx, rows)
     return [
         _record(
             row,
             parents[row.id],
-            failures[row.id],
+            failures.get(row.id, []),
             _waiting_for(row, parents[row.id]) or limits.get(row.id),
         )
         for row in rows

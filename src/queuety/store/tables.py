@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Integer, TableClause, column, table
+from sqlalchemy import ColumnElement, Integer, TableClause, case, column, table
 from sqlalchemy.sql.selectable import HasHints
 
 from queuety.model.statuses import State
@@ -29,7 +29,9 @@ jobs = _table(
 )
 dependencies = _table("dependencies", "parent_id job_id")
 unique_keys = _table("unique_keys", "unique_key job_id")
-failures = _table("failures", "id job_id attempt failed_at type_name message traceback type_path")
+failures = _table(
+    "failures", "id job_id kind attempt started_at failed_at type_name message traceback type_path"
+)
 workers = _table("workers", "id host pid queues stale_after started_at heartbeat_at unsettled")
 paused_queues = _table("paused_queues", "queue")
 nudges = _table("nudges", "id gate due_at")
@@ -47,6 +49,8 @@ runs = _table(
     "id status parent_id root_id unique_key created_at wake_at finished_at progress plan state",
 )
 run_parts = _table("run_parts", "run_id shelf number data")
+rollups = _table("rollups", "id level counted_at data")
+webhooks = _table("webhooks", "id definition")
 schema = _table("schema", "version oldest_code")
 
 
@@ -69,6 +73,9 @@ def in_state(*states: State, of: Any = jobs) -> ColumnElement[bool]:
     return state == states[0].value if len(states) == 1 else state.in_([s.value for s in states])
 
 
+due_since = case(
+    (jobs.c.available_at > jobs.c.created_at, jobs.c.available_at), else_=jobs.c.created_at
+)
 due_at = Sparse(jobs.c.available_at, "scheduled_key")
 is_scheduled = in_state(State.SCHEDULED) & due_at.is_not(None)
 open_for = Sparse(jobs.c.owner_id, "open_key")

@@ -8,7 +8,7 @@ from sqlalchemy import case, func, null, update
 from queuety.model.changes import Change
 from queuety.model.statuses import LIVE, Resolution, State
 from queuety.model.times import micros
-from queuety.store import dependencies, holds, marks, owners, uniqueness
+from queuety.store import dependencies, holds, marks, owners, rollups, uniqueness, webhooks
 from queuety.store.failures import record_failures
 from queuety.store.hooks import queue_hooks
 from queuety.store.rows import remove_jobs
@@ -27,6 +27,8 @@ CONSEQUENCES: tuple[Consequence, ...] = (
     marks.mark_endings,
     holds.free_limits,
     queue_hooks,
+    webhooks.queue_deliveries,
+    rollups.count_endings,
     owners.tell_owners,
 )
 

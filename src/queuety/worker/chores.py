@@ -1,10 +1,12 @@
 """Work on any number of jobs, committed a page at a time so that nobody else waits long."""
 
 import time
+from collections.abc import Sequence
 
-from queuety.store import endings, marks, retention, uniqueness
-from queuety.store.database import Database
+from queuety.store import endings, marks, retention, rollups, uniqueness
+from queuety.store.database import Database, Work
 
+_FOLD_SECONDS = 2.0
 _QUIET_SECONDS = 10.0
 _RARE_SECONDS = 3600.0
 _LONGEST_REST = 0.05
@@ -39,6 +41,13 @@ def forget_marks(database: Database) -> float:
     return _QUIET_SECONDS if database.write(marks.purge_page) < marks.PAGE else _rest_after(began)
 
 
+def fold_metrics(database: Database, days: float) -> float:
+    """One step of folding, and of forgetting the minutes that are older than that."""
+    began = time.monotonic()
+    has_more = database.write(rollups.fold_page, days * 86400)
+    return _rest_after(began) if has_more else _FOLD_SECONDS
+
+
 def forget_untaken_keys(database: Database) -> float:
     return 1.0 if database.write(uniqueness.purge_untaken) else _RARE_SECONDS
 
@@ -53,6 +62,16 @@ def retry_buried(database: Database) -> int:
             return total
         after = last
         time.sleep(_rest_after(began))
+
+
+def in_pages(database: Database, action: Work[[Sequence[int]], int], ids: Sequence[int]) -> int:
+    """Return how many of the jobs it acted on."""
+    total = 0
+    for start in range(0, len(ids), endings.PAGE):
+        began = time.monotonic()
+        total += database.write(action, ids[start : start + endings.PAGE])
+        time.sleep(_rest_after(began))
+    return total
 
 
 def _rest_after(began: float) -> float:

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -23,6 +24,7 @@ from queuety.store.database import Database
 from queuety.store.transaction import Busy, Transaction
 from queuety.store.workflows import steps
 from queuety.worker.background import Background
+from queuety.worker.chores import fold_metrics
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.journal import Journal
 from queuety.worker.ticking import Ticker
@@ -40,6 +42,7 @@ class Drain:
         self._workshop = Workshop(settings, Finder(settings.app))
         self._executor = Executor(self._workshop, self, Interrupter())
         self._journal = Journal()
+        self._metrics_days = settings.metrics_days
 
     def run(self) -> int:
         """Return how many attempts were made, hooks aside."""
@@ -50,7 +53,9 @@ class Drain:
             while todo:
                 job = todo.pop(0)
                 self._executor.interrupter.fired = False
+                began = time.monotonic()
                 outcome = self._executor.execute(job)
+                outcome.seconds = time.monotonic() - began
                 if os.getpid() != process:  # the job forked, and this is its child returning
                     os._exit(0)
                 count += not job.is_hook and outcome.verdict not in NOT_RUN
@@ -108,6 +113,7 @@ class Drain:
         background = Background()
         if self._database.lent() is None:  # or no other connection can see what it claims
             background.repeat("heartbeat", self._heartbeat.beat, first_in=self._heartbeat.interval)
+            background.repeat("folding of metrics", self._fold_metrics)
         # Only the main thread runs signal handlers. In another, a late job fails when it ends.
         can_interrupt = threading.current_thread() is threading.main_thread()
         if can_interrupt:
@@ -122,6 +128,9 @@ class Drain:
             self._journal.flush()
             self._workshop.lifecycle.stop()
             self._heartbeat.leave()
+
+    def _fold_metrics(self) -> float:
+        return fold_metrics(self._database, self._metrics_days)
 
     def _interrupt_if_overdue(self) -> float:
         interrupter = self._executor.interrupter

@@ -230,7 +230,7 @@ class RunnerHandle(ABC):
         self._between_jobs_since = time.monotonic()
         if report.outcome.verdict not in NOT_RUN:
             self._jobs_run += 1
-            self._learn(job, report.seconds)
+            self._learn(job, report.outcome.seconds or 0.0)
         if report.interrupted:
             # An exception at an arbitrary line may have left anything behind, children included.
             self._last_outcomes.append(report.outcome)
@@ -248,9 +248,9 @@ class RunnerHandle(ABC):
 
     def _failure(self, started: Started, fault: Fault) -> Outcome:
         job, terms = self.jobs.pop(started.ticket), started.terms
-        self._learn(job, time.monotonic() - started.at)
-        wait = terms.retry_wait
-        return Outcome(job.id, job.claim, Verdict.FAILED, None, fault, wait, terms.has_hook)
+        self._learn(job, seconds := time.monotonic() - started.at)
+        upshot = (Verdict.FAILED, None, fault, terms.retry_wait, terms.has_hook)
+        return Outcome(job.id, job.claim, *upshot, seconds=seconds)
 
     def _timeout(self, started: Started, ending: str, stack: str | None = None) -> Outcome:
         message = f"{timeout_message(started.terms.timeout)}, and its process {ending}"

@@ -12,12 +12,13 @@ from functools import partial
 from queuety.model.errors import DatabaseError
 from queuety.model.text import plural
 from queuety.running.logs import show_logs
+from queuety.settings import Settings
 from queuety.store import migrations
 from queuety.store.database import Database
 from queuety.worker.admission import Admission
 from queuety.worker.background import Background
 from queuety.worker.banner import announce
-from queuety.worker.chores import Purging, forget_marks, forget_untaken_keys
+from queuety.worker.chores import Purging, fold_metrics, forget_marks, forget_untaken_keys
 from queuety.worker.courier import Courier
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.pool import Pool
@@ -82,7 +83,7 @@ class Supervisor:
         ticker.follow(pool.ready)
         announce(database, self._queues, self._scaling, pool.ready.manifest if pool.ready else {})
         courier = Courier(database, heartbeat, pool, self._alarm, Admission(self._stop_at))
-        background = _start_upkeep(database, heartbeat, courier, pool.settings.retention_days)
+        background = _start_upkeep(database, heartbeat, courier, pool.settings)
         background.repeat("schedules", lambda: ticker.follow(pool.ready))
         if watch := self._code_watch:
             step = partial(watch.watch, self._alarm.ring, background.stopping)
@@ -148,7 +149,7 @@ def _turn(pool: Pool, courier: Courier, deadline: float = math.inf) -> None:
 
 
 def _start_upkeep(
-    database: Database, heartbeat: Heartbeat, courier: Courier, retention_days: float
+    database: Database, heartbeat: Heartbeat, courier: Courier, settings: Settings
 ) -> Background:
     background = Background()
 
@@ -162,6 +163,7 @@ def _start_upkeep(
     background.repeat("purge of old starts", lambda: forget_marks(database), first_in=1.0)
     if database.engine.has_gap_locks:
         background.repeat("purge of unique keys", lambda: forget_untaken_keys(database))
-    if retention_days:
-        background.repeat("purge", Purging(database, retention_days * 86400).step)
+    background.repeat("folding of metrics", lambda: fold_metrics(database, settings.metrics_days))
+    if settings.retention_days:
+        background.repeat("purge", Purging(database, settings.retention_days * 86400).step)
     return background

@@ -33,6 +33,8 @@ class Books(Protocol):
 
     def dispatch(self, job: JobSpec) -> None: ...
 
+    def announce_failure(self, run: Run) -> None: ...
+
     def reopen(self, run: Run) -> set[int] | None:
         """Have the current step's buried jobs revived.
 

@@ -24,6 +24,7 @@ def fail(books: Books, run: Run, halt: Halt) -> None:
     progress.unwinds = run.plan.compensates_on_failure
     _end(run, WorkflowStatus.FAILED)
     run.note(books.now, "failed", run.node.name, detail=progress.error)
+    books.announce_failure(run)
     if (child := child_of(books, run)) and child.is_live:
         cancel(books, child)
     elif progress.unwinds:

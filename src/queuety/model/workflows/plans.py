@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, json
 
+from queuety.model.options import DEFAULT_QUEUE
 from queuety.model.owners import Template
 
 Budget = Literal["cost_units", "transitions", "for_each_items", "state_bytes", "started_workflows"]
@@ -66,6 +67,16 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     within: float | None = None
     compensates_on_failure: bool = False
     on_cancel: tuple[Template, ...] = ()
+
+    @property
+    def first_queue(self) -> str:
+        for node in self.nodes:
+            match node:
+                case Call(job=job) | ForEach(job=job) | Parallel(jobs=[job, *_]):
+                    return job.queue
+                case Child():
+                    return node.plan.first_queue
+        return DEFAULT_QUEUE
 
     def position_of(self, name: str) -> int | None:
         return next((at for at, node in enumerate(self.nodes) if node.name == name), None)

@@ -174,6 +174,10 @@ class Engine(ABC):
     def _listed(self, columns: Sequence[str]) -> str:
         return "(\n    " + ",\n    ".join(columns).format_map(self.column_types) + "\n)"
 
+    def open_snapshots(self, tx: Transaction) -> list[tuple[int, str, float]]:
+        """The other transactions that keep dead rows in the way: process, program and seconds."""
+        return []
+
     # Wake-ups
 
     def announce(self, tx: Transaction) -> None:  # noqa: B027

@@ -29,6 +29,7 @@ from queuety.store.engines import postgres_arrays
 from queuety.store.engines.base import wrong_connection
 from queuety.store.engines.guests import Guest, GuestCursor
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql, pages
+from queuety.store.engines.postgres_activity import OPEN_SNAPSHOTS
 from queuety.store.engines.postgres_connections import ImpatientConnection
 from queuety.store.engines.postgres_cursors import ThriftyCursor
 from queuety.store.engines.server import Server, in_chunks
@@ -49,9 +50,11 @@ _LOCK_MILLISECONDS = 500
 # wake-up, so jobs that follow within this long need none of their own.
 _NOTIFY_SECONDS = 0.005
 
-# A queue's statistics are always out of date, so the planner is told to avoid scans. That makes an
-# unavoidable one look costly enough to compile, which is why JIT goes too.
-_PREFER_INDEXES = {"enable_seqscan": "off", "jit": "off"}
+# A queue's statistics are always out of date, so the planner is told to avoid scans and sorts. That
+# makes an unavoidable one look costly enough to compile, which is why JIT goes too.
+_PREFER_INDEXES = dict.fromkeys(
+    ["enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"], "off"
+)
 
 _ROWS_PER_INSERT = 5000
 _WORTH_AN_ARRAY = 5  # rows of an update
@@ -228,6 +231,9 @@ class PostgreSQL(Server):
         tx.cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"{self.prefix}schema"])
         yield
 
+    def open_snapshots(self, tx: Transaction) -> list[tuple[int, str, float]]:
+        return tx.rows(OPEN_SNAPSHOTS)
+
     def announce(self, tx: Transaction) -> None:
         if getattr(tx.cursor.connection, "_tpc", None):  # a two-phase commit cannot notify
             return
@@ -308,8 +314,6 @@ def _begin_write(timeout: float) -> str:
         # The server frees our locks if we freeze or vanish.
         "idle_in_transaction_session_timeout": round(timeout * 1000),
         "tcp_user_timeout": round(timeout * 1000),
-        # Every write has an index made for it, which also gives its order.
-        **dict.fromkeys(["enable_bitmapscan", "enable_sort"], "off"),
     }
     return _begin("READ COMMITTED", _PREFER_INDEXES | settings)
 

@@ -33,9 +33,13 @@ def require_schema(database: Database, *, auto_migrate: bool) -> None:
         )
 
 
+def missing(database: Database) -> int:
+    return max(len(MIGRATIONS) - database.read(_usable_version), 0)
+
+
 def migrate(database: Database) -> int:
     """Apply what is missing and return how many that was. With none missing, take no lock."""
-    if database.read(_usable_version) >= len(MIGRATIONS):
+    if not missing(database):
         return 0
     try:
         return database.write(_apply_missing)
@@ -61,11 +65,11 @@ def _statements(engine: Engine, version: int) -> list[str]:
 def _apply_missing(tx: Transaction) -> int:
     with tx.engine.migration_lock(tx):
         # Read again, now that nobody else can be applying them.
-        missing = range(_usable_version(tx) + 1, len(MIGRATIONS) + 1)
-        for version in missing:
+        versions = range(_usable_version(tx) + 1, len(MIGRATIONS) + 1)
+        for version in versions:
             for statement in _statements(tx.engine, version):
                 tx.cursor.execute(statement)
-    return len(missing)
+    return len(versions)
 
 
 def _usable_version(tx: Transaction) -> int:

@@ -42,6 +42,7 @@ _JOB_INDEXES = (
     Index("held", "held_by, niceness, id", "held_by IS NOT NULL"),
     Index("running", "worker_id", "state = 4", only_if_partial=True),
     Index("finished", "finished_at", "state IN (5, 6)", is_sparse=True),
+    Index("aside", "state, queue, niceness, id", "state IN (1, 2, 3, 6, 7)", only_if_partial=True),
     Index("buried", "id", "state = 7", only_if_partial=True),
     Index(
         "open",
@@ -59,13 +60,16 @@ _UNIQUE_KEYS = ("unique_key {hash} PRIMARY KEY", "job_id BIGINT")
 _FAILURES = (
     "id {serial}",
     "job_id BIGINT NOT NULL",
+    "kind SMALLINT NOT NULL",
     "attempt INTEGER NOT NULL",
+    "started_at BIGINT",
     "failed_at BIGINT NOT NULL",
     "type_name {text} NOT NULL",
     "message {text} NOT NULL",
     "traceback {text} NOT NULL",
     "type_path {text} NOT NULL",
 )
+_FAILURE_INDEXES = (Index("job", "job_id"), Index("time", "failed_at"))
 _WORKERS = (
     "id BIGINT PRIMARY KEY",
     "host {text} NOT NULL",
@@ -115,7 +119,12 @@ _RUNS = (
     "plan {bytes} NOT NULL",
     "state {bytes} NOT NULL",
 )
-_RUN_INDEXES = (_WAKING, _FINISHED, Index("family", "root_id", "root_id IS NOT NULL"))
+_RUN_INDEXES = (
+    _WAKING,
+    _FINISHED,
+    Index("family", "root_id", "root_id IS NOT NULL"),
+    Index("status", "status, id"),
+)
 _RUN_PARTS = (
     "run_id BIGINT NOT NULL",
     "shelf SMALLINT NOT NULL",
@@ -123,6 +132,13 @@ _RUN_PARTS = (
     "data {bytes} NOT NULL",
     "PRIMARY KEY (run_id, shelf, number)",
 )
+_ROLLUPS = (
+    "id {serial}",
+    "level SMALLINT NOT NULL",
+    "counted_at BIGINT NOT NULL",
+    "data {bytes} NOT NULL",
+)
+_WEBHOOKS = ("id {serial}", "definition {bytes} NOT NULL")
 _SCHEMA = ("version INTEGER PRIMARY KEY", "oldest_code INTEGER NOT NULL")
 
 
@@ -131,7 +147,7 @@ def statements(engine: Engine) -> list[str]:
         *engine.create_table("queuety_jobs", _JOBS, *_JOB_INDEXES),
         *engine.create_table("queuety_dependencies", _DEPENDENCIES, Index("job", "job_id")),
         *engine.create_table("queuety_unique_keys", _UNIQUE_KEYS),
-        *engine.create_table("queuety_failures", _FAILURES, Index("job", "job_id")),
+        *engine.create_table("queuety_failures", _FAILURES, *_FAILURE_INDEXES),
         *engine.create_table("queuety_workers", _WORKERS),
         *engine.create_table("queuety_paused_queues", _PAUSED_QUEUES),
         *engine.create_table(
@@ -144,5 +160,7 @@ def statements(engine: Engine) -> list[str]:
         *engine.create_table("queuety_batches", _BATCHES, _WAKING, _FINISHED),
         *engine.create_table("queuety_runs", _RUNS, *_RUN_INDEXES),
         *engine.create_table("queuety_run_parts", _RUN_PARTS),
+        *engine.create_table("queuety_rollups", _ROLLUPS, Index("time", "level, counted_at")),
+        *engine.create_table("queuety_webhooks", _WEBHOOKS),
         *engine.create_table("queuety_schema", _SCHEMA),
     ]

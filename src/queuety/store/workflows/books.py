@@ -8,12 +8,13 @@ from queuety.model.changes import Change, on_retry
 from queuety.model.owners import OF_A_RUN, Owner
 from queuety.model.statuses import State
 from queuety.model.submission import JobSpec
+from queuety.model.webhooks import News
 from queuety.model.workflows import advancing
 from queuety.model.workflows.books import lineage
 from queuety.model.workflows.jobs import fate
 from queuety.model.workflows.plans import Plan
 from queuety.model.workflows.runs import Run, Shelf
-from queuety.store import locks, owned
+from queuety.store import locks, owned, webhooks
 from queuety.store.rows import send_rows
 from queuety.store.transaction import Transaction
 from queuety.store.workflows.rows import Rows
@@ -89,6 +90,11 @@ class StoredBooks:
 
     def dispatch(self, job: JobSpec) -> None:
         self._new_jobs.append(job)
+
+    def announce_failure(self, run: Run) -> None:
+        about = {"id": run.id, "name": run.plan.name, "step": run.node.name}
+        data = about | {"error": run.progress.error, "parent_id": run.parent_id}
+        webhooks.tell(self._tx, [News("workflow.failed", run.plan.first_queue, data)])
 
     def reopen(self, run: Run) -> set[int] | None:
         visit = run.progress.visit

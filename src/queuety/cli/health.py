@@ -1,0 +1,113 @@
+"""The commands that say whether all is well. Two of them must work on a database that is not."""
+
+import socket
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import click
+
+import queuety.store as store
+from queuety.cli.common import client_command, queue_names
+from queuety.cli.output import format_option, print_rows, say
+from queuety.front import default_client as client
+from queuety.model import values
+from queuety.model.text import plural, span, storable
+from queuety.model.timing import interval
+
+if TYPE_CHECKING:
+    from queuety.store.database import Database
+    from queuety.store.diagnosis import Problem
+    from queuety.store.fleet import WorkerRecord
+
+_COLUMNS = ["host", "pid", "alive", "queues", "started_at", "heartbeat_at", "running"]
+
+
+@client_command("workers")
+@format_option
+def workers(style: str) -> None:
+    """List the workers, and what each is running."""
+    rows = [_fields(worker, style) for worker in client._open().read(store.fleet.every)]
+    print_rows(rows, _COLUMNS, style, "no workers")
+
+
+@client_command("health")
+@click.option("--queue", multiple=True, metavar="A,B", help="These queues must each be served.")
+@click.option("--local", is_flag=True, help="Count only the workers on this host.")
+@click.option("--max-wait", metavar="INTERVAL", help="No job may have been due for longer.")
+def health(queue: tuple[str, ...], local: bool, max_wait: str | None) -> None:
+    """Exit with 0 if the database answers and a worker is alive, and otherwise with 1."""
+    wanted, most = queue_names(queue), values.optional("--max-wait", interval, max_wait)
+    with closing(_unmigrated()) as database:
+        for problem in _pending_migrations(database):
+            raise click.ClickException(f"unhealthy: {problem.problem}")
+        alive = [it for it in database.read(store.fleet.every) if it.is_alive]
+        alive = [it for it in alive if not local or it.host == storable(socket.gethostname(), 255)]
+        faults = [*_unserved(alive, wanted, local), *_overdue(database, wanted, most)]
+    if faults:
+        raise click.ClickException(f"unhealthy: {'; '.join(faults)}")
+    say(f"healthy: {plural(len(alive), 'worker')}")
+
+
+@client_command("doctor")
+@format_option
+def doctor(style: str) -> None:
+    """Name what is wrong and what to do about it, and exit with 1 if anything is."""
+    with closing(_unmigrated()) as database:
+        found = _pending_migrations(database) or database.read(store.diagnosis.problems)
+    if style == "table" and found:
+        for it in found:
+            say(f"- {it.problem}")
+            say(f"  to fix it, {it.remedy}")
+    else:
+        columns = store.diagnosis.Problem._fields
+        print_rows([it._asdict() for it in found], columns, style, "nothing is wrong")
+    if found:
+        raise click.exceptions.Exit(1)
+
+
+def _unmigrated() -> "Database":
+    return store.database.Database(client._sink.settings)
+
+
+def _pending_migrations(database: "Database") -> list["Problem"]:
+    if not (missing := store.migrations.missing(database)):
+        return []
+    problem = f"{database.engine.label} lacks {plural(missing, 'migration')}"
+    return [store.diagnosis.Problem("pending_migrations", problem, "run `queuety migrate`")]
+
+
+def _unserved(alive: list["WorkerRecord"], wanted: list[str], is_local: bool) -> Iterator[str]:
+    nobody = "no worker on this host" if is_local else "no worker"
+    if not alive:
+        yield f"{nobody} is alive"
+        return
+    served = {name for worker in alive for name in worker.queues}
+    yield from (f"{nobody} serves the queue {name}" for name in wanted if name not in served)
+
+
+def _overdue(database: "Database", wanted: list[str], most: float | None) -> Iterator[str]:
+    for name, it in database.read(store.census.standings).items() if most else ():
+        if name in (wanted or [name]) and not it.is_paused and (it.oldest_wait or 0) > (most or 0):
+            yield f"a job of the queue {name} has waited {span(it.oldest_wait)}"
+
+
+def _fields(worker: "WorkerRecord", style: str) -> dict[str, object]:
+    queues: object = worker.queues
+    running: object = [job._asdict() for job in worker.jobs]
+    if style == "table":
+        queues, running = ",".join(worker.queues), _in_short(worker)
+    times = (worker.started_at, worker.heartbeat_at)
+    about = (worker.host, worker.pid, worker.is_alive, queues, *times, running)
+    return dict(zip(_COLUMNS, about, strict=True))
+
+
+def _in_short(worker: "WorkerRecord") -> str:
+    if len(worker.jobs) <= 3:
+        return ", ".join(f"job {it.id} ({it.handler}, {span(it.seconds)})" for it in worker.jobs)
+    by_handler = Counter(job.handler for job in worker.jobs)
+    return ", ".join(f"{count:,} of {handler}" for handler, count in by_handler.most_common())
+
+
+COMMANDS = (workers, health, doctor)

@@ -1,0 +1,122 @@
+"""The command that tells what has happened to jobs."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+from msgspec import to_builtins
+
+import queuety.store as store
+from queuety.cli.common import client_command
+from queuety.cli.output import format_option, print_csv, print_json, say
+from queuety.front import default_client as client
+from queuety.model import values
+from queuety.model.errors import OptionError
+from queuety.model.text import shortened
+from queuety.model.times import SECOND, from_stored, micros, to_stored
+from queuety.model.timing import interval
+
+if TYPE_CHECKING:
+    from queuety.store.database import Database
+    from queuety.store.log import Line, Wanted
+
+_EVENTS = ["started", "completed", "failed", "retried", "buried", "cancelled"]
+_COLUMNS = ["at", "event", "job_id", "handler", "queue", "attempt", "detail"]
+_POLL_SECONDS = 0.5
+_OVERLAP = 3 * SECOND  # since a row is seen only some time after the time that it bears
+
+
+@client_command("log")
+@click.option("--job", type=int, metavar="ID")
+@click.option("--workflow", type=int, metavar="ID", help="The jobs of this run and its children.")
+@click.option("--handler", metavar="NAME")
+@click.option("--event", type=click.Choice(_EVENTS))
+@click.option("--since", metavar="TIME", help="Such as 15m, or 2030-01-31T18:00 in UTC.")
+@click.option(
+    "--limit", type=click.IntRange(1, values.MAX_COUNT), help="[default: 50, or all --since]"
+)
+@click.option("--follow", is_flag=True, help="Go on printing until stopped.")
+@format_option
+def log(
+    job: int | None,
+    workflow: int | None,
+    handler: str | None,
+    event: str | None,
+    since: str | None,
+    limit: int | None,
+    follow: bool,
+    style: str,
+) -> None:
+    """Show the latest starts, endings, failures and retries, oldest first."""
+    database = client._open()
+    now = database.read(store.log.clock)
+    wanted = store.log.Wanted(
+        None if job is None else values.row_id("job", job),
+        None if workflow is None else values.row_id("workflow run", workflow),
+        values.optional("--handler", values.name, handler),
+        event,
+        0 if since is None else _moment(since, now),
+    )
+    database.read(store.log.require_subjects, wanted)
+    most = limit or (values.MAX_COUNT if since else 50)
+    if follow:
+        for number, lines in enumerate(_following(database, wanted, most)):
+            _print(lines, style, is_first=not number)
+        return
+    lines = database.read(store.log.latest, wanted, most)
+    if style == "json":
+        print_json([*map(_fields, lines)])
+    elif lines or style == "csv":
+        _print(lines, style, is_first=True)
+    else:
+        click.echo("no events")
+
+
+def _following(database: "Database", wanted: "Wanted", limit: int) -> Iterator[list["Line"]]:
+    """Each look reaches back before the last, and tells what that one had not seen."""
+    first, seen, now = database.read(store.log.begin_following, wanted, limit, _OVERLAP)
+    yield first
+    while True:
+        time.sleep(_POLL_SECONDS)
+        recent = wanted._replace(since=now - _OVERLAP)
+        now = database.read(store.log.clock)
+        lines = database.read(store.log.around, recent, values.MAX_COUNT)
+        yield [line for line in lines if line not in seen]
+        seen = set(lines)
+
+
+def _moment(text: str, now: int) -> int:
+    with suppress(ValueError):
+        return max(now - micros(interval(text)), 0)
+    with suppress(ValueError):
+        given = datetime.fromisoformat(text)
+        return to_stored(given if given.tzinfo else given.replace(tzinfo=UTC))
+    raise OptionError(f"--since must be an interval such as 15m, or an ISO time, not {text!r:.80}")
+
+
+def _print(lines: Sequence["Line"], style: str, *, is_first: bool) -> None:
+    if style == "csv":
+        print_csv([*map(_fields, lines)], _COLUMNS, header=is_first)
+        sys.stdout.flush()
+        return
+    for line in lines:
+        say(json.dumps(to_builtins(_fields(line))) if style == "json" else _sentence(line))
+
+
+def _fields(line: "Line") -> dict[str, object]:
+    return line._asdict() | {"at": from_stored(line.at)}
+
+
+def _sentence(line: "Line") -> str:
+    at = f"{from_stored(line.at):%Y-%m-%d %H:%M:%S.%f}"[:-3]
+    attempt = f", attempt {line.attempt}" * bool(line.attempt)
+    detail = f": {shortened(line.detail, 200)}" * bool(line.detail)
+    return f"{at} {line.event:<9} job {line.job_id} ({line.handler}){attempt}{detail}"
+
+
+COMMANDS = (log,)

@@ -1,0 +1,67 @@
+"""The commands for webhooks."""
+
+import time
+from typing import get_args
+
+import click
+
+import queuety.store as store
+from queuety.cli.common import client_command
+from queuety.cli.output import format_option, print_rows, say
+from queuety.front import default_client as client
+from queuety.model import values
+from queuety.model.errors import OptionError
+from queuety.model.webhooks import Topic, Webhook, key_of, new_secret, receiver_url
+
+_COLUMNS = ["id", "event", "url", "queue"]
+_AGAIN_SECONDS = 0.05
+
+
+@client_command("add")
+@click.argument("event", metavar="EVENT", type=click.Choice(get_args(Topic)))
+@click.argument("url")
+@click.option("--secret", metavar="whsec_...", help="To sign with.  [default: a new one]")
+@click.option("--queue", metavar="NAME", help="For its deliveries.  [default: the event's]")
+def add(event: Topic, url: str, secret: str | None, queue: str | None) -> None:
+    """POST to URL at each job.completed, job.failed, job.buried or workflow.failed."""
+    new = Webhook(
+        event,
+        url,
+        new_secret() if secret is None else secret,
+        values.optional("--queue", values.queue_name, queue),
+    )
+    for label, check, value in (("URL", receiver_url, url), ("--secret", key_of, new.secret)):
+        try:
+            check(value)
+        except ValueError as error:  # without the value, which may be confidential
+            raise OptionError(f"{label} {error}") from None
+    say(f"added webhook {client._open().write(store.webhooks.add, new)}")
+    if secret is None:
+        say(f"its secret, which is shown only now, is {new.secret}")
+
+
+@client_command("list")
+@format_option
+def list_webhooks(style: str) -> None:
+    """List the webhooks."""
+    found = client._open().read(store.webhooks.every)
+    rows = [{name: getattr(it, name) for name in _COLUMNS} for it in found]
+    print_rows(rows, _COLUMNS, style, "no webhooks")
+
+
+@client_command("remove")
+@click.argument("webhook_id", metavar="ID", type=int)
+def remove(webhook_id: int) -> None:
+    """Remove a webhook, and cancel what it has not delivered."""
+    database = client._open()
+    database.write(store.webhooks.remove, values.row_id("webhook", webhook_id))
+    while not database.write(store.compositions.cancel_deliveries, webhook_id):
+        time.sleep(_AGAIN_SECONDS)
+    say(f"removed webhook {webhook_id}")
+
+
+webhook = click.Group(
+    "webhook", [add, list_webhooks, remove], help="Add, list and remove webhooks."
+)
+
+COMMANDS = (webhook,)

@@ -1,0 +1,58 @@
+"""Sending a webhook's message, signed as Standard Webhooks specifies."""
+
+import base64
+import hmac
+import time
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPSConnection
+from urllib.parse import urlsplit, urlunsplit
+
+from msgspec import json
+
+from queuety.model.attempts import ClaimedJob
+from queuety.model.errors import QueuetyError
+from queuety.model.options import dispatched_options
+from queuety.model.signals import BuryJob
+from queuety.model.webhooks import Message, key_of, receiver_url
+
+_SILENCE_SECONDS = 10.0
+
+
+class DeliveryRefused(QueuetyError):
+    """The receiver answered with something other than success."""
+
+
+def deliver(job: ClaimedJob) -> None:
+    url, secret = dispatched_options(job.options).receiver or ("", "")
+    message = json.decode(job.payload, type=Message)
+    status = _post(receiver_url(url), bytes(message.body), _headers(message, secret))
+    answer = f"the receiver of webhook {job.owner_id} answered {status}"
+    if status == HTTPStatus.GONE:
+        raise BuryJob(answer)
+    if status // 100 != 2:
+        raise DeliveryRefused(answer + ", and no redirect is followed" * (status // 100 == 3))
+
+
+def _headers(message: Message, secret: str) -> dict[str, str]:
+    timestamp = str(int(time.time()))
+    signed = f"{message.id}.{timestamp}.".encode() + bytes(message.body)
+    signature = base64.b64encode(hmac.digest(key_of(secret), signed, "sha256")).decode()
+    return {
+        "content-type": "application/json",
+        "user-agent": "queuety",
+        "webhook-id": message.id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": f"v1,{signature}",
+    }
+
+
+def _post(url: str, body: bytes, headers: dict[str, str]) -> int:
+    """This client, unlike urllib's, knows nothing of redirects or of other schemes."""
+    parts = urlsplit(url)
+    kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    with closing(kind(parts.netloc, timeout=_SILENCE_SECONDS)) as connection:
+        target = urlunsplit(("", "", parts.path or "/", parts.query, ""))
+        connection.request("POST", target, body, headers)
+        with connection.getresponse() as response:
+            return response.status

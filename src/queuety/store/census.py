@@ -1,0 +1,126 @@
+"""How the queues stand: exactly, or at a cost that does not grow with their jobs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import Select, func, select
+
+from queuety.model.statuses import JobStatus, State, states_of
+from queuety.model.times import SECOND
+from queuety.store import queues, records, rollups
+from queuety.store.lanes import ASIDE, Lane, in_lane, lanes
+from queuety.store.sql import now
+from queuety.store.tables import due_at, due_since, in_state, is_scheduled, jobs, through
+from queuety.store.transaction import Transaction
+
+MOST_COUNTED = 10_000
+
+_FRONT = 100  # the first job of a lane may have been retried, and so not be the longest there
+_DUE = (State.READY, State.HELD)
+
+_by_queue = (jobs.c.queue, jobs.c.state)
+_EXACT = select(*_by_queue, func.count()).group_by(*_by_queue)
+_RUNNING = through("ready", select(jobs.c.queue).where(in_state(State.RUNNING)))
+# With no worker at all, these are never made ready.
+_OVERDUE = through(
+    "scheduled",
+    select(jobs.c.queue, now - due_since)
+    .where(is_scheduled, due_at < now)
+    .order_by(due_at)
+    .limit(_FRONT),
+)
+
+
+class Count(NamedTuple):
+    number: int
+    is_capped: bool = False  # there are more
+
+    def __str__(self) -> str:
+        return f"{self.number:,}{'+' * self.is_capped}"
+
+
+@dataclass
+class QueueStanding:
+    is_paused: bool = False
+    is_served: bool = False
+    oldest_wait: float | None = None  # in seconds, among the jobs that are due
+    waiting_for: str | None = None  # that of the oldest
+    by_state: Counter[State] = field(default_factory=Counter)
+    capped: set[State] = field(default_factory=set)
+
+    def of(self, status: str) -> Count:
+        return self._count(states_of(JobStatus(status)))
+
+    @property
+    def due(self) -> Count:
+        return self._count(_DUE)
+
+    @property
+    def later(self) -> Count:
+        return self._count((State.SCHEDULED, State.WAITING))
+
+    def _count(self, states: Iterable[State]) -> Count:
+        return total(Count(self.by_state[it], it in self.capped) for it in states)
+
+
+def total(counts: Iterable[Count]) -> Count:
+    each = list(counts)
+    return Count(sum(it.number for it in each), any(it.is_capped for it in each))
+
+
+def counts(tx: Transaction, queue: str | None) -> dict[str, int]:
+    """Exact, and so it reads every job."""
+    found = {status.value: 0 for status in JobStatus}
+    for name, state, count in tx.rows(_EXACT):
+        found[State(state).status] += count * (queue in (None, name))
+    return found
+
+
+def standings(tx: Transaction, *, exact: bool = False) -> dict[str, QueueStanding]:
+    found: dict[str, QueueStanding] = defaultdict(QueueStanding)
+    every = lanes(tx, _DUE if exact else (State.READY, *ASIDE))
+    for queue, state, count in tx.rows(_EXACT) if exact else _counted(tx, every):
+        found[queue].by_state[State(state)] += count
+    for it in () if exact else found.values():
+        it.capped = {state for state in (State.READY, *ASIDE) if it.by_state[state] > MOST_COUNTED}
+        for state in it.capped:
+            it.by_state[state] = MOST_COUNTED
+    for queue in queues.paused(tx):
+        found[queue].is_paused = True
+    for queue in queues.served(tx):
+        found[queue].is_served = True
+    _add_waits(tx, found, [lane for lane in every if lane.state in _DUE])
+    return dict(sorted(found.items()))
+
+
+def _counted(tx: Transaction, every: Iterable[Lane]) -> Iterator[tuple[str, State, int]]:
+    for lane in every:
+        yield lane.queue, lane.state, lane.rows(tx, _capped(lane.state))[0][0]
+    for queue, count in Counter(tx.column(_RUNNING)).items():
+        yield queue, State.RUNNING, count
+    for queue, count in rollups.of_all_time(tx).kept.items():
+        yield queue, State.COMPLETED, count
+
+
+def _add_waits(tx: Transaction, found: dict[str, QueueStanding], due: list[Lane]) -> None:
+    fronts = [lane.rows(tx, _front(lane.state))[0] for lane in due]
+    waits = [(lane.queue, waited) for lane, (waited, _) in zip(due, fronts, strict=True)]
+    for queue, waited in waits + tx.rows(_OVERDUE):
+        found[queue].oldest_wait = max(found[queue].oldest_wait or 0.0, int(waited) / SECOND)
+    for job in records.summaries(tx, [first for _, first in fronts]):  # the oldest is last
+        found[job.queue].waiting_for = job.waiting_for or found[job.queue].waiting_for
+
+
+@cache
+def _capped(state: State) -> Select[Any]:
+    first = in_lane(state, jobs.c.id).limit(MOST_COUNTED + 1)
+    return select(func.count()).select_from(first.subquery())
+
+
+@cache
+def _front(state: State) -> Any:
+    front = in_lane(state, jobs.c.id, due_since.label("since")).limit(_FRONT).subquery()
+    return select(now - func.min(front.c.since), func.min(front.c.id))

@@ -1,0 +1,92 @@
+"""Looking for what is wrong. Unlike the dashboard's, these queries may read many jobs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from queuety.model.errors import UnknownHandler
+from queuety.model.statuses import State
+from queuety.model.text import plural, span
+from queuety.store import census, fleet
+from queuety.store.tables import dependencies, in_state, jobs
+from queuety.store.transaction import Transaction
+
+_OLD_TRANSACTION_SECONDS = 60
+_MOST_NAMED = 10
+_UNKNOWN = f"{UnknownHandler.__name__}: "
+
+_is_unknown = func.substr(jobs.c.error, 1, len(_UNKNOWN)) == _UNKNOWN
+_by_handler = select(jobs.c.handler, func.count(), func.max(jobs.c.error)).group_by(jobs.c.handler)
+_OFFERED_AGAIN = _by_handler.where(in_state(State.SCHEDULED), jobs.c.unknown_since.is_not(None))
+_GIVEN_UP = _by_handler.where(in_state(State.BURIED), _is_unknown)
+
+_dependents = jobs.alias("dependents")
+_BLOCKING = (
+    select(jobs.c.id, jobs.c.handler, func.count())
+    .join_from(jobs, dependencies, dependencies.c.parent_id == jobs.c.id)
+    .join(_dependents, _dependents.c.id == dependencies.c.job_id)
+    .where(in_state(State.BURIED), in_state(State.WAITING, of=_dependents))
+    .group_by(jobs.c.id, jobs.c.handler)
+)
+
+
+class Problem(NamedTuple):
+    kind: str
+    problem: str
+    remedy: str
+
+
+def problems(tx: Transaction) -> list[Problem]:
+    checks = (_of_workers, _of_queues, _of_handlers, _of_dependents, _of_vacuum)
+    return [problem for check in checks for problem in check(tx)]
+
+
+def _of_workers(tx: Transaction) -> Iterator[Problem]:
+    for worker in fleet.every(tx):
+        if not worker.is_alive:
+            who, held = f"process {worker.pid} on {worker.host}", plural(len(worker.jobs), "job")
+            problem = f"the worker in {who} has stopped sending heartbeats, and holds {held}"
+            yield Problem("silent_worker", problem, "start a worker, or run `queuety recover`")
+
+
+def _of_queues(tx: Transaction) -> Iterator[Problem]:
+    for name, queue in census.standings(tx).items():
+        pending = queue.of("pending")
+        jobs_there = f"{pending} pending job{'s' * (pending.number != 1)}"
+        if pending.number and not queue.is_served:
+            problem = f"no worker serves the queue {name}, which has {jobs_there}"
+            yield Problem("unserved_queue", problem, f"run `queuety work --queue {name}`")
+        if pending.number and queue.is_paused:
+            problem = f"the queue {name} is paused, with {jobs_there}"
+            yield Problem("paused_queue", problem, f"run `queuety resume {name}`")
+
+
+def _of_handlers(tx: Transaction) -> Iterator[Problem]:
+    remedy = "deploy its code, or add its module to the workers' --app"
+    for statement, status in ((_OFFERED_AGAIN, "pending"), (_GIVEN_UP, "buried")):
+        for handler, count, error in sorted(tx.rows(statement)):
+            problem = f"no worker knows {handler}, which has {plural(count, f'{status} job')}"
+            yield Problem("unknown_handler", f"{problem}: {error.removeprefix(_UNKNOWN)}", remedy)
+
+
+def _of_dependents(tx: Transaction) -> Iterator[Problem]:
+    blocking = sorted(tx.rows(_BLOCKING))
+    for job_id, handler, count in blocking[:_MOST_NAMED]:
+        problem = f"the buried job {job_id} ({handler}) holds up {plural(count, 'job')}"
+        remedy = f"run `queuety retry {job_id}`, or `queuety cancel {job_id}`"
+        yield Problem("waiting_on_buried", problem, remedy)
+    if others := blocking[_MOST_NAMED:]:
+        held = plural(sum(count for _, _, count in others), "job")
+        problem = f"{held} more wait on {plural(len(others), 'other buried job')}"
+        yield Problem("waiting_on_buried", problem, "run `queuety retry-buried`")
+
+
+def _of_vacuum(tx: Transaction) -> Iterator[Problem]:
+    for pid, name, seconds in tx.engine.open_snapshots(tx):
+        if seconds > _OLD_TRANSACTION_SECONDS:
+            who = f"server process {pid}" + f" ({name})" * bool(name)
+            problem = f"a transaction of {who} has held back vacuum for {span(seconds)}"
+            yield Problem(
+                "old_transaction", problem, f"end it, or SELECT pg_terminate_backend({pid})"
+            )
