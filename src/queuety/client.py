@@ -13,10 +13,10 @@ from queuety.defining.preparing import Dispatchable, JobInstance, start_chain, s
 from queuety.dispatching.chains import ChainBuilder
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.pending import PendingJob
-from queuety.dispatching.sinks import Sink, current_sink, preferring
+from queuety.dispatching.sinks import Sink, current_sink, interceptor, preferring
 from queuety.dispatching.specs import DispatchKeywords, JobId, job_id_of
 from queuety.model import values
-from queuety.model.errors import OptionError
+from queuety.model.errors import DispatchError, OptionError
 from queuety.model.limits import Kind
 from queuety.model.records import HandlerMetrics, JobRecord
 from queuety.model.statuses import JobStatus, State
@@ -124,11 +124,13 @@ class Queuety:
 
     def find_batch(self, batch_id: int) -> Batch:
         """The batch as it is now. Raises `NotFound`."""
+        _refuse_a_fake("find_batch")
         record = self._open().read(store.batches.get_batch, values.row_id("batch", batch_id))
         return Batch(record, self._sink)
 
     def find_workflow(self, run_id: int) -> WorkflowRun:
         """The run as it is now. Raises `NotFound`."""
+        _refuse_a_fake("find_workflow")
         return WorkflowRun(run_id, self._open)
 
     def stats(self, queue: str | None = None) -> dict[str, int]:
@@ -232,3 +234,9 @@ class Queuety:
     def _open(self) -> "Database":
         send_held_jobs()
         return self._sink.open()
+
+
+def _refuse_a_fake(method: str) -> None:
+    """Its ids would lead to unrelated rows of the real database."""
+    if interceptor():
+        raise DispatchError(f"{method} needs a database, and a fake only records dispatches")

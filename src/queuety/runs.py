@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import queuety.store as store
 from queuety.model import values
 from queuety.model.errors import JobError, WaitTimeout
+from queuety.model.warning import warn
 from queuety.model.workflows.runs import WorkflowStatus
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PAUSE_SECONDS = (0.002, 0.1)
+_WORKER_START_SECONDS = 2.0
 
 
 class WorkflowRun:
@@ -36,11 +38,14 @@ class WorkflowRun:
         """Return its final state. If it ends otherwise, raise `JobError` once it is undone."""
         limit = values.optional("timeout", values.seconds, timeout)
         began, (shortest, longest) = time.monotonic(), _PAUSE_SECONDS
+        check_at = _WORKER_START_SECONDS
         while self.status is not WorkflowStatus.COMPLETED:
             if record := self._open().read(store.workflows.reading.get_if_over, self.id):
                 self._show(record)
                 break
-            if (waited := time.monotonic() - began) >= (math.inf if limit is None else limit):
+            if (waited := time.monotonic() - began) >= check_at:
+                check_at = math.inf if self._warns_of_no_worker() else 2 * waited
+            if waited >= (math.inf if limit is None else limit):
                 self._read()
                 raise WaitTimeout(f"run {self.id} is still {self.status} after {limit:g} s")
             time.sleep(min(shortest + waited / 10, longest))
@@ -66,6 +71,11 @@ class WorkflowRun:
     def __repr__(self) -> str:
         step = f" at {self.current_step}" if self.current_step else ""
         return f"<WorkflowRun {self.id} {self.name!r}: {self.status}{step}>"
+
+    def _warns_of_no_worker(self) -> bool:
+        if queue := self._open().read(store.workflows.reading.unserved_queue, self.id):
+            warn(f"no worker serves the queue {queue!r}; start `queuety work --queue {queue}`")
+        return bool(queue)
 
     def _act(self, action: Callable[["Transaction", int], T]) -> T:
         answer = self._open().write(action, self.id)

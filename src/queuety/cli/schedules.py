@@ -3,6 +3,7 @@
 from typing import Any
 
 import click
+from msgspec import json
 
 import queuety.store as store
 from queuety.cli.common import client_command, command
@@ -16,7 +17,7 @@ from queuety.model.times import if_stored, shown
 from queuety.running.startup import load_app
 
 _COLUMNS = ["name", "when", "handler", "queue", "overlap", "paused", "declared_in"]
-_COLUMNS += ["next_tick", "last_tick", "last_job"]
+_COLUMNS += ["next_tick", "last_tick", "last_job", "payload"]
 
 _name_argument = click.argument(
     "name", callback=lambda _, __, it: values.checked("NAME", values.name, it)
@@ -55,7 +56,12 @@ def add(
 def list_schedules(style: str) -> None:
     """List the schedules, with their next and last ticks."""
     rows = [_fields(row) for row in client._open().read(store.schedule_rows.read_all)]
-    print_rows(rows, _COLUMNS, style, "no schedules; a worker adds the app's as it starts")
+    print_rows(
+        rows,
+        _COLUMNS[:-1] if style == "table" else _COLUMNS,
+        style,
+        "no schedules; a worker adds the app's as it starts",
+    )
 
 
 @client_command("remove")
@@ -63,7 +69,10 @@ def list_schedules(style: str) -> None:
 def remove(name: str) -> None:
     """Remove a schedule."""
     module = client._open().write(store.schedules.remove, name).module
-    say(f"removed {name}" + (f"; workers bring it back while {module} declares it" * bool(module)))
+    say(
+        f"removed {name}"
+        + (f"; a worker that starts brings it back, if {module} declares it" * bool(module))
+    )
 
 
 @client_command("pause")
@@ -98,7 +107,11 @@ def _fields(row: "store.schedule_rows.Row") -> dict[str, object]:
     ticks = map(if_stored, (None if standing.is_paused else standing.next_tick, standing.last_tick))
     last_job = standing.jobs[-1] if standing.jobs else None
     return dict(
-        zip(_COLUMNS, [*about, standing.is_paused, it.module, *ticks, last_job], strict=True)
+        zip(
+            _COLUMNS,
+            [*about, standing.is_paused, it.module, *ticks, last_job, json.decode(it.payload)],
+            strict=True,
+        )
     )
 
 

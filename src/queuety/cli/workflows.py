@@ -93,6 +93,8 @@ def cancel(run_id: int) -> None:
 def retry(run_id: int) -> None:
     """Have a failed run go on from the step that failed."""
     (run := client.find_workflow(run_id)).retry()
+    if run.status is WorkflowStatus.FAILED:
+        raise JobStateError(f"run {run.id} failed again at once: {run.error}")
     _report(run, "retried", accepted=True)
 
 

@@ -64,6 +64,7 @@ class Outline:
         self, sink: Sink, state: object, key: str | None, connection: object
     ) -> Submission:
         plan, limit = self._plan(sink, {}), sink.settings.max_payload_bytes
+        self._require_known_costs(is_budgeted=False)
         if (size := len(json.encode(plan))) > MAX_PLAN_BYTES:
             raise OptionError(
                 f"{self.name} takes {size:,} bytes to describe, and the limit is "
@@ -73,6 +74,19 @@ class Outline:
         identity = json.encode(["workflow", self.name, key])
         unique_key = key and hashlib.blake2b(identity, digest_size=16).hexdigest()
         return Submission((), None, connection, NewRun(plan, stored, unique_key))
+
+    def _require_known_costs(self, *, is_budgeted: bool) -> None:
+        is_budgeted |= "cost_units" in self.budgets
+        for step in self._steps.values():
+            fields: dict[str, Any] = step.fields
+            if "plan" in fields:
+                fields["plan"]._require_known_costs(is_budgeted=is_budgeted)
+            for part in filter(None, [fields.get("job"), *fields.get("jobs", ())]):
+                if is_budgeted and not part.has_known_cost:
+                    raise OptionError(
+                        f"max_cost_units needs the cost of {part.handler}, which is not defined "
+                        "here; import it first, or give the step cost_units="
+                    )
 
     def _plan(self, sink: Sink, inherited: dict[str, Any]) -> Plan:
         if not self._steps:

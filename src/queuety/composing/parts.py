@@ -30,6 +30,10 @@ class Part:
         if self._definition:
             code_of(self._definition).takes(offered)
 
+    @property
+    def has_known_cost(self) -> bool:
+        return self._definition is not None or "cost_units" in self._options
+
     def template(self, sink: Sink, shared_options: Mapping[str, Any]) -> Template:
         if self._definition:
             require_reachable(self.handler, self._definition.unreachable, sink)

@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections.abc import Mapping
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, Unpack, get_args
 
 from msgspec import Raw
@@ -19,9 +19,12 @@ from queuety.model import values
 from queuety.model.errors import DefinitionError, OptionError
 from queuety.model.schedules import Overlap, Schedule
 from queuety.model.timing import timing
+from queuety.model.warning import warn
 from queuety.settings import process_settings
 
 Schedulable = str | JobInstance | type[JobInstance] | Task[[], object]
+
+_KEYWORDS = ("every", "cron", "tz", "name", "overlap", *ScheduleKeywords.__annotations__)
 
 _declared: dict[str, Schedule] = {}
 
@@ -46,6 +49,11 @@ def schedule(
     **options: Unpack[ScheduleKeywords],
 ) -> None:
     """Have workers dispatch this job `every` so often, or by a `cron` expression."""
+    for key in options.keys() - {*ScheduleKeywords.__annotations__, "at", "after"}:
+        hint = values.suggestion(key.replace("timezone", "tz"), _KEYWORDS)
+        raise OptionError(f"unknown option {key!r}; {hint}")
+    if isinstance(payload, str | int | float | timedelta):
+        raise OptionError(f"give the timing by keyword, as in every={payload!r} or cron=...")
     new = described(job, payload, (every, cron, tz), name, overlap, options)
     new = replace(new, module=importable(sys._getframe(1).f_globals.get("__name__", "__main__")))
     if fake := interceptor():
@@ -54,6 +62,10 @@ def schedule(
     more = () if name else (f"{new.name:.240}#{number}" for number in itertools.count(2))
     for free in itertools.chain([new.name], more):
         if _declared.setdefault(free, named := replace(new, name=free)) == named:
+            if free != new.name:
+                warn(
+                    f"{new.name} has several schedules, known only by their order; give each a name"
+                )
             return
     raise OptionError(f"another schedule is already called {name!r}")
 

@@ -36,6 +36,9 @@ class WorkflowBuilder:
 
     def then(self, step: Code, name: str | None = None, **options: Unpack[StepKeywords]) -> Self:
         """Call `step(state)`, and merge the dict that it returns into the state."""
+        for kind, method in ((WorkflowBuilder, "run_workflow"), (list, "parallel")):
+            if isinstance(step, kind):
+                raise OptionError(f"then takes one step; give that to {method}")
         part = Part(step, _STATE, options)
         return self._add(plans.Call, name, part.name, job=part)
 
@@ -43,7 +46,7 @@ class WorkflowBuilder:
         self, steps: Iterable[Code], name: str | None = None, **options: Unpack[StepKeywords]
     ) -> Self:
         """Call them all at once, and merge what they return in this order."""
-        if isinstance(steps, str) or not isinstance(steps, Iterable):
+        if isinstance(steps, str | set | frozenset) or not isinstance(steps, Iterable):
             raise OptionError(f"parallel takes a list of steps, not {steps!r:.80}")
         parts = tuple(Part(step, _STATE, options) for step in steps)
         return self._add(plans.Parallel, name, "parallel", jobs=parts)

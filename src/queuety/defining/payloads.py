@@ -8,8 +8,10 @@ import msgspec
 
 from queuety.defining import codec
 from queuety.defining.parameters import hint_of
-from queuety.defining.roundtrip import MAX_DEPTH, Mismatch, require_same
+from queuety.defining.roundtrip import Mismatch, require_same
+from queuety.defining.states import LazyState
 from queuety.model.errors import PayloadError
+from queuety.model.values import MAX_DEPTH
 
 Arguments = dict[str, Any]
 
@@ -58,7 +60,7 @@ class PlainPayload:
         self._noun = noun
 
     def encode(self, payload: object, limit: int) -> bytes:
-        if type(payload) is not dict:
+        if not isinstance(payload, dict) or type(payload) not in (dict, LazyState):
             kind = type(payload).__qualname__
             raise PayloadError(f"{self._handler}: the {self._noun} must be a dict, not a {kind}")
         stored = {}

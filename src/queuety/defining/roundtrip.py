@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from queuety.defining.codec import encode, is_pydantic, simplify
-
-MAX_DEPTH = 100
+from queuety.defining.states import LazyState
+from queuety.model.values import MAX_DEPTH
 
 _ALWAYS_PLAIN = frozenset({str, int, bool, type(None)})
 
@@ -81,7 +81,7 @@ def _require_finite(value: object) -> None:
 
 
 def _same_type(given: object, returned: object, plain: bool) -> bool:
-    kinds = (type(given), type(returned))
+    kinds = (dict if type(given) is LazyState else type(given), type(returned))
     # An int is a float to every type checker.
     return kinds[0] is kinds[1] or kinds == (int, float) or (plain and kinds == (tuple, list))
 

@@ -15,13 +15,13 @@ def state_for_an_item(stored: bytes) -> dict[str, Any]:
     if len(stored) <= _LARGE:
         return json.decode(stored, type=dict[str, Any])
     fields = _fields(stored).items()
-    return _LazyState({key: it if len(it) > _LARGE else json.decode(it) for key, it in fields})
+    return LazyState({key: it if len(it) > _LARGE else json.decode(it) for key, it in fields})
 
 
 _fields = lru_cache(maxsize=4)(fields_of)
 
 
-class _LazyState(dict[str, Any]):
+class LazyState(dict[str, Any]):
     """Decodes a large value, such as the list of all the items, only if it is looked at."""
 
     def __getitem__(self, key: str) -> Any:
@@ -41,7 +41,7 @@ class _LazyState(dict[str, Any]):
 
 
 def _decoding_all_first(name: str) -> Any:
-    def method(state: _LazyState, /, *arguments: Any) -> Any:
+    def method(state: LazyState, /, *arguments: Any) -> Any:
         state.update({key: state[key] for key in state})
         return getattr(dict, name)(state, *arguments)
 
@@ -49,4 +49,4 @@ def _decoding_all_first(name: str) -> Any:
 
 
 for _name in ("items", "values", "pop", "popitem", "setdefault", "__eq__", "__ne__", "__repr__"):
-    setattr(_LazyState, _name, _decoding_all_first(_name))
+    setattr(LazyState, _name, _decoding_all_first(_name))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
@@ -79,7 +79,7 @@ def timing(every: object, cron: object, zone: object, now: datetime) -> Timing:
             raise OptionError("tz goes with cron; an interval is the same in every zone")
         return Every(values.checked("every", interval, every))
     text = " ".join(values.checked("cron", _text, cron).split())
-    zone = "UTC" if zone is None else getattr(zone, "key", zone)  # the name of a ZoneInfo
+    zone = "UTC" if zone in (None, UTC) else getattr(zone, "key", zone)  # the name of a ZoneInfo
     return _checked(Cron(_MACROS.get(text, text), values.checked("tz", values.name, zone)), now)
 
 

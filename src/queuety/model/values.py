@@ -18,6 +18,7 @@ Duration = float | timedelta
 Key = str | int | UUID
 
 MAX_NAME_LENGTH = 255
+MAX_DEPTH = 100  # of a payload
 MAX_COUNT = 1_000_000_000
 MAX_SECONDS = 100 * 365 * 86400
 

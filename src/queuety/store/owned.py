@@ -46,6 +46,10 @@ def open_jobs(tx: Transaction, kinds: frozenset[Owner], owner_id: int) -> list[O
     return tx.structs(OpenJob, _open_jobs(kinds), owner_id=owner_id)
 
 
+def some_open_ids(tx: Transaction, kinds: frozenset[Owner], owner_id: int, limit: int) -> list[int]:
+    return tx.column(_some_open_jobs(kinds), owner_id=owner_id, limit=limit)
+
+
 def sweep(
     tx: Transaction, kinds: frozenset[Owner], owner_id: int, fate: Fate
 ) -> tuple[list[Change], bool]:
@@ -76,6 +80,11 @@ def _is_open(job: StoredJob) -> bool:
 def _open_jobs(kinds: frozenset[Owner]) -> Select[Any]:
     columns = (jobs.c[name] for name in OpenJob.__struct_fields__)
     return through("open", select(*columns).where(is_open_job_of(kinds, Param("owner_id"))))
+
+
+@cache
+def _some_open_jobs(kinds: frozenset[Owner]) -> Select[Any]:
+    return _open_jobs(kinds).limit(Param("limit"))
 
 
 @cache

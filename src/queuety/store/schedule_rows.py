@@ -17,7 +17,10 @@ _wanted = OneOf(schedules.c.id, "ids")
 
 _ALL = select(schedules.c.id, schedules.c.definition, schedules.c.standing)
 _LOCK = _ALL.where(_wanted).order_by(schedules.c.id).with_for_update()
-_STANDINGS = select(schedules.c.id, schedules.c.standing).where(_wanted)
+# Its rows are ours already, but a plain read in a caller's transaction could see the past.
+_STANDINGS = (
+    select(schedules.c.id, schedules.c.standing).where(_wanted).with_for_update(skip_locked=True)
+)
 _STATES = select(jobs.c.id, jobs.c.state).where(OneOf(jobs.c.id, "ids"))
 _SAVE = (
     update(schedules)
@@ -65,13 +68,17 @@ def lock(tx: Transaction, ids: Collection[int]) -> set[int]:
 def hear(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
     """Release each buffered job that is now first in its line."""
     lines = _lines(tx, {it.job.owner_id or 0 for it in changes if it.state not in LIVE})
-    firsts = [job_id for line in lines.values() for job_id in live_jobs(tx, line)[:1]]
-    buffered = [job for job in locks.lock_jobs(tx, firsts) if job.state is State.WAITING]
-    return [Change(job, State.SCHEDULED) for job in buffered]
+    firsts = [_first_live(tx, line) for line in lines.values()]
+    return [Change(job, State.SCHEDULED) for job in firsts if job and job.state is State.WAITING]
 
 
 def obstacle_to_reviving(tx: Transaction, job: StoredJob) -> str | None:
     """There is none: whoever retries an old run wants it whatever else is running."""
+
+
+def _first_live(tx: Transaction, line: Standing) -> StoredJob | None:
+    live = [job for job in locks.lock_jobs(tx, line.jobs) if job.state in LIVE]
+    return min(live, key=lambda job: job.id, default=None)
 
 
 def _lines(tx: Transaction, ids: Collection[int]) -> dict[int, Standing]:

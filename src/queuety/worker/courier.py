@@ -177,7 +177,8 @@ class Courier:
             reply: Reply | Exception
             try:
                 reply = self._database.write(exchange, self._heartbeat.worker, request)
-                self._journal.record(reply.changes)  # here, where a blocked log delays no timeout
+                # Here, where a blocked log delays no timeout.
+                self._journal.record(reply.changes, reply.failed_runs)
             except Exception as error:
                 reply = error
             self._replies.put(reply)

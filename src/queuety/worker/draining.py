@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from queuety.composing.schedules import declared_schedules
@@ -72,13 +72,15 @@ class Drain:
             log.warning("the progress of job %d was dropped: %s", job.id, error)
 
     def _exchange(self, outcome: Outcome | None, claim_more: bool = True) -> list[ClaimedJob]:
-        changes, claimed = self._database.write(self._settle_and_claim, outcome, claim_more)
-        self._journal.record(changes)
+        changes, failed_runs, claimed = self._database.write(
+            self._settle_and_claim, outcome, claim_more
+        )
+        self._journal.record(changes, failed_runs)
         return claimed
 
     def _settle_and_claim(
         self, tx: Transaction, outcome: Outcome | None, claim_more: bool
-    ) -> tuple[list[Change], list[ClaimedJob]]:
+    ) -> tuple[list[Change], Sequence[str], list[ClaimedJob]]:
         changes, deferred = settlement.settle(tx, [outcome] if outcome else [])
         if deferred:
             raise Busy
@@ -88,7 +90,7 @@ class Drain:
         else:
             claimed = self._claim_next(tx)
         share_states(claimed, steps.states_for(tx, claimed))
-        return changes, claimed
+        return changes, steps.failures(tx), claimed
 
     def _claim_next(self, tx: Transaction) -> list[ClaimedJob]:
         while not outlook.look(tx).next_waking and compositions.wake_due(tx):

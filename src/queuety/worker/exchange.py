@@ -51,6 +51,7 @@ class Reply(Struct):
     next_due: float = math.inf  # seconds from now
     claims: dict[Claim, bool] | None = None  # as they were before this claimed any more
     has_work: bool = True
+    failed_runs: Sequence[str] = ()
 
 
 def exchange(tx: Transaction, worker: Worker, request: Request) -> Reply:
@@ -70,6 +71,7 @@ def exchange(tx: Transaction, worker: Worker, request: Request) -> Reply:
         delivery.run_states = steps.states_for(tx, delivery.jobs)
     if request.survey and not reply.deliveries:
         reply.has_work = claims.has_work(tx, worker.queues)
+    reply.failed_runs = steps.failures(tx)
     return reply
 
 

@@ -18,7 +18,7 @@ class Journal:
         self._second_began = 0.0
         self._completed = 0
 
-    def record(self, changes: Iterable[Change]) -> None:
+    def record(self, changes: Iterable[Change], failed_runs: Iterable[str]) -> None:
         if time.monotonic() - self._second_began >= 1:
             self.flush()
         for change in changes:
@@ -27,6 +27,8 @@ class Journal:
                 if self._completed > _NAMED_PER_SECOND:
                     continue
             _describe(change)
+        for failure in failed_runs:
+            log.error("%s", failure)
 
     def flush(self) -> None:
         if self._completed > _NAMED_PER_SECOND:

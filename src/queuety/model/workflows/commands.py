@@ -2,6 +2,7 @@
 
 from queuety.model.errors import JobStateError
 from queuety.model.workflows.books import Books, child_of, lineage
+from queuety.model.workflows.ending import own_up_to_a_half_done_step
 from queuety.model.workflows.entering import start_clock
 from queuety.model.workflows.runs import KeptSignal, Run, Shelf, WorkflowStatus
 
@@ -82,5 +83,6 @@ def _reopen(books: Books, run: Run) -> None:
     elif visit and visit.succeeded < visit.needed:
         visit.is_mending = True
     else:  # it was a wait, or what the step made was refused
+        own_up_to_a_half_done_step(books, run)
         books.drop_results(run)
         progress.visit = None

@@ -65,7 +65,7 @@ def _unwind_children(books: Books, run: Run) -> None:
 
 def _undo_more(books: Books, run: Run) -> bool:
     progress = run.progress
-    _own_up_to_a_half_done_step(books, run)
+    own_up_to_a_half_done_step(books, run)
     if progress.undos:
         undo = undos.pop(books, run)
         progress.has_undone = True
@@ -77,9 +77,10 @@ def _undo_more(books: Books, run: Run) -> bool:
     return progress.open_jobs > 0
 
 
-def _own_up_to_a_half_done_step(books: Books, run: Run) -> None:
-    visit, node = run.progress.visit, run.node
-    if visit and visit.succeeded and node.compensation and not isinstance(node, Repeat):
+def own_up_to_a_half_done_step(books: Books, run: Run) -> None:
+    visit, node, child = run.progress.visit, run.node, child_of(books, run)
+    has_acted = child.status is WorkflowStatus.COMPLETED if child else visit and visit.succeeded
+    if has_acted and node.compensation and not isinstance(node, Repeat):
         undos.push(books, run, node.compensation, made_so_far(books, run))
         books.drop_results(run)
         run.progress.visit = None

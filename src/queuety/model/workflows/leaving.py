@@ -19,7 +19,7 @@ from queuety.model.workflows.plans import (
     WaitForSignal,
 )
 from queuety.model.workflows.runs import Halt, Run, Shelf, Visit, WorkflowStatus
-from queuety.model.workflows.states import Updates, as_list, fields_of, merged
+from queuety.model.workflows.states import Updates, as_list, fields_of, is_too_deep, merged
 
 # What a step returned: updates, a jump with its updates, or nothing.
 _returned = json.Decoder(dict[str, Raw] | tuple[str, dict[str, Raw]] | None).decode
@@ -94,7 +94,7 @@ def _after_jobs(books: Books, run: Run, results: Sequence[bytes]) -> Exit:
     jumps = [_returned(result)[0] for result in results if result.startswith(b"[")]
     if jumps and isinstance(node, Parallel):
         raise Halt(f"a branch of {node.name} returned a Goto, which only a single step may")
-    return Exit(_combined(results), _position_of(run, jumps[0]) if jumps else None)
+    return Exit(_combined(results), _jump(run, jumps[0]) if jumps else None)
 
 
 def _collected(node: ForEach, results: Sequence[bytes]) -> Updates:
@@ -108,10 +108,14 @@ def _combined(results: Sequence[bytes]) -> Updates:
     return updates
 
 
-def _position_of(run: Run, name: str) -> int:
+def _jump(run: Run, name: str) -> int:
+    """Return the position. A loop that it lands outside will count its rounds afresh."""
     if (position := run.plan.position_of(name)) is None:
         hint = values.suggestion(name, (node.name for node in run.plan.nodes))
         raise Halt(f"{run.node.name} returned a Goto to {name!r}, which is no step; {hint}")
+    for end, node in enumerate(run.plan.nodes):
+        if isinstance(node, Repeat) and not node.target <= position <= end:
+            run.progress.rounds.pop(end, None)
     return position
 
 
@@ -155,4 +159,6 @@ def _after_child(books: Books, node: Child, child: Run) -> Exit | None:
         news = f"failed: {child.progress.error}" if has_failed else "was cancelled"
         raise Halt(f"its child {child.plan.name} (run {child.id}) {news}")
     state = books.state(child)
+    if node.result_key and is_too_deep(state):
+        raise Halt(f"the state would be nested more than {values.MAX_DEPTH} deep")
     return Exit({node.result_key: Raw(state)} if node.result_key else fields_of(state))

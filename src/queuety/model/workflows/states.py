@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Raw, json
 
+from queuety.model.values import MAX_DEPTH
+
 Updates = Mapping[str, Raw]
 
 fields_of = json.Decoder(dict[str, Raw]).decode
@@ -25,3 +27,14 @@ def with_state(state: bytes) -> bytes:
 def with_item(item: Raw) -> bytes:
     """The payload of an item's job. A copy of the state in each would cost the square of them."""
     return b'{"item":%b}' % bytes(item)
+
+
+def is_too_deep(state: bytes) -> bool:
+    """To be put inside another. Nothing else can deepen a state past what a step may return."""
+    if state.count(b"{") + state.count(b"[") < MAX_DEPTH:
+        return False
+    level = [json.decode(state)]
+    for _ in range(MAX_DEPTH - 1):
+        parts = (it for each in level for it in (each.values() if type(each) is dict else each))
+        level = [it for it in parts if type(it) in (dict, list)]
+    return bool(level)

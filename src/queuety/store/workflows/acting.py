@@ -57,10 +57,7 @@ def _command(tx: Transaction, run_id: int, asked: Callable[[Books, Run], T]) -> 
     if run_id not in books.rows.by_id:
         raise NotFound(f"there is no workflow run {run_id}")
     answer = asked(books, books.run(run_id))
-    if tx.is_borrowed and tx.engine.has_gap_locks:
-        _leave_to_a_worker(books)
-    else:
-        _advance(tx, [run_id])
+    transition(tx, books.react([run_id]))
     return answer
 
 
@@ -75,10 +72,3 @@ def wake_due(tx: Transaction) -> int:
 
 def _advance(tx: Transaction, ids: Sequence[int]) -> None:
     transition(tx, StoredBooks.of(tx).advance(ids))
-
-
-def _leave_to_a_worker(books: StoredBooks) -> None:
-    """The caller's snapshot may lack the run's jobs, and its locks would take in other rows."""
-    for row in books.rows.by_id.values():
-        row.run.progress.is_behind = True
-    books.write(sweeps=False)

@@ -28,6 +28,7 @@ class StoredBooks:
     def __init__(self, tx: Transaction) -> None:
         self.rows = Rows(tx)
         self.unique_key: str | None = None  # for the next run that has no parent
+        self.failures: list[str] = []  # for the worker's log
         self._tx = tx
         self._shelves = Shelves(tx)
         self._new_jobs: list[JobSpec] = []
@@ -47,10 +48,22 @@ class StoredBooks:
         """Take these runs further, store them, and return the changes that they want of jobs."""
         for run in {self._outermost(self.run(run_id)): None for run_id in sorted(ids)}:
             advancing.advance(self, run)
-        return self.write()
+        return self._write()
 
-    def write(self, *, sweeps: bool = True) -> list[Change]:
-        changes, self._revivals = self._revivals, []
+    def react(self, ids: Iterable[int]) -> list[Change]:
+        """As `advance`, but in a caller's transaction on MySQL, leave that to a worker.
+
+        Its snapshot may lack the run's jobs and results, and its locks would take in other rows.
+        """
+        if not (self._tx.is_borrowed and self._tx.engine.has_gap_locks):
+            return self.advance(ids)
+        for row in self.rows.by_id.values():
+            row.run.progress.is_behind = True
+        return self._write(sweeps=False)
+
+    def _write(self, *, sweeps: bool = True) -> list[Change]:
+        changes = [it for it in self._revivals if self.run(it.job.owner_id or 0).is_live]
+        self._revivals = []
         send_rows(self._tx, self._new_jobs)
         self._new_jobs = []
         for run in (row.run for row in self.rows.by_id.values()):
@@ -92,6 +105,7 @@ class StoredBooks:
         self._new_jobs.append(job)
 
     def announce_failure(self, run: Run) -> None:
+        self.failures.append(f"run {run.id} ({run.plan.name}) failed: {run.progress.error}")
         about = {"id": run.id, "name": run.plan.name, "step": run.node.name}
         data = about | {"error": run.progress.error, "parent_id": run.parent_id}
         webhooks.tell(self._tx, [News("workflow.failed", run.plan.first_queue, data)])

@@ -1,5 +1,6 @@
 """Reading runs for people."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -7,9 +8,13 @@ from msgspec import json
 from sqlalchemy import Select, select
 
 from queuety.model.errors import NotFound
+from queuety.model.owners import OF_A_RUN
+from queuety.model.records import JobRecord
+from queuety.model.statuses import JobStatus
 from queuety.model.workflows.plans import stored_plan
 from queuety.model.workflows.runs import Event, Run, Shelf, WorkflowStatus
 from queuety.model.workflows.views import RunRecord, WorkflowEvent, event_record, run_record
+from queuety.store import owned, queues, records
 from queuety.store.sql import Param
 from queuety.store.tables import runs
 from queuety.store.transaction import Transaction
@@ -47,6 +52,16 @@ def timeline(tx: Transaction, run_id: int) -> list[WorkflowEvent]:
     return [event_record(event) for event in earlier + progress.events]
 
 
+def open_jobs(tx: Transaction, run_id: int, limit: int) -> list[JobRecord]:
+    """Some of its live and buried jobs, in short."""
+    return records.summaries(tx, owned.some_open_ids(tx, OF_A_RUN, run_id, limit))
+
+
+def unserved_queue(tx: Transaction, run_id: int) -> str | None:
+    pending = {job.queue for job in open_jobs(tx, run_id, 10) if job.status is JobStatus.PENDING}
+    return min(pending - queues.served(tx), default=None)
+
+
 def _row(tx: Transaction, statement: Select[Any], run_id: int) -> Any:
     for row in tx.rows(statement, id=run_id):
         return row
@@ -64,7 +79,11 @@ def _record(
 ) -> RunRecord:
     run = Run(run_id, parent_id, stored_plan(plan), progress_of(progress))
     child = _record(tx, *_row(tx, _WITHOUT_STATE, run.child_id)) if run.child_id else None
-    return run_record(run, created_at, state, child)
+    record = run_record(run, created_at, state, child)
+    if run.status is WorkflowStatus.RUNNING:
+        reasons = (job.waiting_for for job in open_jobs(tx, run_id, 1))
+        return replace(record, waiting_for=next(reasons, None))
+    return record
 
 
 @cache

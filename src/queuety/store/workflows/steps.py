@@ -28,13 +28,18 @@ def hear(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
     for change in changes:
         if row := books.rows.by_id.get(change.job.owner_id or 0):
             jobs.hear(books, row.run, change)
-    return books.advance(ids & books.rows.by_id.keys())
+    return books.react(ids & books.rows.by_id.keys())
 
 
 def obstacle_to_reviving(tx: Transaction, job: StoredJob) -> str | None:
     if lock(tx, [job.owner_id or 0]):
         raise Busy
     return jobs.obstacle_to_reviving(StoredBooks.of(tx), job)
+
+
+def failures(tx: Transaction) -> Sequence[str]:
+    """Of the runs that have failed in this transaction."""
+    return StoredBooks.of(tx).failures if tx.books else ()
 
 
 def states_for(tx: Transaction, claimed: Iterable[ClaimedJob]) -> dict[int, bytes]:
