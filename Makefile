@@ -33,10 +33,10 @@ clean:
 
 .venv-run/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-run
-	.venv-run/bin/pip install --quiet --editable .
+	.venv-run/bin/pip install --quiet --editable '.[web]'
 	touch $@
 
 .venv-bench/ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet --editable '.[postgres,mysql]' -r benchmarks/requirements.txt
+	.venv-bench/bin/pip install --quiet --editable '.[postgres,mysql,web]' -r benchmarks/requirements.txt
 	touch $@

@@ -17,12 +17,13 @@ from queuety.cli import (
     metrics,
     reading,
     schedules,
+    web,
     webhooks,
     workflows,
     working,
 )
 from queuety.model.errors import AppError, QueuetyError
-from queuety.model.text import one_line, printable, without_password
+from queuety.model.text import one_line, printable, without_passwords
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -33,7 +34,7 @@ def commands() -> None:
 
 for module in (
     *(working, dispatching, reading, acting, budgets, schedules, batches, workflows),
-    *(health, log, metrics, webhooks),
+    *(health, log, metrics, webhooks, web),
 ):
     for command in module.COMMANDS:
         commands.add_command(command)
@@ -58,6 +59,5 @@ def main(arguments: Sequence[str] | None = None, name: str = "queuety") -> NoRet
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    words = [without_password(word) for word in one_line(message).split(" ")]
-    click.echo(f"queuety: {' '.join(words)}", err=True)
+    click.echo(f"queuety: {without_passwords(one_line(message))}", err=True)
     sys.exit(code)

@@ -2,10 +2,9 @@
 
 import click
 
+import queuety.operating as operating
 from queuety.cli.common import client_command, job_id_argument
 from queuety.front import default_client as client
-from queuety.model.errors import JobNotFound, JobStateError
-from queuety.model.statuses import JobStatus
 from queuety.model.text import plural
 
 
@@ -13,9 +12,7 @@ from queuety.model.text import plural
 @job_id_argument
 def retry(job_id: int) -> None:
     """Make a buried job pending again."""
-    if (live := client.retry(job_id)) != job_id:
-        raise JobStateError(f"job {job_id} was not retried: its unique twin, job {live}, is live")
-    click.echo(f"job {job_id} is pending again")
+    click.echo(operating.retry_job(client, job_id))
 
 
 @client_command("retry-buried")
@@ -28,22 +25,21 @@ def retry_buried() -> None:
 @job_id_argument
 def cancel(job_id: int) -> None:
     """Cancel a job and what waits on it, stopping it if it runs."""
-    _report(job_id, "cancelled", client.cancel(job_id))
+    click.echo(operating.end_job(client, job_id, "cancelled"))
 
 
 @client_command("bury")
 @job_id_argument
 def bury(job_id: int) -> None:
     """Set a job aside until it is retried, stopping it if it runs."""
-    _report(job_id, "buried", client.bury(job_id))
+    click.echo(operating.end_job(client, job_id, "buried"))
 
 
 @client_command("delete")
 @job_id_argument
 def delete(job_id: int) -> None:
     """Remove a job, stopping it if it runs."""
-    client.delete(job_id)
-    _report(job_id, "deleted", accepted=True)
+    click.echo(operating.end_job(client, job_id, "deleted"))
 
 
 @client_command("recover")
@@ -90,17 +86,6 @@ def migrate(sql: bool) -> None:
         return
     count = client.migrate()
     click.echo(f"applied {plural(count, 'migration')}" if count else "already up to date")
-
-
-def _report(job_id: int, ending: str, accepted: bool) -> None:
-    try:
-        status = client.get_job(job_id).status
-    except JobNotFound:
-        status = None
-    if not accepted:
-        raise JobStateError(f"job {job_id} cannot be {ending}: it is already {status or 'gone'}")
-    is_running = status is JobStatus.PROCESSING
-    click.echo(f"job {job_id} {'is being stopped, and will be' if is_running else 'was'} {ending}")
 
 
 COMMANDS = (retry, retry_buried, cancel, bury, delete, recover, purge, pause, resume, migrate)

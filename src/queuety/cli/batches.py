@@ -5,12 +5,12 @@ import time
 
 import click
 
+import queuety.operating as operating
 import queuety.store as store
 from queuety.cli.common import client_command, limit_option
 from queuety.cli.output import format_option, print_one, print_rows, say
 from queuety.front import default_client as client
 from queuety.model.batches import BatchRecord
-from queuety.model.errors import JobStateError
 from queuety.model.text import one_line
 
 _COLUMNS = ["id", "name", "status", "progress", "total_jobs", "pending_jobs", "failed_jobs"]
@@ -45,9 +45,7 @@ def status(batch_id: int, watch: bool, style: str) -> None:
 @_id_argument
 def cancel(batch_id: int) -> None:
     """Cancel a batch's jobs, stopping those that run."""
-    if not client.find_batch(batch_id).cancel():
-        raise JobStateError(f"batch {batch_id} cannot be cancelled: it has finished")
-    say(f"batch {batch_id} was cancelled")
+    say(operating.cancel_batch(client, batch_id))
 
 
 def _watched(batch: BatchRecord) -> BatchRecord:

@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Any, BinaryIO
 
 import click
-import msgspec
 
 from queuety.cli.common import command
 from queuety.cli.output import format_option, print_csv, print_json
@@ -21,6 +20,7 @@ from queuety.model.errors import (
     UnknownHandler,
 )
 from queuety.model.text import one_line, plural
+from queuety.operating import parsed
 from queuety.running.startup import load_app
 
 _ESCAPED_SIZE = 6  # a line may spell each character of a payload as \uXXXX
@@ -112,14 +112,6 @@ def _dispatch_file(lines: _Lines, names: Names, given: Mapping[str, object]) -> 
 
 def _with_flags(item: dict[str, Any], given: Mapping[str, object]) -> dict[str, Any]:
     return {**given, **({"delay": None} if "at" in item else {}), **item}
-
-
-def parsed(text: str, what: str, kind: Any = dict[str, Any]) -> Any:
-    try:
-        return msgspec.json.decode(text, type=kind)
-    except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
-        wanted = "JSON" if kind is Any else "a JSON object"
-        raise PayloadError(f"{what} is not {wanted}: {error}") from None
 
 
 def _with_time(item: dict[str, Any]) -> dict[str, Any]:

@@ -7,13 +7,13 @@ from msgspec import json
 
 import queuety.store as store
 from queuety.cli.common import client_command, command
-from queuety.cli.dispatching import Names, parsed
+from queuety.cli.dispatching import Names
 from queuety.cli.output import format_option, print_rows, say
 from queuety.composing.schedules import described
 from queuety.front import default_client as client
 from queuety.model import values
-from queuety.model.errors import JobStateError
 from queuety.model.times import if_stored, shown
+from queuety.operating import parsed, run_schedule
 from queuety.running.startup import load_app
 
 _COLUMNS = ["name", "when", "handler", "queue", "overlap", "paused", "declared_in"]
@@ -95,10 +95,7 @@ def resume(name: str) -> None:
 @_name_argument
 def run(name: str) -> None:
     """Dispatch a schedule's job now, if its overlap allows."""
-    job_id, behind = client._open().write(store.schedules.run_now, name)
-    if job_id is None:
-        raise JobStateError(f"{name} was not run, since it would overlap its job {behind}")
-    say(f"dispatched job {job_id}" + (f", which waits for job {behind}" * bool(behind)))
+    say(run_schedule(client, name))
 
 
 def _fields(row: "store.schedule_rows.Row") -> dict[str, object]:

@@ -4,15 +4,13 @@ from typing import Any
 
 import click
 
+import queuety.operating as operating
 import queuety.store as store
 from queuety.cli.common import client_command, limit_option
-from queuety.cli.dispatching import parsed
 from queuety.cli.output import fields_of, format_option, print_one, print_rows, say
 from queuety.front import default_client as client
-from queuety.model.errors import JobStateError
 from queuety.model.text import shortened
 from queuety.model.workflows.runs import WorkflowStatus
-from queuety.runs import WorkflowRun
 
 _LISTED = ["id", "name", "status", "current_step", "waiting_for", "error", "parent_id"]
 _LISTED += ["created_at", "finished_at"]
@@ -63,50 +61,39 @@ def timeline(run_id: int, style: str) -> None:
 @click.option("--data", metavar="JSON")
 def signal(run_id: int, name: str, data: str | None) -> None:
     """Send a run a signal, which it keeps if it is not yet waiting for it."""
-    client.signal(run_id, name, parsed(data or "null", "--data", Any))
-    _report(client.find_workflow(run_id), "signalled", accepted=True)
+    say(operating.signal_run(client, run_id, name, operating.parsed(data or "null", "--data", Any)))
 
 
 @client_command("pause")
 @_id_argument
 def pause(run_id: int) -> None:
     """Start none of a run's jobs."""
-    _report(run := client.find_workflow(run_id), "paused", run.pause())
+    say(operating.steer_run(client, run_id, "paused"))
 
 
 @client_command("resume")
 @_id_argument
 def resume(run_id: int) -> None:
     """Let a paused run go on."""
-    _report(run := client.find_workflow(run_id), "resumed", run.resume())
+    say(operating.steer_run(client, run_id, "resumed"))
 
 
 @client_command("cancel")
 @_id_argument
 def cancel(run_id: int) -> None:
     """Stop a run, and compensate its steps."""
-    _report(run := client.find_workflow(run_id), "cancelled", run.cancel())
+    say(operating.steer_run(client, run_id, "cancelled"))
 
 
 @client_command("retry")
 @_id_argument
 def retry(run_id: int) -> None:
     """Have a failed run go on from the step that failed."""
-    (run := client.find_workflow(run_id)).retry()
-    if run.status is WorkflowStatus.FAILED:
-        raise JobStateError(f"run {run.id} failed again at once: {run.error}")
-    _report(run, "retried", accepted=True)
+    say(operating.retry_run(client, run_id))
 
 
 def _usage(budget: str, it: dict[str, int | None]) -> str:
     return f"{budget} {it['used']:,}" + ("" if it["max"] is None else f" of {it['max']:,}")
-
-
-def _report(run: WorkflowRun, done: str, accepted: bool) -> None:
-    if not accepted:
-        raise JobStateError(f"run {run.id} cannot be {done}: it is {run.status}")
-    wait = f" for {run.waiting_for}" if run.status is WorkflowStatus.WAITING else ""
-    say(f"run {run.id} was {done}" + f", and is {run.status}{wait}" * (run.status != done))
 
 
 workflow = click.Group(

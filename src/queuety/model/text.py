@@ -30,6 +30,10 @@ def without_password(url: str) -> str:
     return _PASSWORDS.sub(lambda found: f"{found[1] or found[2]}***", url)
 
 
+def without_passwords(sentence: str) -> str:
+    return " ".join(map(without_password, sentence.split(" ")))
+
+
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -24,7 +24,7 @@ from queuety.model.times import SECOND, if_stored
 from queuety.store import locks, owned
 from queuety.store.rows import insert_rows
 from queuety.store.sql import Blob, OneOf, Param, now
-from queuety.store.tables import batches, in_state, jobs, through
+from queuety.store.tables import LAST_ID, batches, in_state, jobs, through
 from queuety.store.transaction import Busy, Transaction
 
 _MEMBERS = frozenset({Owner.BATCH})
@@ -36,7 +36,9 @@ _all = select(*(batches.c[it] for it in ("id", "terms", "created_at", "finished_
 
 _ADD = insert(batches).values(_counts | {"terms": Blob("terms"), "created_at": now})
 _BY_ID = _all.where(_is_it)
-_NEWEST = _all.order_by(batches.c.id.desc()).limit(Param("limit"))
+_NEWEST = (
+    _all.where(batches.c.id < Param("before")).order_by(batches.c.id.desc()).limit(Param("limit"))
+)
 _LOCK = _all.where(OneOf(batches.c.id, "ids")).with_for_update(skip_locked=True)
 _finished_at = case((Param("pending") == 0, func.coalesce(batches.c.finished_at, now)))
 _SAVE = update(batches).where(_is_it).values(_counts | {"finished_at": _finished_at})
@@ -72,9 +74,9 @@ def get_batch(tx: Transaction, batch_id: int) -> BatchRecord:
     raise NotFound(f"there is no batch {batch_id}")
 
 
-def list_batches(tx: Transaction, limit: int) -> list[BatchRecord]:
+def list_batches(tx: Transaction, limit: int, before: int = LAST_ID) -> list[BatchRecord]:
     """Newest first, and without the ids of their failed jobs."""
-    return [_row(row).record() for row in tx.rows(_NEWEST, limit=limit)]
+    return [_row(row).record() for row in tx.rows(_NEWEST, limit=limit, before=before)]
 
 
 def lock(tx: Transaction, ids: Collection[int]) -> set[int]:

@@ -11,10 +11,8 @@ from queuety.model.statuses import JobStatus, State, states_of
 from queuety.store import records
 from queuety.store.lanes import Lane, in_lane, lanes
 from queuety.store.sql import Param
-from queuety.store.tables import in_state, jobs, through
+from queuety.store.tables import LAST_ID, in_state, jobs, through
 from queuety.store.transaction import Transaction
-
-LAST_ID = 2**63 - 1
 
 _TABLE_DEPTH = 20_000  # the jobs that a bounded search looks at
 _LANES_DEPTH = 2_000

@@ -8,10 +8,9 @@ from sqlalchemy import func
 
 from queuety.model.causes import Cause, cause_of
 from queuety.model.statuses import State
-from queuety.store.browsing import LAST_ID
 from queuety.store.lanes import in_lane, lanes
 from queuety.store.sql import Param
-from queuety.store.tables import jobs
+from queuety.store.tables import LAST_ID, jobs
 from queuety.store.transaction import Transaction
 
 _MOST_READ = 1000

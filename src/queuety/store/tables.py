@@ -13,6 +13,7 @@ S = TypeVar("S", bound=HasHints)
 
 # Statements are written with this prefix, and get the configured one as they are compiled.
 PREFIX = "queuety_"
+LAST_ID = 2**63 - 1
 
 
 def _table(name: str, columns: str) -> TableClause:

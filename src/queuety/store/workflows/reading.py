@@ -16,7 +16,7 @@ from queuety.model.workflows.runs import Event, Run, Shelf, WorkflowStatus
 from queuety.model.workflows.views import RunRecord, WorkflowEvent, event_record, run_record
 from queuety.store import owned, queues, records
 from queuety.store.sql import Param
-from queuety.store.tables import runs
+from queuety.store.tables import LAST_ID, runs
 from queuety.store.transaction import Transaction
 from queuety.store.workflows.rows import STATUS_NUMBERS, progress_of
 from queuety.store.workflows.shelves import Shelves
@@ -33,9 +33,17 @@ def get_run(tx: Transaction, run_id: int) -> RunRecord:
     return _record(tx, *_row(tx, _BY_ID, run_id))
 
 
-def list_runs(tx: Transaction, status: WorkflowStatus | None, limit: int) -> list[RunRecord]:
+def get_bare_run(tx: Transaction, run_id: int) -> Run:
+    """Its plan, and how far it has come."""
+    _, parent_id, plan, progress, _ = _row(tx, _WITHOUT_STATE, run_id)
+    return Run(run_id, parent_id, stored_plan(plan), progress_of(progress))
+
+
+def list_runs(
+    tx: Transaction, status: WorkflowStatus | None, limit: int, before: int = LAST_ID
+) -> list[RunRecord]:
     """Newest first, and with no state."""
-    return [_record(tx, *row) for row in tx.rows(_newest(status), limit=limit)]
+    return [_record(tx, *row) for row in tx.rows(_newest(status), limit=limit, before=before)]
 
 
 def get_if_over(tx: Transaction, run_id: int) -> RunRecord | None:
@@ -46,7 +54,7 @@ def get_if_over(tx: Transaction, run_id: int) -> RunRecord | None:
 
 
 def timeline(tx: Transaction, run_id: int) -> list[WorkflowEvent]:
-    progress = progress_of(_row(tx, _WITHOUT_STATE, run_id)[3])
+    progress = get_bare_run(tx, run_id).progress
     pages = sorted(Shelves(tx).all(run_id, Shelf.TIMELINE, progress.pages).items())
     earlier = [event for _, page in pages for event in json.decode(page, type=list[Event])]
     return [event_record(event) for event in earlier + progress.events]
@@ -88,5 +96,6 @@ def _record(
 
 @cache
 def _newest(status: WorkflowStatus | None) -> Select[Any]:
-    statement = _all.order_by(runs.c.id.desc()).limit(Param("limit"))
+    statement = _all.where(runs.c.id < Param("before"))
+    statement = statement.order_by(runs.c.id.desc()).limit(Param("limit"))
     return statement.where(runs.c.status == STATUS_NUMBERS[status]) if status else statement

@@ -1,0 +1,54 @@
+"""The pages of jobs, and acting on one."""
+
+import queuety.operating as operating
+from queuety.client import Queuety
+from queuety.model import values
+from queuety.model.statuses import JobStatus
+from queuety.store import browsing, records
+from queuety.store.tables import LAST_ID
+from queuety.store.transaction import Transaction
+from queuety.web.asked import PAGE, Asked, Facts
+
+
+def listing(tx: Transaction, asked: Asked) -> Facts:
+    wanted = browsing.Wanted(
+        asked.optional("queue", values.queue_name),
+        asked.optional("status", values.status),
+        asked.optional("handler", values.name),
+        asked.number("before", LAST_ID),
+    )
+    is_thorough = bool(asked.text("all"))
+    found = browsing.find(tx, wanted, PAGE + 1, is_bounded=not is_thorough)
+    return {
+        "jobs": records.summaries(tx, found.ids[:PAGE]),
+        "filters": {"queue": wanted.queue, "status": wanted.status, "handler": wanted.handler},
+        "statuses": [it for it in JobStatus if it is not JobStatus.FAILED],
+        "before": asked.text("before"),
+        "has_older": len(found.ids) > PAGE,
+        "floor": found.floor,
+        "is_still": is_thorough,
+    }
+
+
+def page(tx: Transaction, asked: Asked) -> Facts:
+    job = records.get_job(tx, asked.number("job"))
+    dependents = records.dependents(tx, job.id, PAGE + 1)
+    return {
+        "job": job,
+        "parents": records.summaries(tx, job.depends_on[:PAGE])[::-1],
+        "dependents": records.summaries(tx, dependents[:PAGE])[::-1],
+        "has_more_parents": len(job.depends_on) > PAGE,
+        "has_more_dependents": len(dependents) > PAGE,
+    }
+
+
+def retry(client: Queuety, asked: Asked) -> str:
+    return operating.retry_job(client, asked.number("job"))
+
+
+def cancel(client: Queuety, asked: Asked) -> str:
+    return operating.end_job(client, asked.number("job"), "cancelled")
+
+
+def delete(client: Queuety, asked: Asked) -> str:
+    return operating.end_job(client, asked.number("job"), "deleted")

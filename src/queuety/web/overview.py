@@ -1,0 +1,51 @@
+"""The first page: what is failing, and how the queues and workers stand."""
+
+from queuety.client import Queuety
+from queuety.model.errors import OptionError
+from queuety.model.rollups import Rollup
+from queuety.store import buried, census, fleet, log, rollups, usage
+from queuety.store.transaction import Transaction
+from queuety.web.asked import Asked, Facts
+from queuety.web.charts import chart
+
+_HOURS = (1, 6, 24)
+_FEW = 4
+
+
+def page(tx: Transaction, asked: Asked) -> Facts:
+    if (hours := asked.number("hours", 1)) not in _HOURS:
+        raise OptionError(f"hours must be 1, 6 or 24, not {hours}")
+    is_exact = bool(asked.text("exact"))
+    by_minute, minutes = rollups.by_minute(tx, hours * 3600)
+    handlers = Rollup.sum_of(by_minute.values()).records().values()
+    queues = census.standings(tx, exact=is_exact)
+    return {
+        "hours": hours,
+        "windows": _HOURS,
+        "is_still": is_exact,
+        "throughput": chart(by_minute, minutes, lambda it: it.completed),
+        "failures": chart(by_minute, minutes, lambda it: it.failed),
+        "handlers": sorted(handlers, key=lambda it: (-it.failed, -it.completed)),
+        "latest_failures": log.latest(tx, log.Wanted(event="failed", since=minutes[0]), _FEW)[::-1],
+        "buried": buried.groups(tx, is_bounded=True),
+        "few": _FEW,
+        "queues": queues,
+        "due": census.total(it.due for it in queues.values()),
+        "totals": {
+            status: census.total(it.of(status) for it in queues.values())
+            for status in ("processing", "buried")
+        },
+        "workers": fleet.every(tx),
+        "limits": usage.limits_in_use(tx),
+        "budgets": usage.used_budgets(tx),
+    }
+
+
+def pause(client: Queuety, asked: Asked) -> str:
+    client.pause(queue := asked.text("queue"))
+    return f"paused the queue {queue}"
+
+
+def resume(client: Queuety, asked: Asked) -> str:
+    client.resume(queue := asked.text("queue"))
+    return f"resumed the queue {queue}"

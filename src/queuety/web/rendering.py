@@ -1,0 +1,69 @@
+"""Turning facts into a page. Whatever a template prints is escaped."""
+
+from datetime import datetime
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from msgspec import json
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from queuety.model.text import plural, printable, shortened, span
+from queuety.model.times import from_stored
+from queuety.web.asked import Facts
+
+_LONGEST_JSON = 100_000
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+
+
+def render(request: Request, template: str, facts: Facts, status: int = 200) -> HTMLResponse:
+    root = quote(request.scope.get("root_path", "").rstrip("/"))
+
+    def url(*parts: object, **query: object) -> str:
+        given = urlencode({name: value for name, value in query.items() if value})
+        return f"{root}/{'/'.join(map(str, parts))}{'?' * bool(given)}{given}"
+
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(facts, url=url), status)
+
+
+def _as_text(value: object) -> object:
+    """Even escaped, a control character could reorder the words around it."""
+    if value is None:
+        return ""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _pretty(value: object) -> str:
+    """Here rather than in the browser, which would round a large integer."""
+    text = json.format(json.encode(value), indent=2).decode()
+    left_out = len(text) - _LONGEST_JSON
+    return text if left_out <= 0 else f"{text[:_LONGEST_JSON]}\n… and {left_out:,} more characters"
+
+
+def _from(when: datetime, now: datetime) -> str:
+    seconds = round((when - now).total_seconds())
+    size, unit = next((it for it in _UNITS if abs(seconds) >= it[0]), _UNITS[-1])
+    length = f"{abs(seconds) // size:,} {unit}"
+    return "now" if not seconds else f"in {length}" if seconds > 0 else f"{length} ago"
+
+
+_templates = Environment(
+    loader=PackageLoader("queuety.web"),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    "number": "{:,}".format,
+    "percent": "{:.1%}".format,
+    "plural": plural,
+    "pretty": _pretty,
+    "relative": _from,
+    "short": shortened,
+    "span": span,
+    "time": from_stored,
+}

@@ -1,0 +1,107 @@
+"""The routes. A page reads one snapshot, and an action answers with a sentence."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route, Router
+from starlette.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
+
+from queuety.client import Queuety
+from queuety.model import errors
+from queuety.model.text import without_passwords
+from queuety.model.times import from_stored
+from queuety.store import log
+from queuety.store.transaction import Transaction
+from queuety.web import batches, buried, jobs, overview, prometheus, schedules, workflows
+from queuety.web.asked import Asked, Facts
+from queuety.web.rendering import render
+
+Page = Callable[[Transaction, Asked], Facts]
+Action = Callable[[Queuety, Asked], str]
+
+_PAGES: dict[str, tuple[str, Page]] = {
+    "/": ("overview", overview.page),
+    "/jobs": ("jobs", jobs.listing),
+    "/jobs/{job}": ("job", jobs.page),
+    "/buried": ("buried", buried.listing),
+    "/buried/{group}": ("buried", buried.listing),
+    "/schedules": ("schedules", schedules.listing),
+    "/batches": ("batches", batches.listing),
+    "/batches/{batch}": ("batch", batches.page),
+    "/workflows": ("runs", workflows.listing),
+    "/workflows/{run}": ("run", workflows.page),
+}
+_ACTIONS: dict[str, Action] = {
+    "/queues/pause": overview.pause,
+    "/queues/resume": overview.resume,
+    "/jobs/{job}/retry": jobs.retry,
+    "/jobs/{job}/cancel": jobs.cancel,
+    "/jobs/{job}/delete": jobs.delete,
+    "/buried/selected/retry": buried.retry,
+    "/buried/selected/delete": buried.delete,
+    "/buried/{group}/retry": buried.retry,
+    "/buried/{group}/delete": buried.delete,
+    "/schedules/pause": schedules.pause,
+    "/schedules/resume": schedules.resume,
+    "/schedules/run": schedules.run,
+    "/batches/{batch}/cancel": batches.cancel,
+    "/workflows/{run}/signal": workflows.signal,
+    "/workflows/{run}/pause": workflows.pause,
+    "/workflows/{run}/resume": workflows.resume,
+    "/workflows/{run}/retry": workflows.retry,
+    "/workflows/{run}/cancel": workflows.cancel,
+}
+_STATUSES = {errors.NotFound: 404, errors.JobStateError: 409, errors.DatabaseError: 503}
+
+
+class Site:
+    def __init__(self, client: Queuety, *, is_read_only: bool) -> None:
+        self._client = client
+        self._is_read_only = is_read_only
+        routes = [
+            *(self._route("GET", it, partial(self._show, *_PAGES[it])) for it in _PAGES),
+            *(self._route("POST", it, partial(self._act, _ACTIONS[it])) for it in _ACTIONS),
+            self._route("GET", "/metrics", self._expose),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        ]
+        self.router = Router(routes, redirect_slashes=False, default=self._no_such_page)
+
+    def _route(self, method: str, path: str, answer: Callable[[Request, Asked], Response]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            try:
+                return await run_in_threadpool(answer, request, await Asked.of(request))
+            except errors.QueuetyError as error:
+                status = next((_STATUSES[it] for it in _STATUSES if isinstance(error, it)), 400)
+                return self._say(request, without_passwords(str(error)), status)
+
+        return Route(path, endpoint, methods=[method])
+
+    def _show(self, template: str, page: Page, request: Request, asked: Asked) -> Response:
+        database = self._client._open()
+        facts = database.read(lambda tx: {"now": from_stored(log.clock(tx))} | page(tx, asked))
+        about = {"database": database.engine.label, "is_read_only": self._is_read_only}
+        return render(request, template, facts | about)
+
+    def _act(self, action: Action, request: Request, asked: Asked) -> Response:
+        if self._is_read_only:
+            return self._say(request, "this dashboard is read-only", 403)
+        return self._say(request, action(self._client, asked), 200)
+
+    def _expose(self, request: Request, asked: Asked) -> Response:
+        text = self._client._open().read(prometheus.exposition, exact=bool(asked.text("exact")))
+        return Response(text, media_type=prometheus.MEDIA_TYPE)
+
+    async def _no_such_page(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._say(Request(scope), "there is no such page", 404)(scope, receive, send)
+        else:
+            await self.router.not_found(scope, receive, send)
+
+    def _say(self, request: Request, sentence: str, status: int) -> Response:
+        facts = {"sentence": sentence, "status": status, "is_read_only": self._is_read_only}
+        return render(request, "message", facts, status)

@@ -1,0 +1,66 @@
+"""The pages of workflows' runs, and acting on one."""
+
+from typing import Any
+
+import queuety.operating as operating
+from queuety.client import Queuety
+from queuety.model.workflows.runs import WorkflowStatus
+from queuety.store.tables import LAST_ID
+from queuety.store.transaction import Transaction
+from queuety.store.workflows import reading
+from queuety.web.asked import PAGE, Asked, Facts
+from queuety.web.steps import awaited_signal, steps_of
+
+_EVENTS = 200
+
+
+def listing(tx: Transaction, asked: Asked) -> Facts:
+    status = asked.optional("status", _status)
+    found = reading.list_runs(tx, status, PAGE + 1, asked.number("before", LAST_ID))
+    return {
+        "runs": found[:PAGE],
+        "status": status,
+        "statuses": list(WorkflowStatus),
+        "has_older": len(found) > PAGE,
+    }
+
+
+def page(tx: Transaction, asked: Asked) -> Facts:
+    run = reading.get_bare_run(tx, asked.number("run"))
+    timeline = reading.timeline(tx, run.id)
+    return {
+        "run": reading.get_run(tx, run.id),
+        "steps": steps_of(run, timeline),
+        "signal": awaited_signal(run),
+        "child_id": run.child_id,
+        "jobs": reading.open_jobs(tx, run.id, PAGE)[::-1],
+        "timeline": timeline[-_EVENTS:],
+        "earlier_events": max(len(timeline) - _EVENTS, 0),
+    }
+
+
+def signal(client: Queuety, asked: Asked) -> str:
+    data = operating.parsed(asked.text("data").strip() or "null", "the data", Any)
+    return operating.signal_run(client, asked.number("run"), asked.text("name"), data)
+
+
+def pause(client: Queuety, asked: Asked) -> str:
+    return operating.steer_run(client, asked.number("run"), "paused")
+
+
+def resume(client: Queuety, asked: Asked) -> str:
+    return operating.steer_run(client, asked.number("run"), "resumed")
+
+
+def cancel(client: Queuety, asked: Asked) -> str:
+    return operating.steer_run(client, asked.number("run"), "cancelled")
+
+
+def retry(client: Queuety, asked: Asked) -> str:
+    return operating.retry_run(client, asked.number("run"))
+
+
+def _status(text: str) -> WorkflowStatus:
+    if text not in list(WorkflowStatus):
+        raise ValueError(f"must be one of {', '.join(WorkflowStatus)}")
+    return WorkflowStatus(text)
