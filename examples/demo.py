@@ -1,16 +1,18 @@
 """A census of Python's standard library, a job for each file, run by a real worker."""
 
 import os
+import shlex
 import subprocess
 import sys
 import sysconfig
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from census import Measure, flaky_upload, report, stuck_import
 from rich.progress import MofNCompleteColumn, Progress
+from rich.prompt import Confirm
 
 import queuety
 
@@ -56,6 +58,13 @@ def show_results(summary_id: int, flaky_id: int, stuck_id: int) -> None:
         print(f"  Attempt 1 raised {failure.type_name}: {failure.message}")
 
 
+def offer_dashboard(command: list[str]) -> None:
+    print(f"\nTo see it all in the dashboard:\n\n  {shlex.join(command)}\n", flush=True)
+    with suppress(EOFError, KeyboardInterrupt):
+        if sys.stdin.isatty() and Confirm.ask("Start it now, until Ctrl-C?", default=True):
+            os.execv(command[0], [*command, "--port", "0"])  # any free port
+
+
 def main() -> None:
     for leftover in Path().glob(f"{DATABASE}*"):
         leftover.unlink()
@@ -82,6 +91,7 @@ def main() -> None:
         f"inspect {stuck_id}",
     ):
         print(f"  {command} {arguments}")
+    offer_dashboard([command, "web", "--database-url", url])
 
 
 if __name__ == "__main__":

@@ -28,10 +28,11 @@ def buried():
 
 
 def test_status(cli, buried):
-    record.dispatch("a")
+    record.dispatch("a").delay(60)
     queuety.pause("mail")
     assert cli("status").out.splitlines() == [
-        "queue     pending  processing  completed  buried  cancelled  paused  served  waiting_for",
+        "queue     pending  processing  completed  buried  cancelled  paused  served  "
+        "oldest_wait  waiting_for",
         "default         1           0          0       0          0  no      no",
         "mail            0           0          0       0          0  yes     no",
         "payments        0           0          0       1          0  no      no",

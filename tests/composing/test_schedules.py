@@ -64,8 +64,10 @@ def test_many_missed_ticks_give_one_run_for_the_last(database, when):
 def test_daylight_saving(sqlite, day, minutes):
     """03:30 in Vilnius is missing from the first of these nights, and twice in the second."""
     go_to(start := day.replace(minute=1, tzinfo=UTC))
-    queuety.schedule(tick.job("hourly"), cron="0 * * * *", tz="Europe/Vilnius")
-    queuety.schedule(tick.job("daily"), cron="30 3 * * *", tz=ZoneInfo("Europe/Vilnius"))
+    queuety.schedule(tick.job("hourly"), cron="0 * * * *", tz="Europe/Vilnius", name="hourly")
+    queuety.schedule(
+        tick.job("daily"), cron="30 3 * * *", tz=ZoneInfo("Europe/Vilnius"), name="daily"
+    )
     for passed in range(0, 48 * 60, minutes):
         go_to(start + timedelta(minutes=passed))
         queuety.drain()
@@ -162,7 +164,7 @@ def test_a_deploy_edits_and_removes_only_what_its_app_declares(database, process
     assert (after["edited"]["when"], after["edited"]["paused"]) == ("0 3 * * * (UTC)", True)
     cli("schedule", "run", "kept")
     assert queuety.list_jobs()[0].payload["label"] == "new"
-    assert "while clock declares it" in cli("schedule", "remove", "kept").out
+    assert "if clock declares it" in cli("schedule", "remove", "kept").out
 
 
 def test_a_reload_syncs_again(sqlite, processes, cli):

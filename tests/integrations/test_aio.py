@@ -10,7 +10,7 @@ import sqlalchemy
 from async_jobs import doze
 from sample_jobs import Fail, record
 from sqlalchemy.ext import asyncio as alchemy
-from support.events import await_event
+from support.events import await_event, until
 
 import queuety
 from queuety import DatabaseError, DispatchError, JobNotFound, OptionError, aio
@@ -101,7 +101,8 @@ def test_the_next_dispatch_sends_a_held_job_and_a_cancelled_await_loses_none(sql
         assert await first == await first
 
     asyncio.run(main())
-    assert [job.payload["label"] for job in queuety.list_jobs()] == ["third", "second", "first"]
+    until(lambda: len(queuety.list_jobs()) == 3)  # their sends overlap, so in any order
+    assert {job.payload["label"] for job in queuety.list_jobs()} == {"first", "second", "third"}
 
 
 def test_jobs_run_here_use_the_callers_loop(sqlite):
