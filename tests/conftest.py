@@ -10,12 +10,14 @@ from support.databases import SQLiteDatabase
 from support.processes import Processes
 from support.proxy import Proxy
 from support.servers import Servers
+from support.web import serving
 
 import queuety
 from queuety.cli import main
 from queuety.composing import schedules
 from queuety.front import default_client
 from queuety.settings import process_settings
+from queuety.web import Dashboard
 
 TESTS = Path(__file__).parent
 
@@ -131,6 +133,13 @@ def cli(capsys, monkeypatch):
         return Ran(exit.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def web(database):
+    """A visitor to a dashboard of the default client."""
+    with serving(Dashboard(authorize=lambda request: True)) as visitor:
+        yield visitor
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from support.events import await_gate, note
 
@@ -81,6 +82,14 @@ class Fail(Job):
 
     def failed(self, exception):
         note_failure(exception)
+
+
+@queuety.task(max_attempts=1)
+def refuse(message):
+    """Fail until the gate is open."""
+    if not Path("gate.open").exists():
+        raise PaymentDeclined(message)
+    return "accepted"
 
 
 @queuety.task(failed=note_failure, backoff=0)

@@ -1,9 +1,12 @@
 import hashlib
 import os
+import shlex
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+
+from support.web import started
 
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
 
@@ -25,10 +28,15 @@ def test_the_report_matches_a_direct_computation_and_its_commands_work(processes
     assert "flaky_upload, is completed after attempt 2" in output
     assert "stuck_import, is buried after attempt 1" in output
 
-    commands = output.partition("To look around:")[2]
+    commands, _, offer = output.partition("To look around:")[2].partition("To see it all in the")
     shown = subprocess.run(["sh", "-ec", commands], capture_output=True, text=True, check=True)
     assert "ConnectionError" in shown.stdout
     assert "TimeoutException" in shown.stdout
+
+    _, command, *flags = shlex.split(offer.partition(":")[2])
+    assert command == "web"
+    overview = started(processes, *flags)[1].page("/").text
+    assert f"census.Measure {len(contents):,} 0 0.0%" in overview
 
 
 def test_the_quota_example_gets_no_429_and_without_its_limit_does(processes):

@@ -15,7 +15,7 @@ from support.servers import MySQL, PostgreSQL
 
 import queuety
 from soak import compositions
-from soak.audit import problems
+from soak.audit import miscounts, problems
 from soak.faults import Fleet, Havoc
 from soak.producer import Producer
 from soak.runs import Runs
@@ -54,6 +54,7 @@ class Soak:
             *([] if self._has_had_enough() else ["too few jobs or faults in the time allowed"]),
             *(f"a supervisor died by itself: {output}" for output in self.fleet.deaths),
             *(f"swallowed: a twin of job {it}, which was over" for it in self.producer.swallowed),
+            *miscounts(self.client, self.jobs),
             *compositions.problems(self.client, self.jobs, self.producer),
             *problems(
                 self.jobs,

@@ -39,6 +39,17 @@ def problems(jobs, runs_of, acknowledged, faults, slots):
     yield from _exceeded_limits(plain, runs_of)
 
 
+def miscounts(client, jobs):
+    completed, failed = Counter(), Counter()
+    for job in jobs.values():
+        completed[job.handler] += job.status == "completed"
+        failed[job.handler] += len(job.failures)
+    counted = {name: (it.completed, it.failed) for name, it in client.metrics(86400).items()}
+    for name in completed:
+        if (found := counted.get(name, (0, 0))) != (stored := (completed[name], failed[name])):
+            yield f"miscounted: the metrics of {name} are {found}, and its jobs say {stored}"
+
+
 def _gave_up_as_planned(job):
     return job.handler.endswith("give_up") and job.error == "BuryJob: as planned"
 

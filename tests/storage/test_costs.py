@@ -10,6 +10,8 @@ from queuety.front import default_client
 from queuety.model.attempts import Outcome, Verdict
 from queuety.store import claims, endings, queues, workers
 from queuety.store.transaction import Transaction
+from queuety.web import buried, jobs, overview
+from queuety.web.asked import Asked
 from queuety.worker.admission import Allowance, History
 from queuety.worker.exchange import Request, exchange
 from queuety.worker.planning import Opening
@@ -121,6 +123,39 @@ def test_looking_for_work_reads_no_history_whatever_the_statistics_say(database)
     database.execute(f"UPDATE queuety_jobs SET state = {COMPLETED}, finished_at = created_at")
     database.execute("REINDEX TABLE queuety_jobs")  # drops the entries that they had while ready
     assert default_client._open().read(cost) < 100
+
+
+def test_a_page_reads_no_more_in_a_table_that_is_four_times_as_big(database):
+    pages = [(overview.page, {}), (buried.listing, {}), (jobs.page, {"job": ["1"]})] + [
+        (jobs.listing, {"status": [status], "handler": [handler], "queue": [queue]})
+        for status in ("", "pending", "completed", "buried")
+        for handler, queue in (("", ""), ("rare", ""), ("", "rare"))
+    ]
+
+    def cost(tx, page, fields):
+        if database.engine != "sqlite":
+            before = rows_read(tx, database)
+            page(tx, Asked(fields))
+            return rows_read(tx, database) - before
+        counted = []
+        tx.cursor.connection.set_progress_handler(lambda: counted.append(1), 10)
+        page(tx, Asked(fields))
+        tx.cursor.connection.set_progress_handler(None, 0)
+        return len(counted)
+
+    def costs_after_adding(count):
+        ids = queuety.batch([nothing.job()] * count)
+        database.execute(
+            f"UPDATE queuety_jobs SET state = {BURIED} - 2 * (id % 2), finished_at = created_at "
+            f"WHERE id >= {ids[0]} AND id % 3 > 0"
+        )
+        for _ in range(2):  # the first passes over what the update left behind
+            found = [default_client._open().read(cost, *page) for page in pages]
+        return found
+
+    small = costs_after_adding(31_000)  # which is past every bound
+    for page, before, after in zip(pages, small, costs_after_adding(93_000), strict=True):
+        assert after <= 1.3 * before + 100, page
 
 
 def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):

@@ -1,0 +1,84 @@
+"""Serving an ASGI app on loopback, and asking it for pages without a browser."""
+
+import html
+import re
+import socket
+import threading
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, HTTPMessage
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import uvicorn
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: HTTPMessage
+    html: str
+
+    @property
+    def text(self):
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", self.html)).split())
+
+    @property
+    def job_ids(self):
+        return [int(it) for it in re.findall(r'<tr id="job-(\d+)"', self.html)]
+
+    def link(self, label):
+        return html.unescape(re.search(f'<a [^>]*href="([^"]*)">{re.escape(label)}<', self.html)[1])
+
+    def form(self, label):
+        """The path and the fields that the first button of this label would post."""
+        for path, inside in re.findall(
+            r'<form [^>]*action="([^"]*)">(.*?)</form>', self.html, re.S
+        ):
+            if f">{label}<" in inside or f'aria-label="{label}"' in inside:
+                fields = re.findall(r'name="(\w+)" value="([^"]*)"', inside)
+                return path, {name: html.unescape(value) for name, value in fields}
+        raise AssertionError(f"no button {label} in: {self.text}")
+
+
+class Visitor:
+    def __init__(self, port):
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
+
+    def get(self, path, **headers):
+        return self.ask("GET", path, None, headers)
+
+    def page(self, path):
+        assert (answer := self.get(path)).status == 200, answer.text
+        return answer
+
+    def post(self, path, fields=(), **headers):
+        return self.ask("POST", path, urlencode(fields, doseq=True), {"origin": self.url} | headers)
+
+    def press(self, path, label):
+        return self.post(*self.page(path).form(label))
+
+    def ask(self, method, path, body, headers):
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            connection.request(
+                method, path, body, {k.replace("_", "-"): headers[k] for k in headers}
+            )
+            with connection.getresponse() as response:
+                return Answer(response.status, response.headers, response.read().decode())
+
+
+@contextmanager
+def serving(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+        (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+        try:
+            yield Visitor(listener.getsockname()[1])
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def started(processes, *flags, **settings):
+    """Run `queuety web`, and return its process and a visitor."""
+    process = processes.queuety("web", "--port", 0, *flags, **settings).await_output("/\n")
+    return process, Visitor(int(re.search(r":(\d+)/\n", process.output)[1]))
