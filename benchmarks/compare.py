@@ -13,6 +13,8 @@ from measures import (
     held,
     kinds,
     latency,
+    looking,
+    metering,
     waiting,
     work,
     workflows,
@@ -22,7 +24,10 @@ from trials import Bench
 
 PARTS = {
     part.__name__.removeprefix("measures."): part
-    for part in (drain, dispatch, latency, work, waiting, footprint, held, kinds, workflows, growth)
+    for part in (
+        *(drain, metering, dispatch, latency, work, waiting, footprint),
+        *(held, kinds, workflows, growth, looking),
+    )
 }
 
 

@@ -12,6 +12,8 @@ import queuety
 
 from apps import probe
 
+COMMAND = "queuety"
+
 queuety.configure(os.environ["BENCH_URL"])
 
 
@@ -21,6 +23,12 @@ class Probe(queuety.Job):
 
     def handle(self) -> None:
         probe.run(self.number)
+
+
+@dataclass
+class Refuse(Probe):
+    def handle(self) -> None:
+        raise queuety.BuryJob(f"order {self.number} has no {'abcd'[self.number // 50 % 4]}")
 
 
 @dataclass
@@ -106,7 +114,7 @@ def require_all_completed(jobs: int) -> None:
 
 def workers(processes: int) -> list[list[str]]:
     """No more than two runners to a supervisor."""
-    work = [sys.executable, "-m", "queuety", "work", f"--app={__name__}"]
+    work = [sys.executable, "-m", COMMAND, "work", f"--app={__name__}"]
     return [[*work, f"--workers={min(processes, 2)}"]] * math.ceil(processes / 2)
 
 

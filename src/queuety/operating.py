@@ -43,7 +43,7 @@ def run_schedule(client: Queuety, name: str) -> str:
     job_id, behind = client._open().write(store.schedules.run_now, name)
     if job_id is None:
         raise JobStateError(f"{name} was not run, since it would overlap its job {behind}")
-    return f"dispatched job {job_id}" + f", which waits for job {behind}" * bool(behind)
+    return f"dispatched job {job_id}" + (f", which waits for job {behind}" if behind else "")
 
 
 def cancel_batch(client: Queuety, batch_id: int) -> str:
@@ -73,4 +73,6 @@ def retry_run(client: Queuety, run_id: int) -> str:
 
 def _after(run: WorkflowRun, done: str) -> str:
     wait = f" for {run.waiting_for}" if run.status is WorkflowStatus.WAITING else ""
-    return f"run {run.id} was {done}" + f", and is {run.status}{wait}" * (run.status != done)
+    return f"run {run.id} was {done}" + (
+        "" if run.status == done else f", and is {run.status}{wait}"
+    )

@@ -48,6 +48,14 @@ def test_a_long_wait_is_unhealthy_unless_its_queue_is_paused(sqlite, processes, 
     assert cli("health", "--max-wait", "0.1").code == 0
 
 
+def test_with_no_worker_each_queue_still_shows_how_overdue_it_is(database, cli, travel):
+    queuety.batch([{"handler": nothing.job(), "delay": 100}] * 200)
+    nothing.dispatch().on_queue("mail").delay(700)
+    travel(1000)
+    waits = [it["oldest_wait"] for it in json.loads(cli("status", "--format=json").out)]
+    assert [wait // 100 for wait in waits] == [9, 3]
+
+
 def test_pending_migrations_are_named_and_not_applied(database, cli):
     assert "lacks 1 migration" in cli("health").err
     assert "run `queuety migrate`" in problems(cli)["pending_migrations"]

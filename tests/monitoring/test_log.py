@@ -85,6 +85,19 @@ def test_following_prints_each_event_once_as_it_happens(database, processes):
     ]
 
 
+@pytest.mark.engines("postgres", "mysql")
+def test_following_outlasts_an_outage(database, server, processes):
+    queuety.cancel(nothing.dispatch().id())
+    follower = processes.queuety("log", "--follow").await_output("cancelled")
+    server.kill()
+    try:
+        follower.await_output("still trying")
+    finally:
+        server.start()
+    queuety.bury(nothing.dispatch().id())
+    follower.await_output("buried")
+
+
 def test_an_error_stays_text_in_a_terminal_and_in_csv(sqlite, cli):
     refuse.dispatch("\x1b[2J[bold]x[/bold]\nforged line").on_queue("=1+1")
     queuety.drain()

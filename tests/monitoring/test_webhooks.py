@@ -13,6 +13,8 @@ from support.events import until
 from support.servers import find_program
 
 import queuety
+from queuety.front import default_client
+from queuety.store import webhooks
 
 SECRET = "whsec_" + "abcd" * 8
 on_sqlite = pytest.mark.engines("sqlite")
@@ -141,13 +143,14 @@ def test_a_redirect_is_not_followed_and_gone_is_final(receiver, subscribe, statu
 
 
 @on_sqlite
-def test_a_failing_receiver_is_left_alone_for_a_while(receiver, subscribe):
+def test_a_failing_receiver_is_left_alone_for_a_while(receiver, subscribe, cli):
     subscribe("job.completed")
     receiver.status = 503
     queuety.batch([nothing.job()] * 30)
     queuety.drain()
     assert len(receiver.requests) == 10
     assert "webhook 1 to stop failing" in deliveries()[0].waiting_for
+    assert "webhook 1 has 30 undelivered messages: DeliveryFailed" in cli("doctor").out
 
 
 @on_sqlite
@@ -183,6 +186,16 @@ def test_removing_one_cancels_what_it_has_not_delivered(receiver, subscribe, cli
     assert [(it.queue, it.status) for it in deliveries()] == [("hooks", "cancelled")]
     assert not receiver.requests
     assert cli("webhook", "remove", 1).err == "queuety: there is no webhook 1\n"
+
+
+def test_workers_cancel_what_a_removal_has_missed(receiver, subscribe, processes, travel):
+    subscribe("job.buried", flags=["--queue", "hooks"])
+    queuety.bury(nothing.dispatch().id())
+    travel(-7200)
+    default_client._open().write(webhooks.remove, 1)  # as if the command then died
+    processes.worker()
+    until(lambda: deliveries()[0].status == "cancelled")
+    assert not default_client._open().read(webhooks.removed)
 
 
 @on_sqlite

@@ -72,6 +72,6 @@ def test_every_public_name_setting_and_command_is_in_the_docs():
         for top in commands.commands.values()
         for it in (top, *getattr(top, "commands", {}).values())
     ]
-    flags = [flag for each in every for it in each.params for flag in it.opts]
+    flags = [flag for each in every for it in each.params for flag in it.opts if flag[0] == "-"]
     settings = [field.name for field in dataclasses.fields(Settings)]
     assert {*queuety.__all__, *(it.name for it in every), *flags, *settings} - words == set()

@@ -48,7 +48,8 @@ class Visitor:
         return self.ask("GET", path, None, headers)
 
     def page(self, path):
-        assert (answer := self.get(path)).status == 200, answer.text
+        answer = self.get(path)
+        assert answer.status == 200, answer.text
         return answer
 
     def post(self, path, fields=(), **headers):

@@ -4,11 +4,13 @@ import pytest
 from composed_jobs import a, tick
 from playwright.sync_api import expect, sync_playwright
 from sample_jobs import nothing, record, refuse
+from starlette.responses import RedirectResponse
 from support.events import PATIENCE, open_gate
 from support.servers import find_program
-from support.web import started
+from support.web import serving, started
 
 import queuety
+from queuety.web import Dashboard
 
 pytestmark = pytest.mark.engines("sqlite")
 
@@ -151,6 +153,32 @@ def test_a_page_says_when_it_is_out_of_date(database, processes, new_page):
     process.end()
     expect(page.get_by_role("alert")).to_contain_text("This page is out of date")
     expect(page.locator("#tiles")).to_contain_text("1 due")
+
+
+def test_a_redirect_to_a_login_is_not_taken_for_success(database, new_page):
+    job, answers = queuety.enqueue(nothing.job()), [True]
+    with serving(Dashboard(authorize=lambda request: answers[-1])) as visitor:
+        (page := new_page()).goto(f"{visitor.url}/jobs/{job}")
+        answers.append(RedirectResponse("/login", 303))
+        page.once("dialog", lambda dialog: dialog.accept())
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.locator("#notice.failed")).to_contain_text("you may have to log in")
+        expect(page.get_by_role("alert")).to_contain_text("This page is out of date")
+    assert queuety.get_job(job).status == "pending"
+
+
+def test_when_groups_change_places_the_focus_stays_with_its_group(database, new_page):
+    queuety.batch(map(refuse.job, ["first", "first", "second"]))
+    queuety.drain()
+    (page := new_page()).goto("/")
+    (button := page.get_by_role("button", name=re.compile("Retry all.*second"))).focus()
+    queuety.batch([refuse.job("second")] * 2)
+    queuety.drain()
+    expect(page.locator(".cause").first).to_contain_text("second")
+    expect(button).to_be_focused()
+    page.once("dialog", lambda it: it.accept() if "second" in it.message else it.dismiss())
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Retried 3 jobs")
 
 
 def test_it_works_without_scripts(database, new_page):

@@ -65,6 +65,7 @@ def test_the_overview_shows_workers_limits_and_budgets_in_use(web, processes):
 @on_sqlite
 def test_a_queues_switch_pauses_and_resumes_it(web):
     record.dispatch("a").on_queue(name := 'a/b & "c"')
+    assert f"queuety work --queue '{name}'" in web.page("/").text
     for is_paused in (True, False):
         assert web.press("/", "Pause a/b &amp; &#34;c&#34;").status == 200
         assert queuety.is_paused(name) is is_paused
@@ -198,6 +199,25 @@ def test_a_group_too_big_to_show_is_still_retried_whole(web):
     assert "Retried 1,100 jobs" in web.post(*page.form("Retry all")).text
 
 
+@on_sqlite
+def test_an_old_job_that_was_just_buried_is_seen_among_thousands(web, travel):
+    refuse.dispatch("fresh outage").delay(600)
+    queuety.batch([refuse.job("no")] * 1100)
+    queuety.drain()
+    travel(600)
+    queuety.drain()
+    assert "only the newest were grouped 2 causes" in web.page("/").text
+    assert "fresh outage 1+ jobs" in web.page("/buried").text
+
+
+@on_sqlite
+def test_codes_and_keys_tell_causes_apart(web):
+    messages = ["500 Server Error", "502 Server Error", "(1062, 'x')", "(1213, 'x')", "'line1'"]
+    queuety.batch(map(refuse.job, [*messages, "'line2'", "\nno stock", "\nno price"]))
+    queuety.drain()
+    assert "8 causes" in web.page("/").text
+
+
 def test_a_schedule_is_listed_run_and_paused(web, cli):
     queuety.schedule(tick.job(), cron="0 3 1 1 *", tz="Europe/Vilnius", name="yearly")
     queuety.drain()
@@ -257,7 +277,7 @@ def test_a_run_is_drawn_and_retried_signalled_paused_and_cancelled(web):
     web.press(path, "Cancel")
     queuety.drain()
     assert labels("step") == ["a", "b", "b", "undo_a"]
-    assert "compensated by composed_jobs.undo_a" in web.page(path).text
+    assert "composed_jobs.undo_a, which was dispatched" in web.page(path).text
 
 
 @on_sqlite
@@ -268,7 +288,7 @@ def test_every_kind_of_step_is_drawn(web):
     page = web.page(f"/workflows/{flow.dispatch({'items': ['x', 'y']})}")
     assert "back to count until n, in up to 3 rounds" in page.text
     assert "side by side composed_jobs.a composed_jobs.b" in page.text
-    assert "for each of items, until 1 succeeds" in page.text
+    assert "for each of items, until it has 1 result" in page.text
     queuety.drain()
     assert "a delay of 60 min" in web.page(web.page("/workflows/1").link("run 2")).text
 

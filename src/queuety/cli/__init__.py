@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None, name: str = "queuety") -> NoRet
         error.show()
         sys.exit(error.exit_code)
     except click.ClickException as error:
-        _fail(error.format_message(), error.exit_code)
+        _fail(error.format_message().replace("\n\t", " "), error.exit_code)  # a list of choices
     except click.Abort:
         sys.exit(130)
     except QueuetyError as error:

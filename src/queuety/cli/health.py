@@ -44,7 +44,9 @@ def health(queue: tuple[str, ...], local: bool, max_wait: str | None) -> None:
             raise click.ClickException(f"unhealthy: {problem.problem}")
         alive = [it for it in database.read(store.fleet.every) if it.is_alive]
         alive = [it for it in alive if not local or it.host == storable(socket.gethostname(), 255)]
-        faults = [*_unserved(alive, wanted, local), *_overdue(database, wanted, most)]
+        faults = list(_unserved(alive, wanted, local))
+        if most is not None:
+            faults += _overdue(database, wanted, most)
     if faults:
         raise click.ClickException(f"unhealthy: {'; '.join(faults)}")
     say(f"healthy: {plural(len(alive), 'worker')}")
@@ -87,10 +89,12 @@ def _unserved(alive: list["WorkerRecord"], wanted: list[str], is_local: bool) ->
     yield from (f"{nobody} serves the queue {name}" for name in wanted if name not in served)
 
 
-def _overdue(database: "Database", wanted: list[str], most: float | None) -> Iterator[str]:
-    for name, it in database.read(store.census.standings).items() if most else ():
-        if name in (wanted or [name]) and not it.is_paused and (it.oldest_wait or 0) > (most or 0):
-            yield f"a job of the queue {name} has waited {span(it.oldest_wait)}"
+def _overdue(database: "Database", wanted: list[str], most: float) -> Iterator[str]:
+    for name, it in database.read(store.census.standings).items():
+        is_watched = (not wanted or name in wanted) and not it.is_paused
+        if is_watched and (it.oldest_wait or 0) > most:
+            reason = f" for {it.waiting_for}" if it.waiting_for else ""
+            yield f"a job of the queue {name} has waited {span(it.oldest_wait)}{reason}"
 
 
 def _fields(worker: "WorkerRecord", style: str) -> dict[str, object]:

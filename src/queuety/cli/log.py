@@ -9,15 +9,14 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
-from msgspec import to_builtins
 
 import queuety.store as store
 from queuety.cli.common import client_command
 from queuety.cli.output import format_option, print_csv, print_json, say
 from queuety.front import default_client as client
 from queuety.model import values
-from queuety.model.errors import OptionError
-from queuety.model.text import shortened
+from queuety.model.errors import DatabaseError, OptionError
+from queuety.model.text import one_line, shortened
 from queuety.model.times import SECOND, from_stored, micros, to_stored
 from queuety.model.timing import interval
 
@@ -84,10 +83,23 @@ def _following(database: "Database", wanted: "Wanted", limit: int) -> Iterator[l
     while True:
         time.sleep(_POLL_SECONDS)
         recent = wanted._replace(since=now - _OVERLAP)
-        now = database.read(store.log.clock)
-        lines = database.read(store.log.around, recent, values.MAX_COUNT)
+        now, lines = _look(database, recent)
         yield [line for line in lines if line not in seen]
         seen = set(lines)
+
+
+def _look(database: "Database", wanted: "Wanted") -> tuple[int, list["Line"]]:
+    """It outlasts an outage, as workers do."""
+    is_told = False
+    while True:
+        try:
+            now = database.read(store.log.clock)
+            return now, database.read(store.log.around, wanted, values.MAX_COUNT)
+        except DatabaseError as error:
+            if not is_told:
+                click.echo(f"queuety: still trying: {one_line(str(error))}", err=True)
+            is_told = True
+            time.sleep(_POLL_SECONDS)
 
 
 def _moment(text: str, now: int) -> int:
@@ -105,17 +117,17 @@ def _print(lines: Sequence["Line"], style: str, *, is_first: bool) -> None:
         sys.stdout.flush()
         return
     for line in lines:
-        say(json.dumps(to_builtins(_fields(line))) if style == "json" else _sentence(line))
+        say(json.dumps(_fields(line)) if style == "json" else _sentence(line))
 
 
 def _fields(line: "Line") -> dict[str, object]:
-    return line._asdict() | {"at": from_stored(line.at)}
+    return line._asdict() | {"at": f"{from_stored(line.at):%Y-%m-%dT%H:%M:%S.%fZ}"}
 
 
 def _sentence(line: "Line") -> str:
     at = f"{from_stored(line.at):%Y-%m-%d %H:%M:%S.%f}"[:-3]
-    attempt = f", attempt {line.attempt}" * bool(line.attempt)
-    detail = f": {shortened(line.detail, 200)}" * bool(line.detail)
+    attempt = f", attempt {line.attempt}" if line.attempt else ""
+    detail = f": {shortened(line.detail, 200)}" if line.detail else ""
     return f"{at} {line.event:<9} job {line.job_id} ({line.handler}){attempt}{detail}"
 
 

@@ -68,7 +68,8 @@ def print_json(data: object) -> None:
 
 def print_csv(rows: Sequence[Row], columns: Sequence[str], *, header: bool = True) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([columns] * header)
+    if header:
+        writer.writerow(columns)
     writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
 
 

@@ -41,7 +41,7 @@ def status(queue: str | None, exact: bool, style: str) -> None:
     rows = [_standing(name, each, style) for name, each in found.items()]
     columns = ["queue", *_STATUSES, "paused", "served", "oldest_wait", "waiting_for"]
     empty = f"no jobs in {one_line(database.engine.label)}"
-    print_rows(rows, columns + ["capped"] * (style == "csv"), style, empty)
+    print_rows(rows, [*columns, "capped"] if style == "csv" else columns, style, empty)
 
 
 @client_command("list")

@@ -69,10 +69,8 @@ def list_schedules(style: str) -> None:
 def remove(name: str) -> None:
     """Remove a schedule."""
     module = client._open().write(store.schedules.remove, name).module
-    say(
-        f"removed {name}"
-        + (f"; a worker that starts brings it back, if {module} declares it" * bool(module))
-    )
+    caveat = f"; a worker that starts brings it back, if {module} declares it" if module else ""
+    say(f"removed {name}{caveat}")
 
 
 @client_command("pause")

@@ -122,7 +122,8 @@ _NOTHING = Figures()
 
 def _figures(changes: Sequence[Change]) -> Figures:
     timed = [it for it in changes if it.seconds is not None]
-    others = [it for it in changes if it.state is not State.COMPLETED]
+    others = [it for it in changes if it.state is not State.COMPLETED]  # usually none
+    # A hook that completes is deleted instead. No other deletion has a duration.
     hooks_run = sum(it.state is State.DELETED and it.seconds is not None for it in others)
     return Figures(
         completed=len(changes) - len(others) + hooks_run,

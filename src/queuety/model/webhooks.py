@@ -26,7 +26,7 @@ _SECRET_PREFIX = "whsec_"
 _SECRET_BYTES = range(24, 65)
 _LONGEST_URL = 2048
 _BACKOFF = (5.0, 60.0, 300.0, 1800.0, 7200.0, 18000.0, 36000.0, 72000.0)
-_TIMEOUT = 15.0
+_TIMEOUT = 20.0
 # So that a receiver which is down cannot keep every runner waiting on it.
 _MOST_FAILURES, _FAILURE_WINDOW = 10, 300.0
 

@@ -5,7 +5,7 @@ import hmac
 import time
 from contextlib import closing
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import urlsplit, urlunsplit
 
 from msgspec import json
@@ -16,22 +16,28 @@ from queuety.model.options import dispatched_options
 from queuety.model.signals import BuryJob
 from queuety.model.webhooks import Message, key_of, receiver_url
 
-_SILENCE_SECONDS = 10.0
+_SILENCE_SECONDS = 15.0
 
 
-class DeliveryRefused(QueuetyError):
-    """The receiver answered with something other than success."""
+class DeliveryFailed(QueuetyError):
+    """The receiver did not answer with success."""
 
 
 def deliver(job: ClaimedJob) -> None:
     url, secret = dispatched_options(job.options).receiver or ("", "")
     message = json.decode(job.payload, type=Message)
-    status = _post(receiver_url(url), bytes(message.body), _headers(message, secret))
-    answer = f"the receiver of webhook {job.owner_id} answered {status}"
+    receiver = f"the receiver of webhook {job.owner_id}"
+    try:
+        status = _post(receiver_url(url), bytes(message.body), _headers(message, secret))
+    except (OSError, HTTPException) as error:
+        raise DeliveryFailed(f"{receiver} did not answer: {error}") from error
+    answer = f"{receiver} answered {status}"
     if status == HTTPStatus.GONE:
         raise BuryJob(answer)
+    if status // 100 == 3:
+        raise DeliveryFailed(f"{answer}, and no redirect is followed")
     if status // 100 != 2:
-        raise DeliveryRefused(answer + ", and no redirect is followed" * (status // 100 == 3))
+        raise DeliveryFailed(answer)
 
 
 def _headers(message: Message, secret: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from queuety.model.records import JobRecord
 from queuety.model.statuses import JobStatus, State, states_of
 from queuety.store import records
 from queuety.store.lanes import Lane, in_lane, lanes
-from queuety.store.sql import Param
+from queuety.store.sql import Param, those_wanted
 from queuety.store.tables import LAST_ID, in_state, jobs, through
 from queuety.store.transaction import Transaction
 
@@ -106,15 +106,15 @@ def _newest_in(tx: Transaction, lane: Lane, wanted: Wanted, limit: int) -> list[
 @cache
 def _newest_in_lane(state: State, *, by_handler: bool) -> Select[Any]:
     statement = in_lane(state, jobs.c.id, jobs.c.handler, newest_first=True).where(_is_earlier)
-    return statement.where(*[_has_handler] * by_handler).limit(Param("limit"))
+    return statement.where(*those_wanted((by_handler, _has_handler))).limit(Param("limit"))
 
 
 @cache
 def _newest(by_queue: bool, only_completed: bool, by_handler: bool) -> Select[Any]:
-    statement = select(jobs.c.id).where(
-        _in_range,
-        *[jobs.c.queue == Param("queue")] * by_queue,
-        *[in_state(State.COMPLETED)] * only_completed,
-        *[_has_handler] * by_handler,
+    filters = those_wanted(
+        (by_queue, jobs.c.queue == Param("queue")),
+        (only_completed, in_state(State.COMPLETED)),
+        (by_handler, _has_handler),
     )
+    statement = select(jobs.c.id).where(_in_range, *filters)
     return through("PRIMARY", statement.order_by(jobs.c.id.desc()).limit(Param("limit")))

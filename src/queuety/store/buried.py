@@ -4,20 +4,26 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import func
+from sqlalchemy import func, select
 
 from queuety.model.causes import Cause, cause_of
 from queuety.model.statuses import State
 from queuety.store.lanes import in_lane, lanes
-from queuety.store.sql import Param
-from queuety.store.tables import LAST_ID, jobs
+from queuety.store.sql import OneOf, Param
+from queuety.store.tables import LAST_ID, failures, jobs
 from queuety.store.transaction import Transaction
 
 _MOST_READ = 1000
 _FEWEST_OF_A_LANE = 100
+_LATEST_FAILURES = 300
 
 _columns = (jobs.c.id, jobs.c.finished_at, jobs.c.handler, func.substr(jobs.c.error, 1, 300))
 _NEWEST = in_lane(State.BURIED, *_columns, newest_first=True).limit(Param("limit"))
+# A job that was delayed, or long retried, is old when it is buried.
+_LATELY_FAILED = (
+    select(failures.c.job_id).order_by(failures.c.failed_at.desc()).limit(_LATEST_FAILURES)
+)
+_BY_ID = select(jobs.c.state, *_columns).where(OneOf(jobs.c.id, "ids"))
 
 
 class Grave(NamedTuple):
@@ -35,7 +41,11 @@ def groups(tx: Transaction, *, is_bounded: bool) -> Groups:
     each = max(_MOST_READ // max(len(every), 1), _FEWEST_OF_A_LANE) if is_bounded else LAST_ID - 1
     found = [lane.rows(tx, _NEWEST, limit=each + 1) for lane in every]
     is_whole = all(len(rows) <= each for rows in found)
-    return Groups(_grouped(row for rows in found for row in rows[:each]), is_whole)
+    by_id = {row[0]: row for rows in found for row in rows[:each]}
+    if not is_whole and (others := set(tx.column(_LATELY_FAILED)) - by_id.keys()):
+        lately = tx.rows(_BY_ID, ids=list(others))
+        by_id |= {row[1]: row[1:] for row in lately if row[0] == State.BURIED}
+    return Groups(_grouped(by_id.values()), is_whole)
 
 
 def members(tx: Transaction, key: str, buried_by: int) -> list[int]:

@@ -39,7 +39,7 @@ class Count(NamedTuple):
     is_capped: bool = False  # there are more
 
     def __str__(self) -> str:
-        return f"{self.number:,}{'+' * self.is_capped}"
+        return f"{self.number:,}{'+' if self.is_capped else ''}"
 
 
 @dataclass
@@ -62,6 +62,11 @@ class QueueStanding:
     def later(self) -> Count:
         return self._count((State.SCHEDULED, State.WAITING))
 
+    def cap(self) -> None:
+        self.capped = {it for it in (State.READY, *ASIDE) if self.by_state[it] > MOST_COUNTED}
+        for state in self.capped:
+            self.by_state[state] = MOST_COUNTED
+
     def _count(self, states: Iterable[State]) -> Count:
         return total(Count(self.by_state[it], it in self.capped) for it in states)
 
@@ -75,24 +80,24 @@ def counts(tx: Transaction, queue: str | None) -> dict[str, int]:
     """Exact, and so it reads every job."""
     found = {status.value: 0 for status in JobStatus}
     for name, state, count in tx.rows(_EXACT):
-        found[State(state).status] += count * (queue in (None, name))
+        if queue in (None, name):
+            found[State(state).status] += count
     return found
 
 
 def standings(tx: Transaction, *, exact: bool = False) -> dict[str, QueueStanding]:
     found: dict[str, QueueStanding] = defaultdict(QueueStanding)
-    every = lanes(tx, _DUE if exact else (State.READY, *ASIDE))
+    every = lanes(tx, (State.READY, *ASIDE))
     for queue, state, count in tx.rows(_EXACT) if exact else _counted(tx, every):
         found[queue].by_state[State(state)] += count
-    for it in () if exact else found.values():
-        it.capped = {state for state in (State.READY, *ASIDE) if it.by_state[state] > MOST_COUNTED}
-        for state in it.capped:
-            it.by_state[state] = MOST_COUNTED
+    if not exact:
+        for it in found.values():
+            it.cap()
     for queue in queues.paused(tx):
         found[queue].is_paused = True
     for queue in queues.served(tx):
         found[queue].is_served = True
-    _add_waits(tx, found, [lane for lane in every if lane.state in _DUE])
+    _add_waits(tx, found, every)
     return dict(sorted(found.items()))
 
 
@@ -105,12 +110,17 @@ def _counted(tx: Transaction, every: Iterable[Lane]) -> Iterator[tuple[str, Stat
         yield queue, State.COMPLETED, count
 
 
-def _add_waits(tx: Transaction, found: dict[str, QueueStanding], due: list[Lane]) -> None:
-    fronts = [lane.rows(tx, _front(lane.state))[0] for lane in due]
-    waits = [(lane.queue, waited) for lane, (waited, _) in zip(due, fronts, strict=True)]
-    for queue, waited in waits + tx.rows(_OVERDUE):
+def _add_waits(tx: Transaction, found: dict[str, QueueStanding], every: list[Lane]) -> None:
+    waits, firsts = tx.rows(_OVERDUE), []
+    for lane in (it for it in every if it.state in (*_DUE, State.SCHEDULED)):
+        waited, first = lane.rows(tx, _front(lane.state))[0]
+        if lane.state in _DUE:
+            firsts.append(first)
+        if lane.state in _DUE or waited > 0:
+            waits.append((lane.queue, waited))
+    for queue, waited in waits:
         found[queue].oldest_wait = max(found[queue].oldest_wait or 0.0, int(waited) / SECOND)
-    for job in records.summaries(tx, [first for _, first in fronts]):  # the oldest is last
+    for job in records.summaries(tx, firsts):  # the oldest is last
         found[job.queue].waiting_for = job.waiting_for or found[job.queue].waiting_for
 
 

@@ -1,14 +1,17 @@
 """Looking for what is wrong. Unlike the dashboard's, these queries may read many jobs."""
 
 from collections.abc import Iterator
+from shlex import quote
 from typing import NamedTuple
 
 from sqlalchemy import func, select
 
 from queuety.model.errors import UnknownHandler
+from queuety.model.owners import Owner
 from queuety.model.statuses import State
 from queuety.model.text import plural, span
-from queuety.store import census, fleet
+from queuety.store import census, fleet, owned, webhooks
+from queuety.store.sql import Param
 from queuety.store.tables import dependencies, in_state, jobs
 from queuety.store.transaction import Transaction
 
@@ -29,6 +32,9 @@ _BLOCKING = (
     .where(in_state(State.BURIED), in_state(State.WAITING, of=_dependents))
     .group_by(jobs.c.id, jobs.c.handler)
 )
+_UNDELIVERED = select(func.count(), func.max(jobs.c.error)).where(
+    owned.is_open_job_of([Owner.WEBHOOK], Param("id"))
+)
 
 
 class Problem(NamedTuple):
@@ -38,7 +44,7 @@ class Problem(NamedTuple):
 
 
 def problems(tx: Transaction) -> list[Problem]:
-    checks = (_of_workers, _of_queues, _of_handlers, _of_dependents, _of_vacuum)
+    checks = (_of_workers, _of_queues, _of_handlers, _of_dependents, _of_webhooks, _of_vacuum)
     return [problem for check in checks for problem in check(tx)]
 
 
@@ -53,13 +59,13 @@ def _of_workers(tx: Transaction) -> Iterator[Problem]:
 def _of_queues(tx: Transaction) -> Iterator[Problem]:
     for name, queue in census.standings(tx).items():
         pending = queue.of("pending")
-        jobs_there = f"{pending} pending job{'s' * (pending.number != 1)}"
+        jobs_there = "1 pending job" if pending.number == 1 else f"{pending} pending jobs"
         if pending.number and not queue.is_served:
             problem = f"no worker serves the queue {name}, which has {jobs_there}"
-            yield Problem("unserved_queue", problem, f"run `queuety work --queue {name}`")
+            yield Problem("unserved_queue", problem, f"run `queuety work --queue {quote(name)}`")
         if pending.number and queue.is_paused:
             problem = f"the queue {name} is paused, with {jobs_there}"
-            yield Problem("paused_queue", problem, f"run `queuety resume {name}`")
+            yield Problem("paused_queue", problem, f"run `queuety resume {quote(name)}`")
 
 
 def _of_handlers(tx: Transaction) -> Iterator[Problem]:
@@ -82,10 +88,19 @@ def _of_dependents(tx: Transaction) -> Iterator[Problem]:
         yield Problem("waiting_on_buried", problem, "run `queuety retry-buried`")
 
 
+def _of_webhooks(tx: Transaction) -> Iterator[Problem]:
+    for it in webhooks.every(tx):
+        count, error = tx.rows(_UNDELIVERED, id=it.id)[0]
+        if error:
+            problem = f"webhook {it.id} has {plural(count, 'undelivered message')}: {error}"
+            remedy = f"mend its receiver and retry them, or run `queuety webhook remove {it.id}`"
+            yield Problem("failing_webhook", problem, remedy)
+
+
 def _of_vacuum(tx: Transaction) -> Iterator[Problem]:
     for pid, name, seconds in tx.engine.open_snapshots(tx):
         if seconds > _OLD_TRANSACTION_SECONDS:
-            who = f"server process {pid}" + f" ({name})" * bool(name)
+            who = f"server process {pid}" + (f" ({name})" if name else "")
             problem = f"a transaction of {who} has held back vacuum for {span(seconds)}"
             yield Problem(
                 "old_transaction", problem, f"end it, or SELECT pg_terminate_backend({pid})"

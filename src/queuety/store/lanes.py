@@ -32,7 +32,8 @@ class Lane(NamedTuple):
 
 def in_lane(state: State, *columns: Any, newest_first: bool = False) -> Select[Any]:
     # As a range, the priority stays in the ordering, and so no planner walks the primary key.
-    is_inside = jobs.c.niceness.between(Param("niceness"), Param("niceness"))
+    # MariaDB would take BETWEEN for an equality, and sort the whole lane.
+    is_inside = (jobs.c.niceness > Param("niceness") - 1) & (jobs.c.niceness <= Param("niceness"))
     order = [it.desc() if newest_first else it for it in (jobs.c.niceness, jobs.c.id)]
     statement = _of(state, *columns).where(jobs.c.queue == Param("queue"), is_inside)
     return statement.order_by(*order)

@@ -11,12 +11,14 @@ from queuety.model.owners import OF_A_RUN
 from queuety.model.statuses import State
 from queuety.model.values import MAX_COUNT
 from queuety.store.failures import Entry
-from queuety.store.sql import OneOf, Param, now
+from queuety.store.sql import OneOf, Param, now, those_wanted
 from queuety.store.tables import ended_at, failures, in_state, is_purgeable, jobs, runs, through
 from queuety.store.transaction import Transaction
 
 # In the order in which those of one attempt come.
 EVENTS = ("started", "failed", "completed", "buried", "retried", "cancelled")
+
+_OVERTAKEN = 1000  # rows are read by their ends, and a job may start after many that end after it
 
 _OF_AN_ENTRY = {
     Entry.FAILED_AND_RETRIED: ("started", "failed", "retried"),
@@ -87,7 +89,8 @@ def require_subjects(tx: Transaction, wanted: Wanted) -> None:
 
 def latest(tx: Transaction, wanted: Wanted, limit: int) -> list[Line]:
     """Oldest first."""
-    return [line for line in around(tx, wanted, limit) if line.at >= wanted.since][-limit:]
+    rows = limit + _OVERTAKEN if wanted.event == "started" else limit
+    return [line for line in around(tx, wanted, rows) if line.at >= wanted.since][-limit:]
 
 
 def begin_following(
@@ -118,22 +121,22 @@ def _family(tx: Transaction, run_id: int | None) -> tuple[list[int], int]:
     family = [run_id or 0]
     for created_at, root_id in tx.rows(_RUN, id=run_id) if run_id else ():
         for child, parent in tx.rows(_FAMILY, id=root_id):
-            family += [child] * (parent in family)
+            if parent in family:
+                family.append(child)
         return family, created_at
     return family, 0
 
 
 def _lines(row: Any, events_by_code: dict[Any, tuple[str, ...]]) -> Iterator[Line]:
     job_id, handler, queue, attempt, started_at, at, code, *fault = row
-    events, error = events_by_code[code], ": ".join(filter(None, fault))
+    events = events_by_code[code]
+    if "failed" in events:
+        details = dict.fromkeys(("failed", "buried"), ": ".join(filter(None, fault)))
+    else:
+        details = dict.fromkeys(("buried", "retried"), "on request")
     for event in events:
-        if event == "started":
-            if started_at is not None:  # or it was skipped, or no worker knew it
-                yield Line(started_at, event, job_id, handler, queue, attempt, None)
-        else:
-            is_requested = events in (("buried",), ("retried",))
-            detail = "on request" if is_requested else error if event != "retried" else None
-            yield Line(at, event, job_id, handler, queue, attempt, detail or None)
+        if (time := started_at if event == "started" else at) is not None:
+            yield Line(time, event, job_id, handler, queue, attempt, details.get(event))
 
 
 @cache
@@ -152,15 +155,19 @@ def _sources(shape: _Shape) -> list[tuple[Select[Any], dict[Any, tuple[str, ...]
         ended = through("finished", ended.order_by(ended_at.desc()).limit(Param("limit")))
         of_entries = of_entries.order_by(failures.c.failed_at.desc()).limit(Param("limit"))
     sources: list[tuple[Select[Any], dict[Any, tuple[str, ...]]]] = []
-    sources += [(running, _OF_A_STATE)] * (State.RUNNING in states)
-    sources += [(ended, _OF_A_STATE)] * bool(states)
-    return sources + [(of_entries, _OF_AN_ENTRY)] * bool(entries)
+    if State.RUNNING in states:
+        sources.append((running, _OF_A_STATE))
+    if states:
+        sources.append((ended, _OF_A_STATE))
+    if entries:
+        sources.append((of_entries, _OF_AN_ENTRY))
+    return sources
 
 
 def _about(shape: _Shape) -> list[ColumnElement[bool]]:
     kinds = sorted(kind.value for kind in OF_A_RUN)
-    return [
-        *[jobs.c.id == Param("job_id")] * shape.by_job,
-        *[OneOf(jobs.c.owner_id, "runs") & jobs.c.owner_kind.in_(kinds)] * shape.by_run,
-        *[jobs.c.handler == Param("handler")] * shape.by_handler,
-    ]
+    return those_wanted(
+        (shape.by_job, jobs.c.id == Param("job_id")),
+        (shape.by_run, OneOf(jobs.c.owner_id, "runs") & jobs.c.owner_kind.in_(kinds)),
+        (shape.by_handler, jobs.c.handler == Param("handler")),
+    )

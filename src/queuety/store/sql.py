@@ -15,6 +15,11 @@ S = TypeVar("S", bound=ClauseElement)
 HOT: set[ClauseElement] = set()
 
 
+def those_wanted(*conditions: tuple[bool, ColumnElement[bool]]) -> list[ColumnElement[bool]]:
+    """For a statement that has a variant for each set of filters."""
+    return [condition for is_wanted, condition in conditions if is_wanted]
+
+
 class Param(ColumnElement[Any]):
     """A value given each time the statement runs. Every other value is written into its text."""
 

@@ -51,7 +51,7 @@ runs = _table(
 )
 run_parts = _table("run_parts", "run_id shelf number data")
 rollups = _table("rollups", "id level counted_at data")
-webhooks = _table("webhooks", "id definition")
+webhooks = _table("webhooks", "id removed_at definition")
 schema = _table("schema", "version oldest_code")
 
 

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import json
 from msgspec.structs import replace
-from sqlalchemy import delete, insert, select
+from sqlalchemy import delete, insert, select, update
 
 from queuety.model.changes import Change
 from queuety.model.errors import NotFound, OptionError
 from queuety.model.owners import Owner
 from queuety.model.statuses import State
+from queuety.model.times import MINUTE
 from queuety.model.webhooks import News, Webhook, news_of
 from queuety.store import owned
 from queuety.store.rows import send_rows
@@ -17,9 +18,18 @@ from queuety.store.sql import Blob, Param, now
 from queuety.store.tables import webhooks
 from queuety.store.transaction import Transaction
 
-_ALL = select(webhooks.c.id, webhooks.c.definition, now).order_by(webhooks.c.id)
+# A transaction that was under way as a webhook was removed may still queue deliveries for it. So
+# its row stays for a while, and tells workers to cancel those.
+_REMEMBERED = 60 * MINUTE
+
+_is_it = webhooks.c.id == Param("id")
+_is_live = webhooks.c.removed_at.is_(None)
+
+_ALL = select(webhooks.c.id, webhooks.c.definition, now).where(_is_live).order_by(webhooks.c.id)
 _ADD = insert(webhooks).values(definition=Blob("definition"))
-_REMOVE = delete(webhooks).where(webhooks.c.id == Param("id"))
+_REMOVE = update(webhooks).where(_is_it, _is_live).values(removed_at=now)
+_REMOVED = select(webhooks.c.id).where(~_is_live)
+_FORGET = delete(webhooks).where(_is_it, webhooks.c.removed_at < now - _REMEMBERED)
 
 
 def add(tx: Transaction, new: Webhook) -> int:
@@ -38,9 +48,17 @@ def remove(tx: Transaction, webhook_id: int) -> None:
         raise NotFound(f"there is no webhook {webhook_id}")
 
 
+def removed(tx: Transaction) -> list[int]:
+    return tx.column(_REMOVED)
+
+
 def cancellations(tx: Transaction, webhook_id: int) -> tuple[list[Change], bool]:
-    """Of its undelivered messages, with whether that is all of them."""
-    return owned.sweep(tx, frozenset({Owner.WEBHOOK}), webhook_id, lambda job: State.CANCELLED)
+    """Of a removed webhook's undelivered messages, with whether that is all of them."""
+    kinds = frozenset({Owner.WEBHOOK})
+    changes, is_whole = owned.sweep(tx, kinds, webhook_id, lambda job: State.CANCELLED)
+    if is_whole:
+        tx.execute(_FORGET, id=webhook_id)
+    return changes, is_whole
 
 
 def queue_deliveries(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:

@@ -181,7 +181,8 @@ def fake() -> Iterator[Fake]:
 def _require_one(noun: str, found: list[Any], field: str, wanted: str | None, where: Where) -> None:
     __tracebackhide__ = True
     if not any(wanted in (None, getattr(it, field)) and (not where or where(it)) for it in found):
-        what = noun + f" {wanted}" * bool(wanted) + " matching the condition" * bool(where)
+        what = f"{noun} {wanted}" if wanted else noun
+        what += " matching the condition" if where else ""
         raise AssertionError(_listed(f"there was no {what}. Recorded:", found))
 
 

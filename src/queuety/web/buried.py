@@ -1,7 +1,7 @@
 """Buried jobs by their cause, and acting on a selection or a group."""
 
 from queuety.client import Queuety
-from queuety.model.errors import OptionError
+from queuety.model.errors import JobStateError, OptionError
 from queuety.model.text import plural
 from queuety.store import buried, endings, records
 from queuety.store.transaction import Transaction
@@ -38,7 +38,8 @@ def retry(client: Queuety, asked: Asked) -> str:
     retried = in_pages(client._open(), endings.retry_all, ids)
     if retried == len(ids):
         return f"retried {plural(retried, 'job')}"
-    return f"retried {retried:,} of {plural(len(ids), 'job')}; retry another alone to see why not"
+    advice = "for one that is still buried, its own Retry button gives the reason"
+    raise JobStateError(f"retried {retried:,} of {plural(len(ids), 'job')}; {advice}")
 
 
 def delete(client: Queuety, asked: Asked) -> str:

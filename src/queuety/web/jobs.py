@@ -12,7 +12,7 @@ from queuety.web.asked import PAGE, Asked, Facts
 
 def listing(tx: Transaction, asked: Asked) -> Facts:
     wanted = browsing.Wanted(
-        asked.optional("queue", values.queue_name),
+        asked.optional("queue", values.name),
         asked.optional("status", values.status),
         asked.optional("handler", values.name),
         asked.number("before", LAST_ID),

@@ -1,5 +1,6 @@
 """Turning facts into a page. Whatever a template prints is escaped."""
 
+import shlex
 from datetime import datetime
 from urllib.parse import quote, urlencode
 
@@ -22,7 +23,7 @@ def render(request: Request, template: str, facts: Facts, status: int = 200) -> 
 
     def url(*parts: object, **query: object) -> str:
         given = urlencode({name: value for name, value in query.items() if value})
-        return f"{root}/{'/'.join(map(str, parts))}{'?' * bool(given)}{given}"
+        return f"{root}/{'/'.join(map(str, parts))}" + (f"?{given}" if given else "")
 
     return HTMLResponse(_templates.get_template(f"{template}.html").render(facts, url=url), status)
 
@@ -63,6 +64,7 @@ _templates.filters |= {
     "plural": plural,
     "pretty": _pretty,
     "relative": _from,
+    "shell": shlex.quote,
     "short": shortened,
     "span": span,
     "time": from_stored,

@@ -25,9 +25,10 @@ class Server:
                 f"{host} is not loopback, so it needs QUEUETY_WEB_PASSWORD or --password"
             )
         name = f"[{host}]" if ":" in host else host
+        addresses = [] if is_loopback else [ANY_ADDRESS]
         self._app = Dashboard(
             authorize=by_password(password) if password else lambda request: True,
-            allowed_hosts=[name, *allowed_hosts, *[ANY_ADDRESS] * (not is_loopback)],
+            allowed_hosts=[name, *allowed_hosts, *addresses],
             read_only=read_only,
         )
         try:

@@ -83,9 +83,9 @@ class Site:
 
     def _show(self, template: str, page: Page, request: Request, asked: Asked) -> Response:
         database = self._client._open()
-        facts = database.read(lambda tx: {"now": from_stored(log.clock(tx))} | page(tx, asked))
-        about = {"database": database.engine.label, "is_read_only": self._is_read_only}
-        return render(request, template, facts | about)
+        facts = database.read(lambda tx: {"clock": log.clock(tx)} | page(tx, asked))
+        facts |= {"now": from_stored(facts["clock"]), "database": database.engine.label}
+        return render(request, template, facts | {"is_read_only": self._is_read_only})
 
     def _act(self, action: Action, request: Request, asked: Asked) -> Response:
         if self._is_read_only:

@@ -19,11 +19,16 @@ class Step(NamedTuple):
     compensation: str | None
     is_undone: bool  # or being undone
     branches: Visit | None  # if it is there, and has several
+    child_id: int | None  # the latest that it started
 
 
 def steps_of(run: Run, timeline: Sequence[WorkflowEvent]) -> list[Step]:
     happened = Counter((it.event, it.step) for it in timeline)
-    return [_step(run, position, happened) for position in range(len(run.plan.nodes))]
+    began = {it.step: it.detail for it in timeline if it.event == "step_started"}
+    return [
+        _step(run, position, happened, began.get(node.name))
+        for position, node in enumerate(run.plan.nodes)
+    ]
 
 
 def awaited_signal(run: Run) -> str | None:
@@ -32,7 +37,9 @@ def awaited_signal(run: Run) -> str | None:
     return next((it.signal for it in nodes if isinstance(it, plans.WaitForSignal)), None)
 
 
-def _step(run: Run, position: int, happened: Counter[tuple[str, str | None]]) -> Step:
+def _step(
+    run: Run, position: int, happened: Counter[tuple[str, str | None]], began: str | None
+) -> Step:
     node, here = run.plan.nodes[position], run.progress.position
     times = happened["step_completed", node.name]
     passed = "ahead" if position > here else "completed" if times else "skipped"
@@ -45,6 +52,7 @@ def _step(run: Run, position: int, happened: Counter[tuple[str, str | None]]) ->
         node.compensation.handler if node.compensation else None,
         happened["compensation_started", node.name] > 0,
         run.progress.visit if has_branches else None,
+        int(began.removeprefix("run ")) if began and isinstance(node, plans.Child) else None,
     )
 
 
@@ -55,12 +63,12 @@ def _described(plan: plans.Plan, node: plans.AnyNode) -> tuple[str, list[str]]:
         case plans.Parallel():
             return "side by side", [job.handler for job in node.jobs]
         case plans.ForEach():
-            quorum = f", until {node.needed} succeed{'s' * (node.needed == 1)}" * bool(node.needed)
+            quorum = f", until it has {plural(node.needed, 'result')}" if node.needed else ""
             return f"for each of {node.key}{quorum}", [node.job.handler]
         case plans.Delay():
             return f"a delay of {span(node.seconds)}", []
         case plans.WaitForSignal():
-            limit = f", for up to {span(node.timeout)}" * (node.timeout is not None)
+            limit = "" if node.timeout is None else f", for up to {span(node.timeout)}"
             return f"waits for the signal {node.signal}{limit}", []
         case plans.Repeat():
             until = node.condition if isinstance(node.condition, str) else node.condition.handler

@@ -32,7 +32,7 @@ def page(tx: Transaction, asked: Asked) -> Facts:
         "run": reading.get_run(tx, run.id),
         "steps": steps_of(run, timeline),
         "signal": awaited_signal(run),
-        "child_id": run.child_id,
+        "has_undone": run.progress.has_undone,
         "jobs": reading.open_jobs(tx, run.id, PAGE)[::-1],
         "timeline": timeline[-_EVENTS:],
         "earlier_events": max(len(timeline) - _EVENTS, 0),

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from queuety.store import endings, marks, retention, rollups, uniqueness
+from queuety.store import compositions, endings, marks, retention, rollups, uniqueness, webhooks
 from queuety.store.database import Database, Work
 
 _FOLD_SECONDS = 2.0
@@ -46,6 +46,12 @@ def fold_metrics(database: Database, days: float) -> float:
     began = time.monotonic()
     has_more = database.write(rollups.fold_page, days * 86400)
     return _rest_after(began) if has_more else _FOLD_SECONDS
+
+
+def cancel_stray_deliveries(database: Database) -> float:
+    for webhook_id in database.read(webhooks.removed):
+        database.write(compositions.cancel_deliveries, webhook_id)
+    return _QUIET_SECONDS
 
 
 def forget_untaken_keys(database: Database) -> float:

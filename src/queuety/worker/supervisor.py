@@ -18,7 +18,13 @@ from queuety.store.database import Database
 from queuety.worker.admission import Admission
 from queuety.worker.background import Background
 from queuety.worker.banner import announce
-from queuety.worker.chores import Purging, fold_metrics, forget_marks, forget_untaken_keys
+from queuety.worker.chores import (
+    Purging,
+    cancel_stray_deliveries,
+    fold_metrics,
+    forget_marks,
+    forget_untaken_keys,
+)
 from queuety.worker.courier import Courier
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.pool import Pool
@@ -164,6 +170,7 @@ def _start_upkeep(
     if database.engine.has_gap_locks:
         background.repeat("purge of unique keys", lambda: forget_untaken_keys(database))
     background.repeat("folding of metrics", lambda: fold_metrics(database, settings.metrics_days))
+    background.repeat("sweep of webhooks", lambda: cancel_stray_deliveries(database), first_in=2.0)
     if settings.retention_days:
         background.repeat("purge", Purging(database, settings.retention_days * 86400).step)
     return background

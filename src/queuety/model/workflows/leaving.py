@@ -71,9 +71,8 @@ def _exit(books: Books, run: Run, visit: Visit) -> Exit | None:
     if visit.succeeded >= visit.needed:
         return _after_jobs(books, run, _results(books, run)[: visit.needed])
     if visit.succeeded + visit.open < visit.needed and not visit.is_mending:
-        short = f" ({visit.needed:,} of {visit.count:,} must succeed)" * (
-            visit.needed < visit.count
-        )
+        is_quorum = visit.needed < visit.count
+        short = f" ({visit.needed:,} of {visit.count:,} must succeed)" if is_quorum else ""
         raise Halt(f"{node.name} failed{short}: {visit.problem}", lets_jobs_finish=True)
     return None
 

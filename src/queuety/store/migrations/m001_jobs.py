@@ -138,7 +138,7 @@ _ROLLUPS = (
     "counted_at BIGINT NOT NULL",
     "data {bytes} NOT NULL",
 )
-_WEBHOOKS = ("id {serial}", "definition {bytes} NOT NULL")
+_WEBHOOKS = ("id {serial}", "removed_at BIGINT", "definition {bytes} NOT NULL")
 _SCHEMA = ("version INTEGER PRIMARY KEY", "oldest_code INTEGER NOT NULL")
 
 

@@ -11,17 +11,28 @@ let noticeTimer;
 
 // An address that holds a password cannot be fetched, so each is made anew from the origin.
 async function load(path, options) {
-  const response = await fetch(location.origin + path, options).catch(() => {
+  const response = await fetch(location.origin + path, { redirect: "manual", ...options }).catch(() => {
     throw new Error("The dashboard does not answer.");
   });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const said = page.getElementById("message") ?? page.body;
-  return { response, content: page.getElementById("main"), said: said.textContent.slice(0, 500) };
+  if (page.body.id !== "queuety") {
+    const said = response.headers.get("content-type")?.startsWith("text/plain")
+      ? page.body.textContent.slice(0, 500)
+      : "Something other than the dashboard answered. Reload the page; you may have to log in.";
+    return { said };
+  }
+  const said = page.getElementById("message")?.textContent;
+  return { isDone: response.ok, said, content: response.status < 500 && page.getElementById("main") };
+}
+
+function isBeingFilledIn(node) {
+  const fields = node.nodeName === "FORM" ? [...node.querySelectorAll("input:not([type])")] : [];
+  return fields.some((field) => field.value !== field.defaultValue);
 }
 
 // Nodes that are still wanted stay, and with them the focus, the ticks and what was typed.
 function morph(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
+  if (old.isEqualNode(fresh) || isBeingFilledIn(old)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) {
     old.nodeValue = fresh.nodeValue;
     return;
@@ -48,9 +59,11 @@ async function refresh() {
   const mine = ++latestRefresh;
   try {
     const signal = AbortSignal.timeout(PATIENCE_MS);
-    const { response, content, said } = await load(location.pathname + location.search, { signal });
-    if (!content || response.status >= 500) throw new Error(said);
+    const { content, said } = await load(location.pathname + location.search, { signal });
+    if (!content) throw new Error(said);
+    const focused = document.activeElement; // which a node loses as it is moved
     if (mine === latestRefresh) morph(main, content);
+    if (focused !== document.activeElement) focused.focus({ preventScroll: true });
     stale.hidden = true;
   } catch (error) {
     stale.textContent = `This page is out of date. ${error.message}`;
@@ -58,8 +71,10 @@ async function refresh() {
   }
 }
 
+// Rows must not move while some are ticked, or from under a pointer that is about to press.
 function isUpdating() {
-  const isChoosing = main.querySelector("input:checked") !== null;
+  const isPointing = matchMedia("(hover: hover)").matches && main.querySelector("[data-steady]:hover");
+  const isChoosing = isPointing || main.querySelector("input:checked");
   return isLive && !isChoosing && !main.hasAttribute("data-still");
 }
 
@@ -88,13 +103,12 @@ async function send(form, button) {
   const body = new URLSearchParams(new FormData(form));
   const path = button.getAttribute("formaction") ?? form.getAttribute("action");
   try {
-    const { response, said } = await load(path, { method: "POST", body });
-    tell(said, !response.ok);
-    if (response.ok) form.reset();
+    const { isDone, said } = await load(path, { method: "POST", body });
+    tell(said, !isDone);
+    if (isDone) form.reset();
   } catch (error) {
     tell(`${error.message} It may or may not have made the change.`, true);
   }
-  await refresh();
 }
 
 document.addEventListener("submit", async (event) => {
@@ -105,11 +119,12 @@ document.addEventListener("submit", async (event) => {
   sending.add(form);
   await send(form, button);
   sending.delete(form);
+  await refresh();
   showToggle();
 });
 document.addEventListener("change", showToggle);
 toggle.addEventListener("click", () => {
-  isLive = !isLive;
+  isLive = !isUpdating();
   showToggle();
 });
 showToggle();
