@@ -194,6 +194,7 @@ def test_a_selection_is_retried_or_deleted_only_while_it_is_buried(web, graves):
 def test_a_group_too_big_to_show_is_still_retried_whole(web):
     queuety.batch([refuse.job("no")] * 1100)
     queuety.drain()
+    assert "1,000+ buried" in web.page("/").text
     assert "1,000+ jobs" in (page := web.page("/buried")).text
     assert "1,100 jobs" in web.page(page.link("Group them all")).text
     assert "Retried 1,100 jobs" in web.post(*page.form("Retry all")).text

@@ -30,7 +30,7 @@ _STATUSES = ["pending", "processing", "completed", "buried", "cancelled"]
 
 @client_command("status")
 @click.option("--queue", metavar="NAME", help="Only this queue.")
-@click.option("--exact", is_flag=True, help="Count past 10,000, which reads every job.")
+@click.option("--exact", is_flag=True, help="Cap no count, and so read every job.")
 @format_option
 def status(queue: str | None, exact: bool, style: str) -> None:
     """Count each queue's jobs by status."""

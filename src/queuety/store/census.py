@@ -16,10 +16,9 @@ from queuety.store.sql import now
 from queuety.store.tables import due_at, due_since, in_state, is_scheduled, jobs, through
 from queuety.store.transaction import Transaction
 
-MOST_COUNTED = 10_000
-
 _FRONT = 100  # the first job of a lane may have been retried, and so not be the longest there
 _DUE = (State.READY, State.HELD)
+_MOST_COUNTED = dict.fromkeys(ASIDE, 1_000) | dict.fromkeys(_DUE, 10_000)
 
 _by_queue = (jobs.c.queue, jobs.c.state)
 _EXACT = select(*_by_queue, func.count()).group_by(*_by_queue)
@@ -63,9 +62,9 @@ class QueueStanding:
         return self._count((State.SCHEDULED, State.WAITING))
 
     def cap(self) -> None:
-        self.capped = {it for it in (State.READY, *ASIDE) if self.by_state[it] > MOST_COUNTED}
+        self.capped = {it for it, most in _MOST_COUNTED.items() if self.by_state[it] > most}
         for state in self.capped:
-            self.by_state[state] = MOST_COUNTED
+            self.by_state[state] = _MOST_COUNTED[state]
 
     def _count(self, states: Iterable[State]) -> Count:
         return total(Count(self.by_state[it], it in self.capped) for it in states)
@@ -87,7 +86,7 @@ def counts(tx: Transaction, queue: str | None) -> dict[str, int]:
 
 def standings(tx: Transaction, *, exact: bool = False) -> dict[str, QueueStanding]:
     found: dict[str, QueueStanding] = defaultdict(QueueStanding)
-    every = lanes(tx, (State.READY, *ASIDE))
+    every = lanes(tx, _MOST_COUNTED)
     for queue, state, count in tx.rows(_EXACT) if exact else _counted(tx, every):
         found[queue].by_state[State(state)] += count
     if not exact:
@@ -126,7 +125,7 @@ def _add_waits(tx: Transaction, found: dict[str, QueueStanding], every: list[Lan
 
 @cache
 def _capped(state: State) -> Select[Any]:
-    first = in_lane(state, jobs.c.id).limit(MOST_COUNTED + 1)
+    first = in_lane(state, jobs.c.id).limit(_MOST_COUNTED[state] + 1)
     return select(func.count()).select_from(first.subquery())
 
 

@@ -70,7 +70,7 @@ def _of_queues(queues: Mapping[str, census.QueueStanding]) -> Iterator[Metric]:
             ("oldest_wait_seconds", "How long the oldest due job has waited."),
             ("paused", "1 if the queue is paused."),
             ("served", "1 if a live worker serves the queue."),
-            ("capped", "1 if a count of its jobs stopped at 10,000; ?exact=1 counts on."),
+            ("capped", "1 if a count of its jobs was capped; ?exact=1 counts on."),
         )
     ]
     for name, it in queues.items():
