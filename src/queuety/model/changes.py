@@ -7,10 +7,12 @@ from msgspec import Struct
 from queuety.model.attempts import NOT_RUN, Outcome, Verdict
 from queuety.model.faults import Fault
 from queuety.model.owners import Owner
-from queuety.model.statuses import State
+from queuety.model.statuses import COMPLETED, State
 
 UNKNOWN_RETRY_SECONDS = 30.0
 UNKNOWN_PATIENCE_SECONDS = 3600.0
+
+_BURIAL = Owner.BURIAL
 
 
 class StoredJob(Struct, array_like=True, gc=False):
@@ -60,11 +62,11 @@ def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
     if job.stop_as is not None:
         return on_request(job, job.stop_as, refund=verdict in NOT_RUN)
     match verdict:
-        case Verdict.COMPLETED if job.owner_kind is Owner.BURIAL:
-            # A hook that has run is of no further interest.
-            return Change(job, State.DELETED, seconds=outcome.seconds)
         case Verdict.COMPLETED:
-            return Change(job, State.COMPLETED, outcome.result, outcome.seconds)
+            if job.owner_kind is _BURIAL:
+                # A hook that has run is of no further interest.
+                return Change(job, State.DELETED, seconds=outcome.seconds)
+            return Change(job, COMPLETED, outcome.result, outcome.seconds)
         case Verdict.FAILED | Verdict.GAVE_UP:
             return _after_failure(job, outcome)
         case Verdict.DEFERRED:

@@ -1,16 +1,15 @@
 """What is remembered of jobs once they are gone: sums that can be added together."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import repeat
 from typing import Self
 
 from msgspec import Struct, field
 
 from queuety.model.changes import Change
 from queuety.model.records import HandlerMetrics
-from queuety.model.statuses import State
+from queuety.model.statuses import COMPLETED, State
 from queuety.model.times import SECOND
 
 # Each bound is at most 14% above the last. A position in this list is stored, so it never changes.
@@ -27,8 +26,13 @@ class Spread(Struct, array_like=True):
 
     @classmethod
     def of(cls, seconds: Sequence[float]) -> Self:
-        buckets = Counter(map(bisect_left, repeat(BOUNDS), seconds))
-        return cls(sum(seconds), max(seconds, default=0.0), dict(buckets))
+        """Sorted, they take a search for each bucket rather than for each value."""
+        ranked, buckets, start = sorted(seconds), {}, 0
+        while start < len(ranked):
+            position = bisect_left(BOUNDS, ranked[start])
+            end = bisect_right(ranked, BOUNDS[position]) if position < len(BOUNDS) else len(ranked)
+            buckets[position], start = end - start, end
+        return cls(sum(ranked), ranked[-1] if ranked else 0.0, buckets)
 
     @property
     def count(self) -> int:
@@ -92,9 +96,8 @@ class Rollup(Struct, omit_defaults=True):
             by_handler[change.job.handler].append(change)
         figures = {handler: _figures(theirs) for handler, theirs in by_handler.items()}
         counted = {name: it for name, it in figures.items() if it != _NOTHING}
-        done = State.COMPLETED
-        kept = Counter([it.job.queue for it in changes if it.state is done])
-        kept.subtract([it.job.queue for it in changes if it.job.state is done])
+        kept = Counter([it.job.queue for it in changes if it.state is COMPLETED])
+        kept.subtract([it.job.queue for it in changes if it.job.state is COMPLETED])
         return cls(counted, dict(kept))
 
     @classmethod
@@ -122,7 +125,7 @@ _NOTHING = Figures()
 
 def _figures(changes: Sequence[Change]) -> Figures:
     timed = [it for it in changes if it.seconds is not None]
-    others = [it for it in changes if it.state is not State.COMPLETED]  # usually none
+    others = [it for it in changes if it.state is not COMPLETED]  # usually none
     # A hook that completes is deleted instead. No other deletion has a duration.
     hooks_run = sum(it.state is State.DELETED and it.seconds is not None for it in others)
     return Figures(

@@ -47,6 +47,8 @@ class State(IntEnum):
 
 
 LIVE = frozenset({State.READY, State.SCHEDULED, State.WAITING, State.HELD, State.RUNNING})
+# For code that runs for every job: on Python 3.11 it is slow to look a member up.
+COMPLETED = State.COMPLETED
 
 
 class Resolution(IntEnum):

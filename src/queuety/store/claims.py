@@ -87,7 +87,7 @@ def claim(
     on_trial = {
         job.id
         for job in keyed.values()
-        if job.resolved != Resolution.FINAL and not manifest.get(job.handler)
+        if not manifest.get(job.handler) and job.resolved != Resolution.FINAL
     }
     uniqueness.end_at_start(tx, {key: it.id for key, it in keyed.items() if it.id not in on_trial})
     claimed = _take(tx, worker_id, chosen)

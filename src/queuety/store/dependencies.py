@@ -9,7 +9,7 @@ from sqlalchemy import case, insert, select, update
 from queuety.model.changes import Change, on_request
 from queuety.model.errors import JobNotFound
 from queuety.model.owners import Owner
-from queuety.model.statuses import LIVE, State
+from queuety.model.statuses import COMPLETED, LIVE, State
 from queuety.model.submission import JobSpec
 from queuety.store import holds, locks
 from queuety.store.sql import OneOf, Param, hot, now
@@ -55,7 +55,7 @@ def link(tx: Transaction, edges: Iterable[tuple[int, int]]) -> None:
 
 def lock_dependents(tx: Transaction, changes: Sequence[Change]) -> set[int]:
     """Lock those that a completion will count down, and note them on its change."""
-    completed = {change.job.id: change for change in changes if change.state is State.COMPLETED}
+    completed = {change.job.id: change for change in changes if change.state is COMPLETED}
     dependents = _dependents_of(tx, list(completed))
     for parent, ids in dependents.items():
         completed[parent].dependents = ids

@@ -10,7 +10,7 @@ from sqlalchemy import insert, select
 from queuety.model.changes import Change
 from queuety.model.faults import Fault
 from queuety.model.records import Failure
-from queuety.model.statuses import LIVE, State
+from queuety.model.statuses import COMPLETED, LIVE, State
 from queuety.model.times import from_stored
 from queuety.store.sql import OneOf, Param, now
 from queuety.store.tables import failures, jobs
@@ -46,7 +46,7 @@ def record_failures(tx: Transaction, changes: Sequence[Change]) -> Sequence[Chan
         {"job_id": change.job.id, "kind": entry.value, "attempt": change.job.attempts}
         | asdict(change.fault or _NO_FAULT)
         for change in changes
-        if change.state is not State.COMPLETED and (entry := _entry_for(change)) is not None
+        if change.state is not COMPLETED and (entry := _entry_for(change)) is not None
     )
     tx.execute_many(_RECORD, entries)
     return ()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from sqlalchemy import case, func, null, update
 
 from queuety.model.changes import Change
-from queuety.model.statuses import LIVE, Resolution, State
+from queuety.model.statuses import COMPLETED, LIVE, Resolution, State
 from queuety.model.times import micros
 from queuety.store import dependencies, holds, marks, owners, rollups, uniqueness, webhooks
 from queuety.store.failures import record_failures
@@ -88,8 +88,8 @@ def cancel_waiting(tx: Transaction, ids: list[int]) -> None:
 
 def _apply(tx: Transaction, changes: Sequence[Change]) -> None:
     while changes:
-        _complete(tx, [change for change in changes if change.state is State.COMPLETED])
-        _move(tx, [change for change in changes if change.state is not State.COMPLETED])
+        _complete(tx, [change for change in changes if change.state is COMPLETED])
+        _move(tx, [change for change in changes if change.state is not COMPLETED])
         changes = [next for consequence in CONSEQUENCES for next in consequence(tx, changes)]
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from queuety.model.changes import Change
-from queuety.model.statuses import State
+from queuety.model.statuses import COMPLETED, State
 from queuety.model.text import plural
 
 log = logging.getLogger("queuety")
@@ -22,7 +22,7 @@ class Journal:
         if time.monotonic() - self._second_began >= 1:
             self.flush()
         for change in changes:
-            if change.state is State.COMPLETED:
+            if change.state is COMPLETED:
                 self._completed += 1
                 if self._completed > _NAMED_PER_SECOND:
                     continue
@@ -57,9 +57,9 @@ def _describe(change: Change) -> None:
             change,
             "was in a process that crashed or froze, and will run again alone",
         )
-    elif change.state is State.COMPLETED and job.state is not State.RUNNING:
+    elif change.state is COMPLETED and job.state is not State.RUNNING:
         _tell(logging.INFO, change, "was skipped, as it overlapped")
-    elif change.state in (State.COMPLETED, State.CANCELLED, State.BURIED):
+    elif change.state in (COMPLETED, State.CANCELLED, State.BURIED):
         _tell(logging.INFO, change, change.state.status)
 
 
