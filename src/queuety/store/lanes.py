@@ -18,6 +18,8 @@ from queuety.store.transaction import Transaction
 ASIDE = (State.SCHEDULED, State.WAITING, State.HELD, State.CANCELLED, State.BURIED)
 
 _BEFORE_ANY = -(2**15)
+# Spelt as the index is.
+_IS_ASIDE = [jobs.c.state != it.value for it in (State.READY, State.RUNNING, State.COMPLETED)]
 
 
 class Lane(NamedTuple):
@@ -62,7 +64,7 @@ def _priorities(tx: Transaction, state: State, queue: str, after: int) -> Iterat
 
 def _of(state: State, *columns: Any) -> Select[Any]:
     statement = through("ready", select(*columns).select_from(jobs).where(in_state(state)))
-    return statement.where(in_state(*ASIDE)) if state in ASIDE else statement
+    return statement.where(*_IS_ASIDE) if state in ASIDE else statement
 
 
 @cache

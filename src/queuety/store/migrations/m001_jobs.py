@@ -42,7 +42,12 @@ _JOB_INDEXES = (
     Index("held", "held_by, niceness, id", "held_by IS NOT NULL"),
     Index("running", "worker_id", "state = 4", only_if_partial=True),
     Index("finished", "finished_at", "state IN (5, 6)", is_sparse=True),
-    Index("aside", "state, queue, niceness, id", "state IN (1, 2, 3, 6, 7)", only_if_partial=True),
+    Index(
+        "aside",
+        "state, queue, niceness, id",
+        "state != 0 AND state != 4 AND state != 5",  # for an IN, SQLite builds a table on each row
+        only_if_partial=True,
+    ),
     Index("buried", "id", "state = 7", only_if_partial=True),
     Index(
         "open",
