@@ -54,6 +54,7 @@ def test_it_is_filtered_by_handler_event_time_and_number(log, travel):
     assert log("--limit", 2) == [("buried", buried), ("cancelled", cancelled)]
     between = (datetime.now(UTC) + timedelta(minutes=30)).isoformat()
     assert log("--since", "10m") == log("--since", between) == log()[2:]
+    assert log("--since", f"{datetime.now(UTC) + timedelta(days=2):%Y%m%d}") == []
 
 
 def test_a_workflows_log_covers_its_children(log):

@@ -103,11 +103,11 @@ def _look(database: "Database", wanted: "Wanted") -> tuple[int, list["Line"]]:
 
 
 def _moment(text: str, now: int) -> int:
-    with suppress(ValueError):
-        return max(now - micros(interval(text)), 0)
-    with suppress(ValueError):
+    with suppress(ValueError):  # first, since 20300131 is also a number of seconds
         given = datetime.fromisoformat(text)
         return to_stored(given if given.tzinfo else given.replace(tzinfo=UTC))
+    with suppress(ValueError):
+        return max(now - micros(interval(text)), 0)
     raise OptionError(f"--since must be an interval such as 15m, or an ISO time, not {text!r:.80}")
 
 
