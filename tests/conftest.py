@@ -57,6 +57,7 @@ def fresh_process(tmp_path, monkeypatch):
     yield
     if default_client._latest:
         default_client._latest.close()
+    default_client.__init__()  # or the next test on this database would inherit a moved clock
 
 
 @pytest.fixture
