@@ -17,7 +17,7 @@ from trials import (
     OURS,
     PEERS,
     PGQUEUER,
-    PGQUEUER_AT_ITS_BEST,
+    PGQUEUER_SHORT,
     POSTGRES,
     SQLITE,
     App,
@@ -64,7 +64,7 @@ def _analyse() -> None:
 
 
 def run(bench: Bench) -> None:
-    systems = [*OURS, *sorted([*PEERS, PGQUEUER_AT_ITS_BEST], key=lambda it: it.store)]
+    systems = [*OURS, *sorted([*PEERS, PGQUEUER_SHORT], key=lambda it: it.store)]
     trials = {
         (it, count): (it, drain, bench.sized(it.backlog), count)
         for it in systems
@@ -76,16 +76,18 @@ def run(bench: Bench) -> None:
         ["Jobs a second", "Backlog", *(f"With {count}" for count in PROCESS_COUNTS)],
         ([it, *(f"{n:,.0f}" for n in (bench.sized(it.backlog), *rates[it]))] for it in systems),
     )
-    _judge({system: max(each) for system, each in rates.items()}, found["bare"]["bare"])
+    best = {system: max(each) for system, each in rates.items()}
+    _judge(best, found["bare"]["bare"])
     if bench.chart:
-        report.chart({it: max(rates[it]) for it in systems if it != PGQUEUER}, bench.chart)
+        slower = min(PGQUEUER, PGQUEUER_SHORT, key=best.__getitem__)
+        report.chart({it: best[it] for it in systems if it != slower}, bench.chart)
 
 
 def _judge(rate: dict[System, float], bare: float) -> None:
     loop = f"SQLite against a bare loop of {bare:,.0f} synced commits a second"
     report.at_least(loop, rate[SQLITE] / bare, min(5, 20_000 / bare))
     report.at_least("SQLite against Huey", rate[SQLITE] / rate[HUEY], 12)
-    for peer in (PGQUEUER, PGQUEUER_AT_ITS_BEST):
+    for peer in (PGQUEUER, PGQUEUER_SHORT):
         against = f"PostgreSQL against PgQueuer with a backlog of {peer.backlog:,}"
         report.at_least(against, rate[POSTGRES] / rate[peer], 1.5)
     for peer in (DRAMATIQ, CELERY):
