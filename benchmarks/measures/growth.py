@@ -28,7 +28,10 @@ def usual(app: App, jobs: int) -> Figures:
 def crowded(app: App, jobs: int, runs: int) -> Figures:
     """Each run leaves its jobs behind, so that the next has even more finished ones around it."""
     in_batches(app.send_all, range(jobs))
-    app.database().write(_complete_every_job)
+    for after in range(0, jobs, USUAL):  # all at once could outlast a statement's deadline
+        app.database().write(_complete_jobs, after)
+    if not app.is_drained():
+        raise AssertionError("some of the jobs were not marked completed")
     in_batches(queuety.batch, ({"handler": app.Probe(n), "delay": 86400} for n in range(jobs)))
     return medians([usual(app, jobs) for _ in range(runs)])
 
@@ -39,8 +42,11 @@ def in_batches(send: Callable[..., object], items: object) -> None:
         send(chain([first], islice(rest, USUAL - 1)))
 
 
-def _complete_every_job(tx: "queuety.store.transaction.Transaction") -> None:
-    tx.cursor.execute("UPDATE queuety_jobs SET state = 5, attempts = 1, finished_at = created_at")
+def _complete_jobs(tx: "queuety.store.transaction.Transaction", after: int) -> None:
+    tx.cursor.execute(
+        "UPDATE queuety_jobs SET state = 5, attempts = 1, finished_at = created_at "
+        f"WHERE id > {after} AND id <= {after + USUAL}"
+    )
 
 
 def _watch_memory(peak: list[int], done: threading.Event) -> None:
