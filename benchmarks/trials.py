@@ -43,7 +43,7 @@ PEERS = HUEY, PGQUEUER, PROCRASTINATE, DRAMATIQ, CELERY = [
     System("Dramatiq", "Redis", 20_000),
     System("Celery", "Redis", 5_000),
 ]
-PGQUEUER_SHORT = System("PgQueuer", "PostgreSQL", 20_000)  # it slows with a longer backlog
+PGQUEUER_SHORT = System("PgQueuer", "PostgreSQL", 20_000)  # it can be quicker on this one
 
 
 @dataclass
