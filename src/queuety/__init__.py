@@ -14,6 +14,7 @@ from queuety.dispatching.chains import ChainBuilder
 from queuety.dispatching.pending import PendingJob
 from queuety.front import configure
 from queuety.front import default_client as _client
+from queuety.model.current import CurrentJob, current_job
 from queuety.model.errors import (
     AppError,
     DatabaseError,
@@ -37,7 +38,6 @@ from queuety.model.signals import BuryJob, DeferJob, Goto, RetryJob
 from queuety.model.statuses import JobStatus, Priority
 from queuety.model.workflows.runs import WorkflowStatus
 from queuety.model.workflows.views import WorkflowEvent
-from queuety.running.current import CurrentJob, current_job
 from queuety.runs import WorkflowRun
 from queuety.testing.faking import Fake, fake
 

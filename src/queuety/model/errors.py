@@ -32,6 +32,10 @@ class DispatchError(QueuetyError, RuntimeError):
 class DatabaseError(QueuetyError):
     """The database cannot be opened, read or written."""
 
+    def __init__(self, message: str, *, is_temporary: bool = False) -> None:
+        super().__init__(message)
+        self.is_temporary = is_temporary  # whether the same call may succeed later
+
 
 class UnknownHandler(QueuetyError):
     """This process has no code by that name. Another worker, or the next deploy, may."""

@@ -19,6 +19,7 @@ from queuety.defining.results import encode_or_drop
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.traces import is_tracing
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
+from queuety.model.current import CurrentJob, only_job, running_job
 from queuety.model.errors import PayloadError, TimeoutException, UnknownHandler
 from queuety.model.faults import Fault
 from queuety.model.limits import stored_limits
@@ -34,7 +35,6 @@ from queuety.model.owners import INTERNAL, OF_A_RUN
 from queuety.model.signals import BuryJob, DeferJob, RetryJob
 from queuety.model.statuses import Resolution
 from queuety.running import calls
-from queuety.running.current import CurrentJob, only_job, running_job
 from queuety.running.hooks import HeldException, run_hook
 from queuety.running.interrupts import Interrupter, timeout_message
 from queuety.running.terms import Terms, terms_of

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from queuety.model.current import current_job
 from queuety.model.text import printable
-from queuety.running.current import current_job
 
 _USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime", "_is_from_job"}
 

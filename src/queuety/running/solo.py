@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from queuety.model.attempts import ClaimedJob, Outcome
-from queuety.running.current import STAND_IN, only_job
+from queuety.model.current import STAND_IN, only_job
 from queuety.running.executor import Executor
 from queuety.running.interrupts import INTERRUPT_SIGNAL, Interrupter
 from queuety.running.link import SupervisorLink

@@ -88,7 +88,8 @@ class Database:
                 with self.engine.borrow(connection, writes) as cursor:
                     return self._run(work, cursor, is_borrowed=True)
             except self.engine.error as error:
-                raise self._failure(self.engine.describe(error)) from error
+                is_temporary = self.engine.is_lock_timeout(error)
+                raise self._failure(self.engine.describe(error), is_temporary) from error
             except Busy as error:
                 if time.monotonic() > deadline:
                     raise self._failure(self.engine.describe_lock_timeout()) from error
@@ -108,7 +109,8 @@ class Database:
                     # A pooled connection may have died while idle, and then so have the others.
                     self._pool.empty()
                     if has_reconnected:
-                        raise self._failure(self.engine.describe(error)) from error
+                        is_temporary = not self.engine.is_refusal(error)
+                        raise self._failure(self.engine.describe(error), is_temporary) from error
                     has_reconnected = True
                 elif time.monotonic() > deadline:
                     raise self._failure(self.engine.describe_lock_timeout()) from error
@@ -123,7 +125,7 @@ class Database:
             return result
         except Exception as error:
             if isinstance(error, NotFound | JobStateError) or self._is_contention(error):
-                connection.rollback()
+                self.engine.rollback(connection)
                 is_clean = True
             raise
         finally:
@@ -178,5 +180,5 @@ class Database:
         is_drivers = isinstance(error, self.engine.error)
         return isinstance(error, Busy) or (is_drivers and self.engine.is_contention(error))
 
-    def _failure(self, problem: str) -> DatabaseError:
-        return DatabaseError(f"{self.engine.label}: {problem}")
+    def _failure(self, problem: str, is_temporary: bool = True) -> DatabaseError:
+        return DatabaseError(f"{self.engine.label}: {problem}", is_temporary=is_temporary)

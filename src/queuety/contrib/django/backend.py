@@ -27,10 +27,10 @@ from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.sinks import current_sink
 from queuety.dispatching.specs import check_dispatch_options, specify
 from queuety.front import default_client
+from queuety.model.current import current_job
 from queuety.model.errors import JobNotFound
 from queuety.model.faults import Fault
 from queuety.model.submission import Submission
-from queuety.running.current import current_job
 
 _declared: dict[str, AnyTask] = {}  # by module path: all that a row can name
 

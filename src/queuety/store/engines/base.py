@@ -72,6 +72,9 @@ class Engine(ABC):
     def commit(self, connection: Any, cursor: Any) -> None:
         connection.commit()
 
+    def rollback(self, connection: Any) -> None:
+        connection.rollback()
+
     def abandon(self, connection: Any) -> None:
         """Close a connection in any state, and so free its locks."""
         discard(connection)
@@ -86,6 +89,10 @@ class Engine(ABC):
     @abstractmethod
     def is_contention(self, error: Exception) -> bool:
         """Whether a transaction failed only because of another, and so may be run again."""
+
+    def is_lock_timeout(self, error: Exception) -> bool:
+        """Whether a statement only waited too long, and may be run again in its transaction."""
+        return self.is_contention(error)
 
     @abstractmethod
     def is_refusal(self, error: Exception) -> bool:
@@ -154,6 +161,10 @@ class Engine(ABC):
         return str(statement.compile(dialect=self.dialect, compile_kwargs={"literal_binds": True}))
 
     # The schema
+
+    @abstractmethod
+    def location(self, cursor: Any) -> object:
+        """Where this session has the tables. Equal for any two URLs that lead to the same ones."""
 
     @abstractmethod
     def has_table(self, tx: Transaction, name: str) -> bool: ...

@@ -61,6 +61,9 @@ class Server(Engine):
                 raise
             cursor.execute(finish)
 
+    def location(self, cursor: Any) -> object:
+        return self._database_of(cursor)
+
     def describe_lock_timeout(self) -> str:
         return (
             f"another transaction has kept a job or a unique key locked for {self.timeout:g} s; "

@@ -173,6 +173,9 @@ class SQLite(Engine):
     def insert_if_absent(self, table: TableClause, key: str) -> Insert:
         return _insert_or_ignore(table, key)
 
+    def location(self, cursor: Any) -> object:
+        return self._path.resolve()
+
     def has_table(self, tx: Transaction, name: str) -> bool:
         return bool(tx.cursor.execute("SELECT 1 FROM pragma_table_info(?)", [name]).fetchall())
 
