@@ -1,7 +1,7 @@
 """The client: every operation on a queue's database."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 import queuety.store as store
 import queuety.worker as worker
@@ -22,7 +22,7 @@ from queuety.model.records import HandlerMetrics, JobRecord
 from queuety.model.statuses import JobStatus, State
 from queuety.model.values import Duration, checked, optional
 from queuety.runs import WorkflowRun
-from queuety.settings import SettingKeywords, load_settings
+from queuety.settings import SettingKeywords, process_settings
 from queuety.store.sink import DatabaseSink
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Queuety:
         self, database_url: str | None = None, **settings: Unpack[SettingKeywords]
     ) -> None:
         given = {"database_url": database_url, **settings}
-        self._own_sink = DatabaseSink(load_settings(("Queuety()", given)))
+        self._own_sink = DatabaseSink(process_settings.for_own_client(given))
 
     # Dispatching
 
@@ -47,10 +47,7 @@ class Queuety:
         self, job: str | JobInstance, payload: Payload = None, *, connection: object = None
     ) -> PendingJob:
         """Dispatch a job instance, or a handler's name with a payload. Options can follow."""
-        pending = start_dispatch(job, payload, self._target)
-        if connection is not None:
-            pending.using(connection)
-        return pending
+        return start_dispatch(job, payload, self._target, connection)
 
     def enqueue(
         self,
@@ -205,7 +202,7 @@ class Queuety:
 
     def migrate(self) -> int:
         """Create or upgrade the tables, and return how many migrations that took."""
-        return self._sink.migrate()
+        return self._sink_in_use.migrate()
 
     def close(self) -> None:
         """Close the idle connections. The client opens new ones if it is used again."""
@@ -223,20 +220,27 @@ class Queuety:
         return self._own_sink
 
     @property
+    def _sink_in_use(self) -> DatabaseSink:
+        """Under a fake, the one that has the fake's own jobs."""
+        fake = interceptor()
+        return cast(DatabaseSink, fake.stored_jobs()) if fake else self._sink
+
+    @property
     def _target(self) -> Sink | None:
         """Where this client's dispatches go, unless a fake is on."""
         return self._sink
 
     def _begin_waiting(self, job_id: JobId, timeout: Duration | None) -> "Wait":
         limit = optional("timeout", values.seconds, timeout)
+        if interceptor() and (job := self.get_job(job_id)).status is JobStatus.PENDING:
+            raise DispatchError(f"no worker runs the jobs of a fake; drain() job {job.id} first")
         return worker.waiting.Wait(self._open(), job_id_of(job_id), limit)
 
     def _open(self) -> "Database":
         send_held_jobs()
-        return self._sink.open()
+        return self._sink_in_use.open()
 
 
 def _refuse_a_fake(method: str) -> None:
-    """Its ids would lead to unrelated rows of the real database."""
     if interceptor():
         raise DispatchError(f"{method} needs a database, and a fake only records dispatches")

@@ -18,9 +18,11 @@ class _DefaultClient(Queuety):
     @property
     def _sink(self) -> DatabaseSink:
         settings = process_settings.current()
-        if self._latest is None or self._latest.settings is not settings:
-            self._latest = DatabaseSink(settings, successor_of=self._latest)
-        return self._latest
+        sink = self._latest
+        if sink is None or (sink.settings is not settings and sink.settings != settings):
+            sink = self._latest = DatabaseSink(settings, successor_of=sink)
+        sink.settings, sink.former = settings, process_settings.former
+        return sink
 
     @property
     def _target(self) -> None:

@@ -122,6 +122,7 @@ def test_pause_resume_and_migrate(cli):
     ids=str,
 )
 def test_a_mistake_gets_one_line_that_names_it(cli, arguments, cause):
+    queuety.migrate()
     code, out, error = cli(*arguments)
     assert (code > 0, out, error.count("\n")) == (True, "", 1)
     assert cause in error

@@ -118,13 +118,6 @@ def test_a_database_that_cannot_open_raises_from_dispatch():
         record.dispatch("a")
 
 
-def test_a_send_that_fails_in_the_finalizer_is_logged(stored, caplog):
-    record.dispatch("a").after(404)
-    (entry,) = caplog.records
-    assert entry.levelname == "ERROR"
-    assert entry.getMessage() == "sample_jobs.record was not dispatched: there is no job 404"
-
-
 @pytest.mark.engines("sqlite")
 def test_it_is_sent_at_exit(stored, processes):
     processes.python("from sample_jobs import record; kept = record.dispatch('a')").succeed()

@@ -8,9 +8,10 @@ if os.environ.get("SITE_DRIVER") == "pymysql":
     pymysql.install_as_MySQLdb()
 
 SECRET_KEY = "test"
-INSTALLED_APPS = ["queuety.contrib.django", "django_site.orders"]
+INSTALLED_APPS = ["queuety.contrib.django", os.environ.get("SITE_APPS", "django_site.orders")]
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 DATABASES = {"default": json.loads(os.environ["SITE_DATABASE"])}
+DATABASES |= json.loads(os.environ.get("SITE_OTHER_DATABASES", "{}"))
 QUEUETY = json.loads(os.environ.get("SITE_QUEUETY", "{}"))
 
 TASKS_API = "django.tasks" if find_spec("django.tasks") else "django_tasks"

@@ -77,7 +77,7 @@ def test_the_loop_goes_on_while_the_database_is_locked(sqlite, way):
     assert queuety.stats()["pending"] == {"gather": 5, "after": 2, "pause": 0}.get(way, 1)
 
 
-def test_an_await_raises_what_a_bare_dispatch_only_logs(sqlite):
+def test_an_await_raises_the_failure_of_its_job(sqlite):
     async def main():
         with pytest.raises(JobNotFound):
             await record.dispatch("a").after(404)

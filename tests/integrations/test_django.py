@@ -1,36 +1,14 @@
 """The Django integration, in a real project on each database."""
 
 import json
-import sys
 from importlib.util import find_spec
-from urllib.parse import unquote, urlsplit
 
 import pytest
+from support.django import as_djangos
 
 import queuety
 
-ENGINES = {"sqlite": "sqlite3", "postgres": "postgresql", "mysql": "mysql"}
 DRIVERS = [("sqlite", ""), ("postgres", ""), ("mysql", "pymysql"), ("mysql", "mysqlclient")]
-
-
-def as_djangos(database):
-    entry = {"ENGINE": f"django.db.backends.{ENGINES[database.engine]}", "CONN_MAX_AGE": None}
-    if database.engine == "sqlite":
-        return entry | {"NAME": str(database.path), "OPTIONS": {"transaction_mode": "IMMEDIATE"}}
-    url = urlsplit(database.url)
-    login = {"USER": unquote(url.username), "PASSWORD": unquote(url.password or "")}
-    place = {"NAME": database.name, "HOST": url.hostname, "PORT": url.port}
-    return entry | login | place | {"CONN_HEALTH_CHECKS": True}
-
-
-@pytest.fixture
-def manage(database, processes, monkeypatch):
-    queuety.configure(database.url)
-    monkeypatch.delenv("QUEUETY_DATABASE_URL")
-    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "django_site.settings")
-    monkeypatch.setenv("SITE_DATABASE", json.dumps(as_djangos(database)))
-    monkeypatch.setenv("SITE_DRIVER", "pymysql")
-    return lambda *words, **env: processes.start(sys.executable, "-m", "django", *words, **env)
 
 
 @pytest.mark.parametrize(("engine", "driver"), DRIVERS)
@@ -80,7 +58,7 @@ def test_the_commands_use_the_projects_settings(manage, processes):
     assert "billing" in manage("queuety", "status", "--settings=django_site.settings").succeed()
     assert "django_site.orders.tasks.add" in processes.queuety("discover").succeed()
     ours = {"database_url": "sqlite:///apart.db", "autodiscover": False}
-    assert "apart.db" in manage("queuety", "status", SITE_QUEUETY=json.dumps(ours)).succeed()
+    assert "apart.db" in manage("queuety", "drain", SITE_QUEUETY=json.dumps(ours)).succeed()
     missing = manage("queuety", "inspect", 404)
     assert (missing.wait(), missing.output) == (1, "queuety: there is no job 404\n")
 

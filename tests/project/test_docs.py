@@ -27,7 +27,7 @@ def shell(command):
     env = os.environ | {"PATH": path, "PYTHONWARNINGS": "error::UserWarning"}
     ran = subprocess.run(command, shell=True, env=env, capture_output=True, text=True, timeout=60)
     assert ran.returncode == 0, ran.stderr
-    assert " was not dispatched" not in ran.stderr
+    assert "be stored" not in ran.stderr
     return ran.stdout + ran.stderr
 
 

@@ -101,6 +101,9 @@ class Processes:
     def python(self, code, *arguments, **env):
         return self.start(sys.executable, "-c", textwrap.dedent(code), *arguments, **env)
 
+    def script(self, *arguments, **env):
+        return self.start(sys.executable, *arguments, **env)
+
     def queuety(self, *arguments, **settings):
         env = {f"QUEUETY_{name.upper()}": str(value) for name, value in settings.items()}
         return self.start(sys.executable, "-m", "queuety", *arguments, **env)

@@ -77,7 +77,7 @@ def resume(queue: str) -> None:
     click.echo(f"resumed {queue}")
 
 
-@client_command("migrate")
+@client_command("migrate", needs_a_queue=False)
 @click.option("--sql", is_flag=True, help="Print every migration as SQL, and connect to nothing.")
 def migrate(sql: bool) -> None:
     """Create or upgrade the tables."""

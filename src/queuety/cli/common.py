@@ -1,14 +1,20 @@
 """What the commands have in common: their flags, and how they reach the app and its database."""
 
 import functools
+import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import click
 
+import queuety.store as store
+from queuety.front import default_client
 from queuety.model import values
 from queuety.running.startup import load_app
+from queuety.settings import default_database_url, process_settings
 
 Callback = Callable[..., None]
 
@@ -22,6 +28,34 @@ def queue_names(flags: Sequence[str]) -> list[str]:
     """From `--queue a,b --queue c`."""
     names = re.split(", *", ",".join(flags)) if flags else []
     return [values.checked("--queue", values.queue_name, name) for name in dict.fromkeys(names)]
+
+
+def lack_of_a_queue() -> tuple[str, str] | None:
+    """If the database has none: that, and a remedy."""
+    (sink := default_client._sink).check_location()
+    with closing(store.database.Database(sink.settings)) as database:
+        if store.locations.holds_a_queue(database):
+            return None
+    remedy = "name its database with --database-url, or create one with `queuety migrate`"
+    if _has_missed_django():
+        remedy = "run `python manage.py queuety`, which knows the Django project's database"
+    return f"there is no queue in {database.engine.label}", remedy
+
+
+def refuse_a_stray_queue() -> None:
+    """For a command that may create a queue, but not beside a Django project that has its own."""
+    if _has_missed_django():
+        _require_a_queue()
+
+
+def _require_a_queue() -> None:
+    if lack := lack_of_a_queue():
+        raise click.ClickException("; ".join(lack))
+
+
+def _has_missed_django() -> bool:
+    is_unloaded = Path("manage.py").is_file() and "DJANGO_SETTINGS_MODULE" not in os.environ
+    return is_unloaded and process_settings.current().database_url == default_database_url()
 
 
 def command(name: str) -> Callable[[Callback], click.Command]:
@@ -44,13 +78,18 @@ def command(name: str) -> Callable[[Callback], click.Command]:
     return decorate
 
 
-def client_command(name: str) -> Callable[[Callback], click.Command]:
-    """A command that uses the default client, once the app has had its chance to configure it."""
+def client_command(name: str, *, needs_a_queue: bool = True) -> Callable[[Callback], click.Command]:
+    """A command that uses the default client, once the app has had its chance to configure it.
+
+    Most only read or control a queue. A new, empty one would hide that the database is wrong.
+    """
 
     def decorate(function: Callback) -> click.Command:
         @functools.wraps(function)
         def run(flags: dict[str, object], **arguments: Any) -> None:
             load_app(flags)
+            if needs_a_queue:
+                _require_a_queue()
             function(**arguments)
 
         return command(name)(run)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 import queuety.store as store
-from queuety.cli.common import client_command, queue_names
+from queuety.cli.common import client_command, lack_of_a_queue, queue_names
 from queuety.cli.output import format_option, print_rows, say
 from queuety.front import default_client as client
 from queuety.model import values
@@ -32,7 +32,7 @@ def workers(style: str) -> None:
     print_rows(rows, _COLUMNS, style, "no workers")
 
 
-@client_command("health")
+@client_command("health", needs_a_queue=False)
 @click.option("--queue", multiple=True, metavar="A,B", help="These queues must each be served.")
 @click.option("--local", is_flag=True, help="Count only the workers on this host.")
 @click.option("--max-wait", metavar="INTERVAL", help="No job may have been due for longer.")
@@ -41,7 +41,7 @@ def health(queue: tuple[str, ...], local: bool, max_wait: str | None) -> None:
     wanted, most = queue_names(queue), values.optional("--max-wait", interval, max_wait)
     with closing(_unmigrated()) as database:
         for problem in _pending_migrations(database):
-            raise click.ClickException(f"unhealthy: {problem.problem}")
+            raise click.ClickException(f"unhealthy: {problem.problem}; {problem.remedy}")
         alive = [it for it in database.read(store.fleet.every) if it.is_alive]
         alive = [it for it in alive if not local or it.host == storable(socket.gethostname(), 255)]
         faults = list(_unserved(alive, wanted, local))
@@ -52,7 +52,7 @@ def health(queue: tuple[str, ...], local: bool, max_wait: str | None) -> None:
     say(f"healthy: {plural(len(alive), 'worker')}")
 
 
-@client_command("doctor")
+@client_command("doctor", needs_a_queue=False)
 @format_option
 def doctor(style: str) -> None:
     """Name what is wrong and what to do about it, and exit with 1 if anything is."""
@@ -74,6 +74,8 @@ def _unmigrated() -> "Database":
 
 
 def _pending_migrations(database: "Database") -> list["Problem"]:
+    if lack := lack_of_a_queue():
+        return [store.diagnosis.Problem("pending_migrations", *lack)]
     if not (missing := store.migrations.missing(database)):
         return []
     problem = f"{database.engine.label} lacks {plural(missing, 'migration')}"

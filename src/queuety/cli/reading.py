@@ -76,7 +76,7 @@ def inspect(job_id: int, style: str) -> None:
         _print_job(job)
 
 
-@client_command("discover")
+@client_command("discover", needs_a_queue=False)
 @format_option
 def discover(style: str) -> None:
     """List the jobs that importing the app finds."""

@@ -6,7 +6,7 @@ from typing import get_args
 import click
 
 import queuety.store as store
-from queuety.cli.common import client_command
+from queuety.cli.common import client_command, refuse_a_stray_queue
 from queuety.cli.output import format_option, print_rows, say
 from queuety.front import default_client as client
 from queuety.model import values
@@ -17,7 +17,7 @@ _COLUMNS = ["id", "event", "url", "queue"]
 _AGAIN_SECONDS = 0.05
 
 
-@client_command("add")
+@client_command("add", needs_a_queue=False)
 @click.argument("event", metavar="EVENT", type=click.Choice(get_args(Topic)))
 @click.argument("url")
 @click.option("--secret", metavar="whsec_...", help="To sign with.  [default: a new one]")
@@ -35,6 +35,7 @@ def add(event: Topic, url: str, secret: str | None, queue: str | None) -> None:
             check(value)
         except ValueError as error:  # without the value, which may be confidential
             raise OptionError(f"{label} {error}") from None
+    refuse_a_stray_queue()
     say(f"added webhook {client._open().write(store.webhooks.add, new)}")
     if secret is None:
         say(f"its secret, which is shown only now, is {new.secret}")

@@ -7,7 +7,7 @@ from queuety.composing.parts import Code, Part
 from queuety.defining.preparing import specify_all
 from queuety.dispatching.awaiting import make_way, submit
 from queuety.dispatching.drafts import send_held_jobs
-from queuety.dispatching.sinks import Sink, current_sink
+from queuety.dispatching.sinks import Sink, current_sink, interceptor
 from queuety.dispatching.specs import StepKeywords, check_dispatch_options
 from queuety.model import values
 from queuety.model.batches import BatchRecord, BatchTerms, Count, Moment, batch_record
@@ -34,7 +34,7 @@ class Batch:
     def cancel(self) -> bool:
         """Cancel its jobs, stopping those that run. False if it had finished."""
         send_held_jobs()
-        self._show((self._sink or current_sink()).cancel_batch(self.id))
+        self._show((interceptor() or self._sink or current_sink()).cancel_batch(self.id))
         return self.status == "cancelled"
 
     def __repr__(self) -> str:

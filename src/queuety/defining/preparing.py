@@ -1,5 +1,6 @@
 """From whatever a user dispatches to a prepared job, or to a builder that holds one."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -10,11 +11,13 @@ from queuety.defining.definition import Definition
 from queuety.defining.names import chosen_name, dotted_name, why_unreachable
 from queuety.defining.payloads import PlainPayload, TypedPayload
 from queuety.defining.roundtrip import fingerprint
+from queuety.dispatching import kept
 from queuety.dispatching.awaiting import make_way
 from queuety.dispatching.chains import ChainBuilder, Link
 from queuety.dispatching.pending import PendingJob
 from queuety.dispatching.sinks import Destination, Sink, current_sink
 from queuety.dispatching.specs import PreparedJob, check_dispatch_options, specify
+from queuety.dispatching.statements import chained_calls
 from queuety.model.errors import DefinitionError, OptionError, PayloadError, QueuetyError
 from queuety.model.submission import JobSpec
 
@@ -29,13 +32,22 @@ Dispatchable = JobInstance | Mapping[str, Any]
 Leader = tuple[Definition, Callable[..., JobInstance]]
 
 
-def start_dispatch(job: object, payload: object = None, own: Sink | None = None) -> PendingJob:
+def start_dispatch(
+    job: object, payload: object = None, own: Sink | None = None, connection: object = None
+) -> PendingJob:
+    """To be called directly by the function that the user has called, whose caller it looks at."""
     may_block = make_way()
     sink = current_sink(own)
     prepared = prepare(job, payload, sink)
+    if connection is not None:
+        (pending := PendingJob(prepared, sink)).using(connection)
+        return pending
+    calls = chained_calls(sys._getframe(1)) if may_block else None
+    if calls is None:  # a bare statement raises its failure, so it is never kept
+        kept.require_room(prepared.handler)
     if may_block:
         sink.open()
-    return PendingJob(prepared, sink)
+    return PendingJob(prepared, sink, calls)
 
 
 def start_chain(

@@ -140,12 +140,12 @@ class Task(Generic[P, R]):
     def dispatch_if(
         self, condition: object, /, *args: P.args, **kwargs: P.kwargs
     ) -> PendingJob | None:
-        return self.dispatch(*args, **kwargs) if condition else None
+        return start_dispatch(self.job(*args, **kwargs)) if condition else None
 
     def dispatch_unless(
         self, condition: object, /, *args: P.args, **kwargs: P.kwargs
     ) -> PendingJob | None:
-        return None if condition else self.dispatch(*args, **kwargs)
+        return None if condition else start_dispatch(self.job(*args, **kwargs))
 
     def with_chain(self, jobs: Iterable[Dispatchable]) -> ChainBuilder:
         """A chain that starts with this task, called with the arguments of its `dispatch()`."""

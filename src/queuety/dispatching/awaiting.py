@@ -9,9 +9,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from queuety.dispatching.drafts import Draft, held_jobs, running_task, send_each, send_held_jobs
+from queuety.dispatching.drafts import (
+    Draft,
+    finish_dispatches,
+    has_unstored_jobs,
+    held_jobs,
+    running_task,
+    send_each,
+    send_held_jobs,
+)
 from queuety.dispatching.sinks import Sink
 from queuety.model import framework
+from queuety.model.current import CurrentJob
 from queuety.model.submission import Submission
 
 if TYPE_CHECKING:
@@ -35,6 +44,14 @@ async def offload(call: Callable[[], T], *, writes: bool = True) -> T:
     return await asyncio.wrap_future(_start(call, writes))
 
 
+async def finish_dispatches_soon(job: CurrentJob, since: float) -> None:
+    """`finish_dispatches`, for an attempt that runs on the event loop."""
+    import asyncio
+
+    if has_unstored_jobs():  # on a thread of its own, since it may wait long
+        await asyncio.to_thread(finish_dispatches, job, since)
+
+
 async def send_held_jobs_soon() -> None:
     if drafts := held_jobs():
         await send_apart(drafts)
@@ -43,7 +60,16 @@ async def send_held_jobs_soon() -> None:
 def send(draft: Draft) -> Awaitable[int]:
     """Cancelling the caller does not stop it: a job that was dispatched is not dropped."""
     draft.seal()
-    return _errand(draft.send)
+    return _id_or_failure(draft, _errand(draft.send_for_a_task))
+
+
+async def _id_or_failure(draft: Draft, sending: Awaitable[int | Exception]) -> int:
+    if isinstance(answer := await sending, int):
+        return answer
+    await _errand(draft.give_up)  # now that there surely is a caller to raise to
+    if draft.id is None:
+        raise answer
+    return draft.id
 
 
 def make_way() -> bool:

@@ -1,19 +1,20 @@
 """A dispatch that has not been sent yet, and the moments at which it sends itself."""
 
 import _thread
-import atexit
-import gc
 import logging
 import os
 import sys
-import threading
 from collections.abc import Iterable
+from copy import copy
 from typing import Any
 
+from queuety.dispatching import kept
+from queuety.dispatching.finalizers import is_collecting
 from queuety.dispatching.sinks import Sink
 from queuety.dispatching.specs import PreparedJob, specify
-from queuety.model.errors import DispatchError
-from queuety.model.submission import Submission
+from queuety.model.current import CurrentJob
+from queuety.model.errors import DispatchError, QueuetyError
+from queuety.model.submission import Receipt, Submission
 
 log = logging.getLogger("queuety")
 
@@ -21,42 +22,45 @@ _PATIENCE = 0.25
 
 _unsent: dict["Draft", None] = {}  # in the order they were made
 _leaving: dict["Draft", None] = {}  # those that another thread has been asked to send
-_collector: int | None = None  # the thread in which the garbage collector is running
 
 
-class _RolledBack(DispatchError):
-    pass
-
-
-class Draft:
+class Draft(kept.Write):
     """The state behind a `PendingJob`, which outlives it so that it can still be sent."""
 
     def __init__(self, job: PreparedJob, sink: Sink) -> None:
+        super().__init__(job.handler, sink)
         self.job = job
+        self.size = len(job.payload)
         self.options: dict[str, Any] = {}
         self.parents: list[Draft] = []  # still to be sent, so not yet among its options
         self.armed = True
         self.id: int | None = None
         self.owner: object = _current_owner()  # None once the builder is gone
-        self._sink = sink
-        self._error: Exception | None = None
-        self._lock = threading.RLock()
-        self._block = sink.block(self._send_before_commit)
-        _watch_collector()
+        self._process = os.getpid()
+        self._is_dropped = False
+        self._receipt: Receipt | None = None
+        self._block = sink.block(self._send_before_commit, self._roll_back)
         _unsent[self] = None
 
     @property
     def is_open(self) -> bool:
-        return self in _unsent or self in _leaving
+        return not self._is_dropped and self._process == os.getpid()
 
     @property
-    def may_go(self) -> bool:
-        """Unasked, that is: not half configured, nor into a transaction that it is no part of."""
-        return self.armed and (self._block is None or self._block.is_current)
+    def is_due_here(self) -> bool:
+        return self._block is None or self._block.is_current
+
+    @property
+    def is_for_any_thread(self) -> bool:
+        return self._block is None or not self._block.is_open
+
+    @property
+    def waits_for_rows(self) -> bool:
+        return bool(self.parents or self.options.get("after") or self.options.get("unique"))
 
     def require_open(self) -> None:
         """For a change of options."""
-        if self not in _unsent:
+        if self not in _unsent or not self.is_open:
             raise self._closed_error()
 
     def seal(self) -> None:
@@ -65,82 +69,122 @@ class Draft:
             _unsent.pop(self, None)
 
     def send(self, connection: object = None) -> int:
-        with self._lock:
-            if self.id is None:
-                if not self.is_open:
-                    raise self._closed_error()
-                self.id = self._submit(connection)
-            return self.id
-
-    def send_quietly(self) -> None:
-        """Send on nobody's behalf, so with nobody to raise to."""
-        with self._lock:
-            if not self.is_open:
-                return
+        """For a caller, who gets any failure. The job is then not kept."""
+        with self.lock:
             try:
-                self.send()
-            except _RolledBack as error:
-                log.info("%s", error)
+                return self._try_to_send(connection, None)
+            finally:
+                self.drop()
+
+    def send_for_a_task(self) -> int | Exception:
+        """A failure is kept as well as returned, since the task may have been cancelled."""
+        with self.lock:
+            try:
+                return self._try_to_send(None, None)
             except Exception as error:
-                log.error("%s was not dispatched: %s", self.job.handler, error, exc_info=error)
+                self.keep(error)
+                return error
+
+    def give_up(self) -> None:
+        with self.lock:
+            self.drop()
+
+    def send_or_keep(self) -> None:
+        """Send on nobody's behalf, so with nobody to raise to."""
+        with self.lock:
+            if self.is_open and not self.is_kept:
+                self.store_or_keep()
+
+    def store(self, patience: float | None) -> int:
+        self._receipt = self._receipt or Receipt()
+        return self._try_to_send(None, patience)
+
+    def keep(self, error: Exception) -> None:
+        if self.is_open:  # an interrupt may have come just after it was stored
+            self._unlist()
+            super().keep(error)
 
     def discard(self) -> None:
-        with self._lock:
+        with self.lock:
             if self.id is not None:
                 raise self._closed_error()
-            self._close()
+            self.error = None
+            self.drop()
 
     def abandon(self) -> None:
         """Nobody can configure this any further."""
-        if self not in _unsent:
+        if self not in _unsent or not self.is_open:
             return
         owner, self.owner = self.owner, None
-        is_collecting = _collector == _thread.get_ident()
         if not self.armed:
-            self._close()
-            log.warning("%s was discarded: setting one of its options failed", self.job.handler)
-        elif self._block and self._block.is_open and (is_collecting or not self._block.is_current):
+            self.drop()
+            log.warning("%s was discarded: setting one of its options failed", self.name)
+        elif not self.is_for_any_thread and (is_collecting() or not self.is_due_here):
             return  # until its transaction is about to commit
-        elif is_collecting or running_task():
+        elif is_collecting() or running_task() or not self.is_due_here:
             earlier = [draft for draft in [*_leaving] if draft.owner == owner]
             _send_from_another_thread([*earlier, self])
         else:
-            self.send_quietly()
+            self.send_or_keep()
 
-    def _send_before_commit(self) -> None:
-        if self.armed and self.is_open:
-            self.send()
-
-    def _close(self) -> None:
-        _unsent.pop(self, None)
-        _leaving.pop(self, None)
+    def drop(self) -> None:
+        self._is_dropped = True
+        self._unlist()
+        super().drop()
         if self._block:
             self._block.release()
 
-    def _submit(self, connection: object) -> int:
-        try:
-            if self._block and not self._block.release():
-                raise _RolledBack(f"{self.job.handler} was not sent: its transaction rolled back")
-            if self.parents:
-                after = [*self.options.get("after", ()), *(each.send() for each in self.parents)]
-                self.options["after"] = sorted(set(after))
-            job = specify(self.job, self.options)
-            return self._sink.submit(Submission([job], connection=connection))[0]
-        except Exception as error:
-            self._error = error
-            raise
-        finally:
-            self._close()
+    def _unlist(self) -> None:
+        _unsent.pop(self, None)
+        _leaving.pop(self, None)
+
+    def _send_before_commit(self) -> None:
+        if self.is_kept:
+            kept.store_or_raise([self])
+        elif self.armed and self.is_open:
+            self.send()
+
+    def _roll_back(self) -> None:
+        self.error = DispatchError(f"{self.name} was not sent: its transaction rolled back")
+        log.info("%s", self.error)
+        self.drop()
+
+    def _try_to_send(self, connection: object, patience: float | None) -> int:
+        if self.id is None:
+            if not self.is_open or (self.is_kept and not self.may_succeed):
+                raise self._closed_error()
+            try:
+                self.id = self._submit(connection, patience)
+            except QueuetyError as error:
+                self.error = copy(error)
+                raise
+            self.drop()
+        return self.id
+
+    def _submit(self, connection: object, patience: float | None) -> int:
+        if self.parents:
+            ids = [each._id_for_a_dependent(patience) for each in self.parents]
+            self.options["after"] = sorted({*self.options.get("after", ()), *ids})
+        submission = Submission([specify(self.job, self.options)], None, connection)
+        submission.receipt, submission.patience = self._receipt, patience
+        return self.sink.submit(submission)[0]
+
+    def _id_for_a_dependent(self, patience: float | None) -> int:
+        with self.lock:
+            self.send_or_keep()
+            return self.store(patience)
 
     def _closed_error(self) -> Exception:
-        if self.id is not None or self in _leaving:
+        if self.id is None and self.error and not (self.is_open and self.may_succeed):
+            return copy(self.error)
+        if self.id is not None or self.is_open:
             as_job = f", as job {self.id}" if self.id else ""
             return DispatchError(
-                f"{self.job.handler} was already sent{as_job}; set every option "
+                f"{self.name} was already sent{as_job}; set every option "
                 "before .id() and before the next queuety call"
             )
-        return self._error or DispatchError(
-            f"{self.job.handler} was discarded, or belongs to the process that this one forked from"
+        return DispatchError(
+            f"{self.name} was discarded, or belongs to the process that this one forked from"
         )
 
 
@@ -152,12 +196,13 @@ def send_held_jobs() -> None:
 
 def send_each(drafts: Iterable[Draft]) -> None:
     for draft in drafts:
-        draft.send_quietly()
+        draft.send_or_keep()
 
 
 def _send_from_another_thread(drafts: list[Draft]) -> None:
     # The lock that the send needs may be held by code that the collector has interrupted, or by
     # another task of this loop. Another thread can wait for it; this one must go on and release it.
+    # Nor is another thread in this one's transaction, which the job was not dispatched in.
     sent = _thread.allocate_lock()
     sent.acquire()
 
@@ -170,10 +215,41 @@ def _send_from_another_thread(drafts: list[Draft]) -> None:
     sent.acquire(timeout=_PATIENCE)
 
 
-def held_jobs(*, with_sealed: bool = True) -> list[Draft]:
+def unsent_jobs(*, with_sealed: bool = True) -> list[Draft]:
+    """Those of every thread and task."""
     drafts = (_leaving | _unsent) if with_sealed else _unsent.copy()
+    return [it for it in drafts if it.is_open]
+
+
+def held_jobs(*, with_sealed: bool = True) -> list[Draft]:
+    """Those that may go unasked: not half configured, nor into another's transaction."""
+    drafts = unsent_jobs(with_sealed=with_sealed)
     caller = drafts and _current_owner()
-    return [it for it in drafts if (it.owner == caller or _is_gone(it.owner)) and it.may_go]
+    return [
+        it
+        for it in drafts
+        if (it.owner == caller or _is_gone(it.owner)) and it.armed and it.is_due_here
+    ]
+
+
+def finish_dispatches(job: CurrentJob, since: float) -> None:
+    """At the end of an attempt: store all that it dispatched, or raise.
+
+    In a shared runner, a thread that a job starts does not know its job. So every attempt that was
+    running when such a thread dispatched waits for that dispatch, and none drops it.
+    """
+
+    def is_its_own(write: kept.Write) -> bool:
+        return write.made_by is job or (not write.made_by.id and write.made_at >= since)
+
+    send_held_jobs()
+    send_each(filter(is_its_own, [*_leaving]))
+    if writes := [*filter(is_its_own, kept.kept_writes())]:
+        kept.store_or_raise(writes, drops=lambda write: write.made_by is job)
+
+
+def has_unstored_jobs() -> bool:
+    return bool(_unsent or _leaving or kept.kept_writes())
 
 
 def _is_gone(owner: Any) -> bool:
@@ -188,24 +264,3 @@ def running_task() -> Any:
 
 def _current_owner() -> object:
     return running_task() or _thread.get_ident()
-
-
-def _watch_collector() -> None:
-    if _note_collection not in gc.callbacks:
-        gc.callbacks.append(_note_collection)
-
-
-def _note_collection(phase: str, info: object) -> None:
-    global _collector
-    _collector = _thread.get_ident() if phase == "start" else None
-
-
-@atexit.register
-def _abandon_all() -> None:
-    for draft in _unsent.copy():
-        draft.abandon()
-    send_each([*_leaving])
-
-
-os.register_at_fork(after_in_child=_unsent.clear)
-os.register_at_fork(after_in_child=_leaving.clear)

@@ -1,5 +1,6 @@
 """The builder that `dispatch` returns."""
 
+import os
 import sys
 from collections.abc import Generator
 from datetime import datetime
@@ -7,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from queuety.dispatching.awaiting import send, send_apart
 from queuety.dispatching.drafts import Draft, running_task
+from queuety.dispatching.exits import watch_process
+from queuety.dispatching.finalizers import is_collecting, raise_in
 from queuety.dispatching.sinks import Sink
 from queuety.dispatching.specs import JobId, PreparedJob, check_dispatch_options
 from queuety.model.backoff import BackoffLike
@@ -18,14 +21,19 @@ from queuety.model.values import Duration, Key
 class PendingJob:
     """A job that is about to be dispatched.
 
-    It is sent once: by `id()`, `await` or `using()`, when its last reference goes, or at the next
-    queuety call. Only the first three can raise; the others log a failure.
+    It is sent once: by `id()`, `await` or `using()`, or as a bare statement ends, all of which
+    raise if it cannot be stored. Otherwise it is sent when its last reference goes or at the next
+    queuety call, and if that fails it is kept and tried again.
     """
 
-    __slots__ = ("__weakref__", "_draft")
+    __slots__ = ("__weakref__", "_calls_left", "_draft")
 
-    def __init__(self, job: PreparedJob, sink: Sink) -> None:
+    def __init__(self, job: PreparedJob, sink: Sink, chained_calls: int | None = None) -> None:
+        """`chained_calls` is how many options a bare statement sets, if this is made by one."""
         self._draft = Draft(job, sink)
+        watch_process(os.getpid())
+        self._calls_left = chained_calls
+        self._send_if_complete()
 
     def on_queue(self, name: str) -> Self:
         return self._set(queue=name)
@@ -108,7 +116,14 @@ class PendingJob:
         draft.options.pop(replacing, None)
         draft.options |= checked
         draft.armed = True
+        if self._calls_left:
+            self._calls_left -= 1
+            self._send_if_complete()
         return self
+
+    def _send_if_complete(self) -> None:
+        if self._calls_left == 0 and not is_collecting():
+            self._draft.send()
 
     if not TYPE_CHECKING:  # or type checkers would accept any misspelt method
 
@@ -122,7 +137,7 @@ class PendingJob:
     def __repr__(self) -> str:
         draft = self._draft
         if hasattr(sys, "ps1") and draft.armed:
-            draft.send_quietly()  # the prompt keeps what it shows as `_`, perhaps for hours
+            draft.send_or_keep()  # the prompt keeps what it shows as `_`, perhaps for hours
         state = "not sent" if draft.id is None else f"job {draft.id}"
         return f"<PendingJob {draft.job.handler}: {state}>"
 
@@ -130,4 +145,10 @@ class PendingJob:
         raise TypeError("a PendingJob cannot be copied; pass its .id() instead")
 
     def __del__(self) -> None:
-        self._draft.abandon()
+        try:
+            if hasattr(self, "_draft"):  # or making it was interrupted
+                self._draft.abandon()
+        except BaseException as interrupt:
+            if (dropped_in := sys._getframe().f_back) is None:
+                raise
+            raise_in(dropped_in, interrupt)

@@ -21,6 +21,13 @@ class Destination(Protocol):
 
 
 class Sink(Destination, Protocol):
+    @property
+    def timeout(self) -> float:
+        """The longest that a call waits for a lock or an answer."""
+
+    def check_location(self) -> None:
+        """Raise if this may be another database than was meant."""
+
     def open(self) -> object:
         """Raise now if submitting cannot work."""
 
@@ -30,7 +37,9 @@ class Sink(Destination, Protocol):
     def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
         """Do all that needs no connection of the caller's. The result does the rest on one."""
 
-    def block(self, before_commit: Callable[[], object]) -> Block | None:
+    def block(
+        self, before_commit: Callable[[], object], rolled_back: Callable[[], object]
+    ) -> Block | None:
         """The part of a framework's transaction that a job dispatched now belongs to."""
 
     def cancel_batch(self, batch_id: int) -> BatchRecord:
@@ -39,6 +48,9 @@ class Sink(Destination, Protocol):
 
 class Interceptor(Sink, Protocol):
     def declare(self, schedule: Schedule) -> None: ...
+
+    def stored_jobs(self) -> Sink:
+        """A database of its own with the jobs that it has taken, for reading and acting on them."""
 
 
 _default: list[Callable[[], Sink]] = []

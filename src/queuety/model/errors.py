@@ -32,9 +32,10 @@ class DispatchError(QueuetyError, RuntimeError):
 class DatabaseError(QueuetyError):
     """The database cannot be opened, read or written."""
 
-    def __init__(self, message: str, *, is_temporary: bool = False) -> None:
+    def __init__(self, message: str, *, is_temporary: bool = False, is_refusal: bool = False):
         super().__init__(message)
-        self.is_temporary = is_temporary  # whether the same call may succeed later
+        self.is_temporary = is_temporary  # the same call is safe to repeat, and may succeed
+        self.is_refusal = is_refusal  # the database answered, and may take other writes
 
 
 class UnknownHandler(QueuetyError):

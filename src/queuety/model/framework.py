@@ -1,7 +1,8 @@
 """What a web framework does for Queuety, once its integration is installed."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from enum import Enum, auto
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
@@ -18,8 +19,19 @@ class Block(Protocol):
     def is_current(self) -> bool:
         """Whether a job sent here and now would share its fate, and no narrower block's."""
 
-    def release(self) -> bool:
-        """The job is going, or never will. Return False if the block has rolled back."""
+    def release(self) -> None:
+        """The job has gone, or never will."""
+
+
+class TransactionEnd(Enum):
+    COMMITTED = auto()
+    ROLLED_BACK = auto()
+    IN_DOUBT = auto()  # the connection broke during the commit
+    TEST_ENDED = auto()  # after COMMITTED, when the test's own transaction rolls back
+
+
+# Takes the function to tell of the end.
+FollowTransaction = Callable[[Callable[[TransactionEnd], object]], None]
 
 
 class Framework(Protocol):
@@ -28,11 +40,34 @@ class Framework(Protocol):
     def settings(self) -> Mapping[str, object]:
         """The same object for as long as they stay the same."""
 
+    def former_database(self) -> tuple[str, str, str] | None:
+        """Where else it may have left a queue: the URL, why that is not used, and a remedy."""
+
+    def test_database(self, database_url: str) -> str | None:
+        """What to use in place of that one, if tests are running and it is the real queue."""
+
+    def note_configured(self, database_url: str) -> None:
+        """`configure()` has been given it."""
+
     def connection(self, database_url: str) -> object:
         """This thread's connection to that database, if all work must be done on it."""
 
-    def block(self, database_url: str, before_commit: Callable[[], object]) -> Block | None:
-        """Where this thread is now. None if the framework has no say in that database."""
+    def block(
+        self,
+        database_url: str,
+        before_commit: Callable[[], object],
+        rolled_back: Callable[[], object],
+    ) -> Block:
+        """Where this thread is now."""
+
+    def transaction_elsewhere(self, database_url: str) -> FollowTransaction | None:
+        """If this thread has a transaction open in another database than that one."""
+
+    def connection_to_compare(self, database_url: str) -> AbstractContextManager[object]:
+        """A new one of the framework's, if that URL is only our reading of how it connects."""
+
+    def note_same_database(self, database_url: str, other_url: str) -> None:
+        """These have been found to lead to the same tables."""
 
     def offload(self, call: Callable[[], T]) -> Awaitable[T]:
         """Run blocking code for a coroutine, on the thread that has its connections."""

@@ -69,6 +69,13 @@ class NewSignal(Struct):
     data: bytes
 
 
+class Receipt(Struct):
+    """The row that a job was last given, by which to tell later whether that was committed."""
+
+    job_id: int | None = None
+    created_at: int | None = None  # since the id of a row that was rolled back may be used again
+
+
 class Submission(Struct):
     """Jobs to store together or not at all. With a `composition`, the one id given is of that."""
 
@@ -77,6 +84,8 @@ class Submission(Struct):
     edges: Sequence[tuple[int, int]] | None = None
     connection: object = None
     composition: NewBatch | NewRun | NewSignal | None = None
+    receipt: Receipt | None = None  # for one job that is submitted until it is stored
+    patience: float | None = None  # for a lock, if that is to be less than the database's timeout
 
     @property
     def unique_keys(self) -> set[str]:

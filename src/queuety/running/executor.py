@@ -16,7 +16,8 @@ from queuety.defining.pipeline import (
     with_declarations,
 )
 from queuety.defining.results import encode_or_drop
-from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.awaiting import finish_dispatches_soon
+from queuety.dispatching.drafts import finish_dispatches, has_unstored_jobs
 from queuety.dispatching.traces import is_tracing
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
 from queuety.model.current import CurrentJob, only_job, running_job
@@ -83,30 +84,42 @@ class Executor:
         self._held: HeldException | None = None
 
     def execute(self, job: ClaimedJob) -> Outcome:
-        context = self._enter(job)
+        context, began = self._enter(job), self.interrupter.started_at
         try:
-            try:
-                self.interrupter.arm()
-                upshot: Upshot = (
-                    cared_for(partial(self._run, job)) if caretakers else self._run(job)
-                )
-            finally:
-                self.interrupter.disarm()
-        except BaseException as raised:
-            if isinstance(raised, KeyboardInterrupt) and current_thread() is main_thread():
-                raise
-            upshot = raised
+            upshot = self._attempt(job)
+            if has_unstored_jobs():
+                try:
+                    finish_dispatches(running_job.get(), began)
+                except Exception as error:
+                    upshot = _with_unstored_dispatch(upshot, error)
         finally:
-            send_held_jobs()  # before the job is reported, so that what it dispatched is safe
             running_job.reset(context)
         return self._conclude(job, upshot)
 
     async def execute_on_loop(self, job: ClaimedJob, visit: "Visit") -> Outcome:
         """The same with no thread, for a definition that has been seen to be async."""
         self._enter(job)
+        began = self.interrupter.started_at
         value, error = await visit.host(self._run_on_loop(job))
         self.interrupter.disarm()
-        return self._conclude(job, cast(Outcome, value) if error is None else error)
+        upshot = cast(Outcome, value) if error is None else error
+        try:
+            await finish_dispatches_soon(running_job.get(), began)
+        except Exception as unstored:
+            upshot = _with_unstored_dispatch(upshot, unstored)
+        return self._conclude(job, upshot)
+
+    def _attempt(self, job: ClaimedJob) -> Upshot:
+        try:
+            try:
+                self.interrupter.arm()
+                return cared_for(partial(self._run, job)) if caretakers else self._run(job)
+            finally:
+                self.interrupter.disarm()
+        except BaseException as raised:
+            if isinstance(raised, KeyboardInterrupt) and current_thread() is main_thread():
+                raise
+            return raised
 
     def _enter(self, job: ClaimedJob) -> Token[CurrentJob]:
         self.expects_hooks = False
@@ -246,6 +259,14 @@ class Executor:
             self._held, self.expects_hooks = (job.id, job.attempt, error), True
         wait = self._terms.retry_wait
         return Outcome(job.id, job.claim, verdict, None, Fault.of(error), wait, has_hook)
+
+
+def _with_unstored_dispatch(upshot: Upshot, error: Exception) -> BaseException:
+    """The attempt fails, unless it has already."""
+    if isinstance(upshot, Outcome | DeferJob):
+        return error
+    upshot.add_note(f"Also, {error}")
+    return upshot
 
 
 def _resolve(job: ClaimedJob, declared: Options) -> Outcome | None:

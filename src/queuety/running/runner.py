@@ -7,6 +7,7 @@ from queuety.composing.schedules import declared_schedules
 from queuety.defining import registry
 from queuety.defining.calling import caretakers
 from queuety.defining.pipeline import around_every_job, with_declarations
+from queuety.dispatching.sinks import current_sink
 from queuety.model import framework
 from queuety.model.errors import AppError, QueuetyError
 from queuety.model.faults import Fault
@@ -17,6 +18,7 @@ from queuety.running.signals import outlast_stop_signals, spare_forked_children
 from queuety.running.solo import SoloRunner
 from queuety.running.startup import load_app
 from queuety.running.workshop import Workshop
+from queuety.settings import process_settings
 
 
 def main() -> None:
@@ -43,6 +45,9 @@ def main() -> None:
 
 def _open_workshop(setup: Setup) -> Workshop:
     workshop = Workshop(*load_app(setup.flags))
+    if "database_url" not in setup.flags:
+        current_sink().check_location()
+    process_settings.pin_database()
     show_logs(workshop.settings.log_format)
     caretakers[:] = framework.installed
     workshop.start_up()

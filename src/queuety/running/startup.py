@@ -17,7 +17,7 @@ def load_app(flags: Mapping[str, object]) -> tuple[Settings, Finder]:
         _set_up_django()
     app = process_settings.current().app
     finder = Finder(app)
-    settings = process_settings.current()
+    settings = process_settings.read_again()
     return settings, finder if settings.app == app else Finder((*app, *settings.app))
 
 

@@ -5,6 +5,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from threading import Event
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -37,7 +38,7 @@ class Database:
 
     def read(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         if (lent := self.lent()) is not None:
-            return self._borrowing(lent, lambda tx: work(tx, *args, **kwargs), writes=False)
+            return self.read_on(lent, work, *args, **kwargs)
         return self._transact(self._reading, lambda tx: work(tx, *args, **kwargs))
 
     def write(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -45,6 +46,13 @@ class Database:
         if (lent := self.lent()) is not None:
             return self.write_on(lent, work, *args, **kwargs)
         return self._transact(self._writing, lambda tx: work(tx, *args, **kwargs))
+
+    def write_repeatable(self, work: Callable[[Transaction], T], patience: float | None) -> T:
+        """For `work` that does nothing the second time, so a commit in doubt is tried again."""
+        if (lent := self.lent()) is not None:
+            return self.write_on(lent, work)
+        way: Way[T] = partial(self._writing, is_repeatable=True)
+        return self._transact(way, work, math.inf if patience is None else patience)
 
     def write_at_once(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """For `work` that is one statement, which is then its own transaction."""
@@ -54,6 +62,11 @@ class Database:
         """For what is only worth doing if nothing is in its way."""
         with suppress(DatabaseError):
             self._transact(self._writing, lambda tx: work(tx, *args, **kwargs), patience=0)
+
+    def read_on(
+        self, connection: object, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return self._borrowing(connection, lambda tx: work(tx, *args, **kwargs), writes=False)
 
     def write_on(
         self, connection: object, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs
@@ -66,6 +79,10 @@ class Database:
         for each in framework.installed if self.borrows else ():
             return each.connection(self._url)
         return None
+
+    def location(self) -> object:
+        """Equal for any two that have the same tables."""
+        return self.engine.file or self.read(lambda tx: tx.engine.location(tx.cursor))
 
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         """Call `changed` soon after there may be new work, until told to stop."""
@@ -109,8 +126,9 @@ class Database:
                     # A pooled connection may have died while idle, and then so have the others.
                     self._pool.empty()
                     if has_reconnected:
-                        is_temporary = not self.engine.is_refusal(error)
-                        raise self._failure(self.engine.describe(error), is_temporary) from error
+                        failure = self._failure(self.engine.describe(error))
+                        failure.is_refusal = self.engine.is_refusal(error)
+                        raise failure from error
                     has_reconnected = True
                 elif time.monotonic() > deadline:
                     raise self._failure(self.engine.describe_lock_timeout()) from error
@@ -140,14 +158,17 @@ class Database:
         self.engine.commit(connection, cursor)
         return result
 
-    def _writing(self, connection: Any, work: Callable[[Transaction], T]) -> T:
+    def _writing(
+        self, connection: Any, work: Callable[[Transaction], T], is_repeatable: bool = False
+    ) -> T:
         cursor = self.engine.begin(connection, self.engine.begin_write)
         result = self._run(work, cursor, is_borrowed=False)
         self.engine.finish(cursor)
         try:
             self.engine.commit(connection, cursor)
         except self.engine.error as error:
-            self._never_repeat(error)
+            if not is_repeatable:
+                self._never_repeat(error)
             raise
         return result
 
@@ -174,7 +195,7 @@ class Database:
         if not (self.engine.is_contention(error) or self.engine.is_refusal(error)):
             self._pool.empty()
             problem = f"a commit may or may not have taken effect: {self.engine.describe(error)}"
-            raise self._failure(problem) from error
+            raise self._failure(problem, is_temporary=False) from error
 
     def _is_contention(self, error: Exception) -> bool:
         is_drivers = isinstance(error, self.engine.error)

@@ -16,7 +16,7 @@ def insert(tx: Transaction, submission: Submission) -> list[int]:
         return insert_rows(tx, specs)
     parents = dependencies.lock_parents(tx, specs)
     holders = uniqueness.reserve(tx, [spec.unique_key for spec in specs if spec.unique_key])
-    fresh = _without_twins(specs, holders)
+    fresh = without_twins(specs, holders)
     waiting_on = _count_waits(submission, parents)
     inserted = insert_rows(tx, [specs[at] for at in fresh], [waiting_on[at] for at in fresh])
     id_at = dict(zip(fresh, inserted, strict=True))
@@ -32,7 +32,7 @@ def insert(tx: Transaction, submission: Submission) -> list[int]:
     return [id_at.get(at) or holders[spec.unique_key or ""] for at, spec in enumerate(specs)]
 
 
-def _without_twins(specs: Sequence[JobSpec], holders: dict[str, int]) -> list[int]:
+def without_twins(specs: Sequence[JobSpec], holders: dict[str, int]) -> list[int]:
     """The positions of the jobs whose key neither a stored job nor an earlier one here has."""
     seen = set(holders)
     fresh = []

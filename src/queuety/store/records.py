@@ -38,6 +38,7 @@ class _Row(msgspec.Struct, array_like=True):
     unknown_since: int | None
     owner_kind: Owner | None
     owner_id: int | None
+    held_by: str | None
     error: str | None
     limits: bytes | None
     progress: bytes | None
@@ -191,6 +192,8 @@ def _unfinished(parents: _Parents) -> str:
 
 
 def _held_back(row: _Row) -> str:
+    if row.held_by:
+        return "the transaction that dispatched it to commit"
     if row.owner_kind is Owner.SCHEDULE:
         return "its schedule's job before it to end"
     return f"the paused run {row.owner_id} to be resumed"

@@ -59,9 +59,18 @@ def purge_page(tx: Transaction, older_than: float) -> bool:
     return PAGE in counts
 
 
+def remove_runs(tx: Transaction, ids: list[int]) -> None:
+    for statement in _REMOVE_RUNS:
+        tx.execute(statement, ids=ids)
+
+
+def remove_batches(tx: Transaction, ids: list[int]) -> int:
+    return tx.execute(_REMOVE_BATCHES, ids=ids) if ids else 0
+
+
 def _purge_batches(tx: Transaction, age: int) -> int:
     ids = [row[0] for row in _still_finished(tx, _EXPIRED_BATCHES, _LOCK_BATCHES, age)]
-    return tx.execute(_REMOVE_BATCHES, ids=ids) if ids else 0
+    return remove_batches(tx, ids)
 
 
 def _purge_runs(tx: Transaction, age: int) -> int:
@@ -69,9 +78,7 @@ def _purge_runs(tx: Transaction, age: int) -> int:
     busy = locks.busy_keys(tx, (key for _, _, key in locked))
     if not (keys := {run_id: key for run_id, _, key in locked if key not in busy}):
         return 0
-    family = [*keys, *tx.column(_CHILDREN, ids=list(keys))]
-    for statement in _REMOVE_RUNS:
-        tx.execute(statement, ids=family)
+    remove_runs(tx, [*keys, *tx.column(_CHILDREN, ids=list(keys))])
     if freed := [key for key in keys.values() if key]:
         tx.execute(_FREE_KEYS, keys=freed)
     return len(keys)

@@ -18,7 +18,7 @@ from queuety.store.transaction import Transaction
 
 _READY, _SCHEDULED, _WAITING = State.READY.value, State.SCHEDULED.value, State.WAITING.value
 
-_HELD_BY = FIELDS.index("held_by")
+_STATE, _WAITING_ON, _HELD_BY = map(FIELDS.index, ("state", "waiting_on", "held_by"))
 _all_but_the_payload = attrgetter(*{*JobSpec.__struct_fields__} - {"payload", "subject"})
 
 _REMOVALS = (
@@ -32,7 +32,10 @@ def insert_rows(
     tx: Transaction, specs: Sequence[JobSpec], waiting_on: Sequence[int] = ()
 ) -> list[int]:
     heads = list(map(_head, specs, waiting_on)) if waiting_on else _heads(specs)
-    _announce(tx, heads)
+    if tx.uncommitted:
+        heads = [_uncommitted(head, tx.uncommitted) for head in heads]
+    else:
+        _announce(tx, heads)
     if len(specs) == 1:
         return [tx.engine.insert_job(tx, heads[0], specs[0].payload)]
     return tx.engine.insert_jobs(tx, heads, [spec.payload for spec in specs])
@@ -57,6 +60,14 @@ def _announce(tx: Transaction, heads: Sequence[Head]) -> None:
     if holds := {head[_HELD_BY] for head in heads if head[_HELD_BY]}:
         nudges.add_now(tx, holds)
     tx.has_news = True
+
+
+def _uncommitted(head: Head, token: str) -> Head:
+    """The transaction counts as one more parent, or the last real one would release the job."""
+    values = list(head)
+    values[_STATE], values[_HELD_BY] = _WAITING, token
+    values[_WAITING_ON] += bool(values[_WAITING_ON])
+    return tuple(values)
 
 
 def _heads(specs: Sequence[JobSpec]) -> list[Head]:

@@ -8,7 +8,7 @@ import queuety.store as store
 from queuety.model import framework
 from queuety.model.batches import BatchRecord
 from queuety.model.submission import Submission
-from queuety.settings import Settings
+from queuety.settings import FormerChoice, Settings
 
 if TYPE_CHECKING:
     from queuety.store.database import Database
@@ -19,26 +19,50 @@ class DatabaseSink:
 
     def __init__(self, settings: Settings, successor_of: "DatabaseSink | None" = None) -> None:
         self.settings = settings
+        self.former: FormerChoice | None = None  # which must hold no queue
         self._database: Database | None = None
+        self._checked: set[FormerChoice | None] = set()
+        self._tables_may_vanish = False
         self.clock_offset = 0  # which a test's `travel()` keeps across a `configure()`
         if successor_of and successor_of.settings.database_url == settings.database_url:
             self.clock_offset = (successor_of._database or successor_of).clock_offset
 
+    @property
+    def timeout(self) -> float:
+        return (self._database or store.database.Database(self.settings)).engine.timeout
+
+    def check_location(self) -> None:
+        """Raise if this may be another database than was meant. Mostly that opens nothing."""
+        if (former := self.former) in self._checked:
+            return
+        if former:
+            store.locations.require_no_move(self.settings, former)
+        for each in framework.installed:
+            with each.connection_to_compare(self.settings.database_url) as theirs:
+                if theirs is not None:
+                    store.locations.require_same_database(self.settings, theirs)
+        self._checked.add(former)
+
     def open(self) -> "Database":
+        self.check_location()
         # No lock, which a fork could inherit: threads that race here each open it harmlessly.
-        if self._database is None:
-            database = store.database.Database(self.settings)
-            store.migrations.require_schema(database, auto_migrate=self.settings.auto_migrate)
-            database.clock_offset, database.borrows = self.clock_offset, True
-            self._database = database
-        return self._database
+        return self._database or self._open_anew()
 
     def submit(self, submission: Submission) -> list[int]:
         database = self.open()
         if submission.connection is not None:
             return self.prepare(submission)(submission.connection)
+        for each in framework.installed:
+            if follow := each.transaction_elsewhere(self.settings.database_url):
+                confirmation = store.confirming.Confirmation(self, database, submission)
+                follow(confirmation.report)
+                return confirmation.ids
         if (connection := database.lent()) is not None:
             return self.prepare(submission)(connection)
+        if receipt := submission.receipt:
+            return database.write_repeatable(
+                lambda tx: store.receipts.store_once(tx, submission, receipt), submission.patience
+            )
         if submission.is_one_row:
             return database.write_at_once(store.rows.insert_rows, submission.jobs)
         return database.write(store.compositions.store, submission)
@@ -53,12 +77,15 @@ class DatabaseSink:
     def cancel_batch(self, batch_id: int) -> BatchRecord:
         return self.open().write(store.compositions.cancel_batch, batch_id)
 
-    def block(self, before_commit: Callable[[], object]) -> framework.Block | None:
+    def block(
+        self, before_commit: Callable[[], object], rolled_back: Callable[[], object]
+    ) -> framework.Block | None:
         for each in framework.installed:
-            return each.block(self.settings.database_url, before_commit)
+            return each.block(self.settings.database_url, before_commit, rolled_back)
         return None
 
     def migrate(self) -> int:
+        self.check_location()
         with closing(store.database.Database(self.settings)) as database:
             return store.migrations.migrate(database)
 
@@ -68,3 +95,15 @@ class DatabaseSink:
     def close(self) -> None:
         if self._database is not None:
             self._database.close()
+
+    def _open_anew(self) -> "Database":
+        database = store.database.Database(self.settings)
+        # On SQLite, no other connection could create the tables during the framework's transaction.
+        database.borrows = database.engine.file is not None
+        is_lent = database.lent() is not None
+        self._tables_may_vanish |= is_lent and bool(store.migrations.missing(database))
+        store.migrations.require_schema(database, auto_migrate=self.settings.auto_migrate)
+        database.clock_offset, database.borrows = self.clock_offset, True
+        if not (is_lent and self._tables_may_vanish):  # with a rollback
+            self._database = database
+        return database

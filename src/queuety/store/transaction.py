@@ -31,6 +31,7 @@ class Transaction:
         self.is_borrowed = is_borrowed  # so it may last long, and see the past
         self.commits_itself = commits_itself  # with its one statement
         self.has_news = False  # for idle workers
+        self.uncommitted: str | None = None  # the token under which the jobs that it adds wait
         self.books: object = None  # the workflows' runs that it has locked
 
     def execute(self, statement: ClauseElement, /, **params: object) -> int:

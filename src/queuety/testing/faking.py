@@ -2,20 +2,25 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import quote
 
 from msgspec import json
 
+import queuety.store as store
 from queuety.composing.schedules import declared_schedules
 from queuety.defining import registry
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.sinks import intercepting
 from queuety.model.batches import BatchRecord
-from queuety.model.errors import DefinitionError, JobNotFound
+from queuety.model.errors import DefinitionError, JobNotFound, NotFound
 from queuety.model.schedules import Schedule
 from queuety.model.submission import JobSpec, Submission
 from queuety.settings import process_settings
+from queuety.store.sink import DatabaseSink
 from queuety.testing.recorded import (
     Compositions,
     RecordedBatch,
@@ -32,36 +37,56 @@ _MOST_SHOWN = 20
 
 class _Recorder:
     leaves_process = False
+    timeout = 0.0
 
     def __init__(self) -> None:
         self.settings = process_settings.current()
-        self.jobs: list[JobSpec] = []
+        self.jobs: dict[int, JobSpec] = {}  # by id
         self.chains: list[Sequence[JobSpec]] = []
         self.compositions = Compositions()
         self.schedules: list[Schedule] = []
         self._holders: dict[str, int] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._taken: list[Submission] = []
+        self._stored: DatabaseSink | None = None
+        self.cleanup = ExitStack()
+
+    def check_location(self) -> None:
+        """It has none."""
 
     def open(self) -> None:
         """There is nothing to open."""
 
+    def stored_jobs(self) -> DatabaseSink:
+        """A temporary file, made when first needed, so that they behave as real jobs do."""
+        with self._lock:
+            if self._stored is None:
+                folder = self.cleanup.enter_context(TemporaryDirectory(prefix="queuety-fake-"))
+                url = f"sqlite:///{quote(folder)}/fake.db"
+                sink = DatabaseSink(replace(self.settings, database_url=url, auto_migrate=True))
+                self.cleanup.callback(sink.close)
+                sink.open().write(lambda tx: [store.insertion.insert(tx, it) for it in self._taken])
+                self._stored = sink
+            return self._stored
+
     def submit(self, submission: Submission) -> list[int]:
         with self._lock:
-            for parent in (parent for job in submission.jobs for parent in job.after):
-                if parent > len(self.jobs):
-                    raise JobNotFound(parent)
+            ids = self._ids_for(Submission(submission.jobs, submission.edges))
             if submission.edges is not None:
                 self.chains.append(submission.jobs)
-            ids = [self._record(job) for job in submission.jobs]
+            for job_id, job in zip(ids, submission.jobs, strict=True):
+                self._record(job_id, job)
             return [self.compositions.record(submission)] if submission.composition else ids
 
     def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
         return lambda connection: self.submit(submission)
 
-    def block(self, before_commit: Callable[[], object]) -> None:
+    def block(self, before_commit: Callable[[], object], rolled_back: object) -> None:
         """It records dispatches, whatever becomes of their transaction."""
 
     def cancel_batch(self, batch_id: int) -> BatchRecord:
+        if batch_id > len(self.compositions.batches):
+            raise NotFound(f"there is no batch {batch_id} in the fake")
         batch = self.compositions.batches[batch_id - 1]
         batch.is_cancelled, total = True, len(batch.jobs)
         return BatchRecord(batch_id, batch.name, "cancelled", total, 0, 0, total, [])
@@ -69,15 +94,25 @@ class _Recorder:
     def declare(self, schedule: Schedule) -> None:
         self.schedules.append(schedule)
 
-    def _record(self, job: JobSpec) -> int:
-        if job.unique_key in self._holders:
-            return self._holders[job.unique_key]
+    def _ids_for(self, submission: Submission) -> list[int]:
+        """The same that a new database would give."""
+        if self._stored:
+            return self._stored.open().write(store.insertion.insert, submission)
+        for parent in (parent for job in submission.jobs for parent in job.after):
+            if parent not in self.jobs:
+                raise JobNotFound(parent)
+        self._taken.append(submission)
+        ids, last = [], len(self.jobs)
+        for job in submission.jobs:
+            key = job.unique_key
+            ids.append(self._holders.setdefault(key, last + 1) if key else last + 1)
+            last = max(last, ids[-1])
+        return ids
+
+    def _record(self, job_id: int, job: JobSpec) -> None:
         if isinstance(job.subject, dict):
             job.subject = json.decode(job.payload)  # as it was, whatever the caller does next
-        self.jobs.append(job)
-        if job.unique_key:
-            self._holders[job.unique_key] = len(self.jobs)
-        return len(self.jobs)
+        self.jobs.setdefault(job_id, job)
 
 
 class Fake:
@@ -156,7 +191,7 @@ class Fake:
 
     def _jobs(self) -> list[JobSpec]:
         send_held_jobs()
-        return self._recorder.jobs
+        return [*self._recorder.jobs.values()]
 
     def _require(self, holds: object, problem: str) -> None:
         __tracebackhide__ = True
@@ -171,7 +206,7 @@ def fake() -> Iterator[Fake]:
     """Record every dispatch in this process instead of storing it, checking it as usual."""
     send_held_jobs()
     recorder = _Recorder()
-    with intercepting(recorder):
+    with recorder.cleanup, intercepting(recorder):
         try:
             yield Fake(recorder)
         finally:

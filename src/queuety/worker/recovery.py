@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection
 
 from queuety.model.text import plural
-from queuety.store import workers
+from queuety.store import uncommitted, workers
 from queuety.store.database import Database
 from queuety.store.workers import Suspect
 from queuety.worker.heartbeat import Heartbeat, probation_for
@@ -59,8 +59,35 @@ class Recovery:
             log.warning("recovered %s from a worker that had gone silent", plural(count, "job"))
 
 
+class AbandonedDispatches:
+    """Buries the jobs of a process that died before it could say how their transaction ended.
+
+    A lease must be seen to have run out twice, since after an outage every one has.
+    """
+
+    def __init__(self, database: Database, stale_timeout: float) -> None:
+        self._database = database
+        self._probation = probation_for(stale_timeout)
+        self._suspects: set[str] = set()
+
+    def step(self) -> float:
+        earlier, self._suspects = self._suspects, set()  # if this fails, all start again
+        tokens = self._database.read(uncommitted.abandoned)
+        _bury_abandoned(self._database, tokens & earlier)
+        self._suspects = tokens - earlier
+        return self._probation
+
+
+def _bury_abandoned(database: Database, tokens: Collection[str]) -> int:
+    if count := sum(database.write(uncommitted.bury, token) for token in tokens):
+        log.warning("buried %s whose transaction was never reported", plural(count, "job"))
+    return count
+
+
 def recover_now(database: Database, stale_timeout: float) -> int:
     """See today's suspects through their probation, and return how many jobs were recovered."""
+    while _bury_abandoned(database, database.read(uncommitted.abandoned)):
+        pass
     suspects = database.read(workers.suspects)
     if not suspects:
         return 0

@@ -28,7 +28,7 @@ from queuety.worker.chores import (
 from queuety.worker.courier import Courier
 from queuety.worker.heartbeat import Heartbeat
 from queuety.worker.pool import Pool
-from queuety.worker.recovery import Recovery
+from queuety.worker.recovery import AbandonedDispatches, Recovery
 from queuety.worker.reloading import CodeWatch
 from queuety.worker.scaling import Scaling
 from queuety.worker.ticking import Ticker
@@ -166,6 +166,8 @@ def _start_upkeep(
     background.repeat("heartbeat", heartbeat.beat, first_in=heartbeat.interval)
     background.repeat("watch for new jobs", watch)
     background.repeat("recovery", Recovery(database, heartbeat).step)
+    abandoned = AbandonedDispatches(database, settings.stale_timeout)
+    background.repeat("burial of abandoned dispatches", abandoned.step)
     background.repeat("purge of old starts", lambda: forget_marks(database), first_in=1.0)
     if database.engine.has_gap_locks:
         background.repeat("purge of unique keys", lambda: forget_untaken_keys(database))

@@ -1,6 +1,6 @@
 import asyncio
 import gc
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from asgiref.sync import async_to_sync, sync_to_async
@@ -16,12 +16,13 @@ def stored():
     return [job.payload["label"] for job in reversed(queuety.list_jobs())]
 
 
+def on_another_thread(call):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(call).result()
+
+
 def seen_by_others():
-    found = []
-    thread = threading.Thread(target=lambda: found.extend(stored()))
-    thread.start()
-    thread.join()
-    return found
+    return on_another_thread(stored)
 
 
 class Emptied(TransactionTestCase):

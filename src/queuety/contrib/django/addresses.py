@@ -78,3 +78,7 @@ def _url(scheme: str, place: Mapping[str, str], options: Mapping[str, object]) -
     host, port = place.get("host", ""), place.get("port", "")
     server = (f"[{host}]" if ":" in host else host) + (port and f":{port}")
     return f"{scheme}://{login}{server}/{name}?{urlencode(options)}".removesuffix("?")
+
+
+def former_url_of(connection: BaseDatabaseWrapper) -> str | None:
+    return None

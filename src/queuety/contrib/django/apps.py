@@ -8,13 +8,14 @@ from django.conf import settings
 from django.core import checks
 from django.db.backends.base.base import NO_DB_ALIAS, BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
-from django.db.models.signals import post_migrate
+from django.db.models.signals import pre_migrate
 
+from queuety.contrib.django.entries import note_place
 from queuety.contrib.django.framework import Django
 from queuety.defining.app import import_app
 from queuety.front import default_client
 from queuety.model import framework
-from queuety.settings import engine_of
+from queuety.settings import engine_of, process_settings
 
 _django = Django()
 
@@ -25,7 +26,11 @@ class QueuetyConfig(AppConfig):
 
     def ready(self) -> None:
         framework.installed[:] = [_django]
-        post_migrate.connect(_migrate)
+        process_settings.share()
+        if url := process_settings.configured_url:  # by the settings module, or an earlier app
+            _django.note_configured(url)
+        pre_migrate.connect(_migrate, sender=self)
+        connection_created.connect(note_place)
         connection_created.connect(_let_go_of_the_database)
         checks.register(_check_sqlite_locking)
         # In every process, so that a dispatch by name knows its handler's queue.
@@ -36,32 +41,33 @@ class QueuetyConfig(AppConfig):
 
 
 def _migrate(using: str, **details: Any) -> None:
-    """Now, since on SQLite a first dispatch inside `atomic()` could not."""
+    """Before the project's own migrations, which may dispatch."""
     project = _django.project
-    if using != project.alias or project.url is None:
-        return
-    if project.holds(default_client._sink.settings.database_url):
-        default_client.migrate()
+    if using == project.entry.alias and _django.connection_to(project.url or ""):
+        (sink := default_client._sink).check_location()
+        if _django.connection_to(sink.settings.database_url):
+            sink.migrate()
 
 
 def _let_go_of_the_database(connection: BaseDatabaseWrapper, **details: Any) -> None:
     """Django connects to none in order to copy or drop a test database, which must be unused."""
-    if connection.alias == NO_DB_ALIAS and _django.project.url:
+    if connection.alias == NO_DB_ALIAS and _django.project.url and not _django.project.own_url:
         default_client.close()
 
 
 def _check_sqlite_locking(**details: Any) -> list[checks.CheckMessage]:
     project = _django.project
-    if engine_of(project.url or "") != "sqlite":
+    if project.own_url or engine_of(project.url or "") != "sqlite":
         return []
-    mode = project.database["OPTIONS"].get("transaction_mode") or ""
+    mode = project.entry.settings["OPTIONS"].get("transaction_mode") or ""
     if mode.upper() in ("IMMEDIATE", "EXCLUSIVE"):
         return []
+    alias = project.entry.alias
     return [
         checks.Warning(
             'Beside a worker, an atomic() block that reads and then writes can fail with "database '
             'is locked".',
-            hint=f'Add "transaction_mode": "IMMEDIATE" to DATABASES[{project.alias!r}]["OPTIONS"].',
+            hint=f'Add "transaction_mode": "IMMEDIATE" to DATABASES[{alias!r}]["OPTIONS"].',
             id="queuety.W001",
         )
     ]

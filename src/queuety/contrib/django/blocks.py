@@ -1,94 +1,200 @@
-"""Tying a `PendingJob` to the `atomic()` block in which it was made.
+"""Following the `atomic()` blocks in which a job was dispatched.
 
 Django has no hook before a commit, and none for a rollback. So those methods are wrapped, on each
 connection on which a job is dispatched inside a transaction.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from django.db import connections
+from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from queuety.model.framework import FollowTransaction, TransactionEnd
 
-def in_transaction(connection: BaseDatabaseWrapper) -> bool:
-    return connection.connection is not None and not connection.autocommit
+Report = Callable[[TransactionEnd], object]
+
+_WORST_FIRST = [TransactionEnd.ROLLED_BACK, TransactionEnd.IN_DOUBT, TransactionEnd.COMMITTED]
+
+
+def in_transaction(connection: Any) -> bool:
+    is_ending = vars(connection).get("queuety_is_ending")
+    return connection.connection is not None and not connection.autocommit and not is_ending
+
+
+def open_transactions(queues: BaseDatabaseWrapper | None) -> list[BaseDatabaseWrapper]:
+    """This thread's, apart from those that a job cannot be part of or wait for.
+
+    With AUTOCOMMIT off, a connection that is only read from may never commit. So on any but the
+    queue's own connection, only an `atomic()` block counts.
+    """
+    every = connections.all(initialized_only=True)
+    return [it for it in every if in_transaction(it) and (it is queues or it.in_atomic_block)]
+
+
+class _Place:
+    """A place in one connection's transaction, which is told what becomes of that."""
+
+    def __init__(
+        self,
+        connection: Any,
+        ended: Report,
+        before_commit: Callable[[], object] | None = None,
+    ) -> None:
+        self.connection = connection
+        self.ended = ended
+        self.before_commit = before_commit
+        self.inner: list[str] = []  # the savepoints made since, and not yet released
+        self.ends_with_the_apps_block = False  # since a test's own never commits
+        _places_of(connection)[self] = None
+
+    def leave(self) -> None:
+        self.connection.queuety_places.pop(self, None)
 
 
 class AtomicBlock:
-    """One job's place in a transaction. For a job made outside any, it is never open."""
+    """The blocks that are open where a `PendingJob` is made. Made outside any, it is never open."""
 
     def __init__(
-        self, connection: BaseDatabaseWrapper, before_commit: Callable[[], object]
+        self,
+        find: Callable[[], Sequence[BaseDatabaseWrapper]],
+        before_commit: Callable[[], object],
+        rolled_back: Callable[[], object],
     ) -> None:
-        self.before_commit = before_commit
-        self.inner: list[str] = []  # the savepoints made since, and not yet released
-        self.was_rolled_back = False
-        self._connection = connection
-        self._open_blocks = _open_blocks_of(connection) if in_transaction(connection) else {}
-        if in_transaction(connection):
-            self._open_blocks[self] = None
+        def ended(end: TransactionEnd) -> None:
+            if end is not TransactionEnd.COMMITTED:
+                rolled_back()
+            self.release()
+
+        self._find = find
+        self._places = [_Place(it, ended, before_commit) for it in find()]
 
     @property
     def is_open(self) -> bool:
-        return self in self._open_blocks
+        return bool(self._places)
 
     @property
     def is_current(self) -> bool:
-        here = connections[self._connection.alias]
-        if not self.is_open:
-            return self.was_rolled_back or not in_transaction(here)
-        return here is self._connection and not self.inner
+        is_narrower = any(it.inner for it in self._places)
+        return not is_narrower and [it.connection for it in self._places] == self._find()
 
-    def release(self) -> bool:
-        self._open_blocks.pop(self, None)
-        return not self.was_rolled_back
+    def release(self) -> None:
+        while self._places:
+            self._places.pop().leave()
 
 
-_Blocks = dict[AtomicBlock, None]  # in the order that they were made
+def elsewhere_than(queues: BaseDatabaseWrapper | None) -> FollowTransaction | None:
+    """If a job must wait for a transaction on another connection than the queue's own."""
+    transactions = open_transactions(queues)
+    is_lent = queues in transactions
+    others = (it for it in transactions if it is not queues)
+    # On a connection of Django's, a job goes with the test's own transaction anyway.
+    if any(not is_lent or _is_in_the_apps_block(it) for it in others):
+        return partial(_follow, transactions, undoes_with_a_test=not is_lent)
+    return None
 
 
-def _open_blocks_of(connection: Any) -> _Blocks:
-    if "queuety_blocks" not in vars(connection):
-        connection.queuety_blocks = {}
+def _follow(transactions: Sequence[Any], report: Report, *, undoes_with_a_test: bool) -> None:
+    """Report once they have all ended. It is a commit only if each of them was."""
+    ends: list[TransactionEnd] = []
+    apps = [it for it in transactions if _is_in_the_apps_block(it)]
+
+    def ended(end: TransactionEnd) -> None:
+        ends.append(end)
+        if len(ends) == len(apps):
+            report(min(ends, key=_WORST_FIRST.index))
+
+    for connection in apps:
+        _Place(connection, ended).ends_with_the_apps_block = _is_in_a_test(connection)
+    if undoes_with_a_test and (test := next(filter(_is_in_a_test, transactions), None)):
+        _follow_the_test(test, report)
+    if not apps:
+        report(TransactionEnd.COMMITTED)
+
+
+def _follow_the_test(connection: Any, report: Report) -> None:
+    place = _Place(connection, lambda end: report(TransactionEnd.TEST_ENDED))
+    place.inner = _savepoints_of_the_app(connection)
+
+
+def _is_in_a_test(connection: Any) -> bool:
+    return any(block._from_testcase for block in connection.atomic_blocks[:1])
+
+
+def _is_in_the_apps_block(connection: Any) -> bool:
+    return not _is_in_a_test(connection) or bool(_savepoints_of_the_app(connection))
+
+
+def _savepoints_of_the_app(connection: Any) -> list[str]:
+    """In a `TestCase`, the outermost of these stands for the app's transaction."""
+    blocks = zip(connection.atomic_blocks[1:], connection.savepoint_ids, strict=False)
+    return [savepoint for block, savepoint in blocks if savepoint and not block._from_testcase]
+
+
+def _places_of(connection: Any) -> dict[_Place, None]:
+    """In the order that they were made."""
+    if "queuety_places" not in vars(connection):
+        connection.queuety_places = {}
         for name, wrapper in _WRAPPERS.items():
             setattr(connection, name, partial(wrapper, connection, getattr(connection, name)))
-    blocks: _Blocks = connection.queuety_blocks
-    return blocks
+    places: dict[_Place, None] = connection.queuety_places
+    return places
+
+
+def _end(connection: Any, places: Sequence[_Place], end: TransactionEnd, *, is_whole: bool) -> None:
+    for place in places:
+        place.leave()
+    connection.queuety_is_ending = is_whole  # Django has yet to turn autocommit on again
+    try:
+        for place in places:
+            place.ended(end)
+    finally:
+        connection.queuety_is_ending = False
 
 
 def _commit(connection: Any, commit: Callable[[], None]) -> None:
     connection.validate_no_atomic_block()
     try:
-        for block in list(connection.queuety_blocks):
-            block.before_commit()
+        for place in list(connection.queuety_places):
+            if place.before_commit:
+                place.before_commit()
     except BaseException:
         connection.rollback()  # the data must not be there without its job
         raise
-    commit()
-    connection.queuety_blocks.clear()
+    try:
+        commit()
+    except BaseException as error:
+        if not (isinstance(error, Error) and connection.is_usable()):  # or it was refused
+            _end(connection, [*connection.queuety_places], TransactionEnd.IN_DOUBT, is_whole=True)
+        raise
+    _end(connection, [*connection.queuety_places], TransactionEnd.COMMITTED, is_whole=True)
 
 
 def _roll_back(connection: Any, undo: Callable[..., None], *savepoint: str) -> None:
-    for block in list(connection.queuety_blocks):
-        if not (savepoint and savepoint[0] in block.inner):
-            block.was_rolled_back = True
-            block.release()
-    undo(*savepoint)
+    places = [
+        it for it in connection.queuety_places if not (savepoint and savepoint[0] in it.inner)
+    ]
+    try:
+        undo(*savepoint)
+    finally:
+        _end(connection, places, TransactionEnd.ROLLED_BACK, is_whole=not savepoint)
 
 
 def _make_savepoint(connection: Any, make: Callable[[], str | None]) -> str | None:
     savepoint = make()
-    for block in list(connection.queuety_blocks) if savepoint else ():
-        block.inner.append(savepoint)
+    for place in list(connection.queuety_places) if savepoint else ():
+        place.inner.append(savepoint)
     return savepoint
 
 
 def _release_savepoint(connection: Any, release: Callable[[str], None], savepoint: str) -> None:
     release(savepoint)
-    for block in list(connection.queuety_blocks):
-        del block.inner[block.inner.index(savepoint) if savepoint in block.inner else 0 :]
+    for place in list(connection.queuety_places):
+        del place.inner[place.inner.index(savepoint) if savepoint in place.inner else 0 :]
+    if not _is_in_the_apps_block(connection):
+        over = [it for it in connection.queuety_places if it.ends_with_the_apps_block]
+        _end(connection, over, TransactionEnd.COMMITTED, is_whole=False)
 
 
 _WRAPPERS: dict[str, Callable[..., object]] = {

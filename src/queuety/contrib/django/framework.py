@@ -1,16 +1,24 @@
 """What Django does for Queuety: settings, transactions, threads and the care of connections."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from typing import Any, TypeVar, cast
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from django.apps import apps
 from django.db import Error, close_old_connections, connections, reset_queries
+from django.db.backends.base.base import BaseDatabaseWrapper
 
-from queuety.contrib.django.blocks import AtomicBlock, in_transaction
+from queuety.contrib.django import blocks
+from queuety.contrib.django.entries import Entry
 from queuety.contrib.django.project import SOURCE, Project
+from queuety.contrib.django.testing import is_testing, temporary_database_url
+from queuety.model.errors import DatabaseError
+from queuety.model.framework import FollowTransaction
 
 T = TypeVar("T")
+
+_MYSQL_OPTIONS = frozenset({"read_default_file", "read_default_group", "init_command"})
 
 
 class Django:
@@ -18,27 +26,78 @@ class Django:
 
     def __init__(self) -> None:
         self._project: Project | None = None
+        self._entries: dict[str, Entry] = {}
+        self._real_urls: set[str] = set()  # those that the project names outside DATABASES
+        self._same: set[tuple[str, str]] = set()
 
     @property
     def project(self) -> Project:
         if self._project is None or self._project.is_outdated:
-            self._project = Project()
+            self._project = Project(self._entries)
+            if self._project.own_url and not is_testing():
+                self._real_urls.add(self._project.own_url)
         return self._project
 
     def settings(self) -> Mapping[str, object]:
         return self.project.settings
 
-    def connection(self, database_url: str) -> object:
+    def former_database(self) -> tuple[str, str, str] | None:
+        return self.project.former
+
+    def test_database(self, database_url: str) -> str | None:
         project = self.project
-        if project.holds(database_url) and in_transaction(wrapper := connections[project.alias]):
-            return wrapper.connection
+        is_real = database_url == project.url and project.entry.is_real
+        if is_testing() and (is_real or database_url in self._real_urls):
+            return project.test_url or temporary_database_url()
         return None
 
-    def block(self, database_url: str, before_commit: Callable[[], object]) -> AtomicBlock | None:
+    def note_configured(self, database_url: str) -> None:
+        if not apps.ready:  # later, it may be a test's own choice
+            self._real_urls.add(database_url)
+
+    def note_same_database(self, database_url: str, other_url: str) -> None:
+        self._same.add((database_url, other_url))
+
+    def connection_to(self, database_url: str) -> BaseDatabaseWrapper | None:
+        """This thread's, if Django has one that leads there."""
         project = self.project
-        if not project.holds(database_url):
-            return None
-        return AtomicBlock(connections[project.alias], before_commit)
+        if database_url == project.url or (project.url, database_url) in self._same:
+            connection = connections[project.entry.alias]
+            return connection if project.entry.leads_to_the_queue(connection) else None
+        return None
+
+    def connection(self, database_url: str) -> object:
+        wrapper = self.connection_to(database_url)
+        return wrapper.connection if wrapper and blocks.in_transaction(wrapper) else None
+
+    @contextmanager
+    def connection_to_compare(self, database_url: str) -> Iterator[object]:
+        """MySQL's option files and `init_command` can mean more to its driver than to us."""
+        wrapper = None if is_testing() else self.connection_to(database_url)
+        if wrapper is None or _MYSQL_OPTIONS.isdisjoint(wrapper.settings_dict["OPTIONS"]):
+            yield None
+            return
+        driver: Any = cast(Any, wrapper).Database
+        try:
+            theirs = driver.connect(**wrapper.get_connection_params())
+        except driver.Error as error:
+            raise DatabaseError(f"Django cannot connect: {error}", is_temporary=True) from error
+        with closing(theirs):
+            yield theirs
+
+    def block(
+        self,
+        database_url: str,
+        before_commit: Callable[[], object],
+        rolled_back: Callable[[], object],
+    ) -> blocks.AtomicBlock:
+        def find() -> list[BaseDatabaseWrapper]:
+            return blocks.open_transactions(self.connection_to(database_url))
+
+        return blocks.AtomicBlock(find, before_commit, rolled_back)
+
+    def transaction_elsewhere(self, database_url: str) -> FollowTransaction | None:
+        return blocks.elsewhere_than(self.connection_to(database_url))
 
     def offload(self, call: Callable[[], T]) -> Awaitable[T]:
         return sync_to_async(call)()

@@ -1,55 +1,80 @@
 """Queuety's settings, read from a Django project's."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, cast
+from urllib.parse import urlencode
 
 from django.apps import apps
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils.module_loading import module_has_submodule
 
-from queuety.contrib.django.addresses import url_of
+from queuety.contrib.django.entries import Entry, place_of
+from queuety.contrib.django.testing import is_testing
 from queuety.model import values
 from queuety.model.errors import SettingsError
-from queuety.settings import Settings, check_settings
+from queuety.settings import URL_VARIABLE, Settings, check_settings, chosen_settings
 
 SOURCE = "Django's QUEUETY setting"
+
+_CHOOSE = "run its jobs and then drop its tables, or choose one with QUEUETY[{!r}]"
 
 
 class Project:
     """As it was when this was made."""
 
-    def __init__(self) -> None:
+    def __init__(self, entries: dict[str, Entry]) -> None:
+        """`entries` lasts as long as the process, and has those that have held the queue."""
         self._given = getattr(settings, "QUEUETY", None)
         ours = _in_lower_case({} if self._given is None else self._given)
-        self.alias = _alias(ours.pop("database", DEFAULT_DB_ALIAS))
-        self.database: dict[str, Any] = connections.settings[self.alias]
-        self._name = self.database["NAME"]
+        is_named = "database" in ours
+        alias = _alias(ours.pop("database", DEFAULT_DB_ALIAS))
+        self.entry = entries.get(alias) or entries.setdefault(alias, Entry(alias))
+        self._state = self._state_now()
+        self.entry.follow_the_test_runner()
         discovers = values.checked("autodiscover", values.flag, ours.pop("autodiscover", True))
-        url = None if ours.get("database_url") else url_of(connections[self.alias])
-        own = {"database_url": url} if url else {}
-        checked = Settings(**cast(Any, check_settings((SOURCE, ours | own))))
-        self.url = checked.database_url if url else None
+        self.test_url = _url(ours.pop("test_database_url", None))
+        schema = values.optional("schema", values.name, ours.pop("schema", None))
+        self.url = self.entry.url and _with_schema(self.entry.url, schema)  # of that entry
+        self.former: tuple[str, str, str] | None = None
+        self.own_url = _url(ours.get("database_url"))
+        ours["database_url"] = self.own_url or self._choose_url(is_named)
+        checked = Settings(**cast(Any, check_settings((SOURCE, ours))))
         self.modules = [*(_job_modules() if discovers else ()), *checked.app]
-        self._settings = ours | own | {"app": self.modules or None}
+        self._settings = ours | {"app": self.modules or None}
 
     @property
     def settings(self) -> Mapping[str, object]:
-        if not self._settings.get("database_url"):  # only now: `collectstatic` needs none
-            raise SettingsError(
-                f"DATABASES[{self.alias!r}] is not SQLite, PostgreSQL or MySQL; "
-                "give QUEUETY a database or a database_url that is"
-            )
+        if not self._settings["database_url"]:  # only now: `collectstatic` needs none
+            raise SettingsError(self.entry.problem)
         return self._settings
 
     @property
     def is_outdated(self) -> bool:
-        """A test runner renames the database, and a test may override the setting."""
-        has_moved = self.database["NAME"] != self._name
-        return has_moved or getattr(settings, "QUEUETY", None) is not self._given
+        """A test may override the setting. A test runner, or the app, may rename the database."""
+        return (
+            getattr(settings, "QUEUETY", None) is not self._given
+            or self._state != self._state_now()
+        )
 
-    def holds(self, database_url: str) -> bool:
-        return database_url == self.url
+    def _state_now(self) -> tuple[object, ...]:
+        return place_of(self.entry.settings), is_testing(), os.environ.get(URL_VARIABLE)
+
+    def _choose_url(self, is_named: bool) -> str | None:
+        if is_testing():
+            return self.url
+        outside = None if is_named else chosen_settings().get("database_url")
+        if outside and outside != self.url:
+            cause = f"{URL_VARIABLE} or pyproject.toml"
+            self.former = (self.url, cause, _CHOOSE.format("database_url")) if self.url else None
+            return str(outside)
+        if not is_named and (renamed := self.entry.url_if_renamed()):
+            cause = f"the NAME that DATABASES[{self.entry.alias!r}] had at the start"
+            self.former = renamed, cause, _CHOOSE.format("database")
+        elif former := self.entry.former_url:
+            self.former = former, "Django's OPTIONS", _CHOOSE.format("database_url")
+        return self.url
 
 
 def _in_lower_case(given: object) -> dict[str, Any]:
@@ -63,6 +88,15 @@ def _alias(given: object) -> str:
         hint = values.suggestion(given, connections)
         raise SettingsError(f"database in {SOURCE} must be a key of DATABASES; {hint}")
     return given
+
+
+def _url(given: object) -> str | None:
+    return cast(str | None, check_settings((SOURCE, {"database_url": given})).get("database_url"))
+
+
+def _with_schema(url: str, schema: str | None) -> str:
+    is_wanted = schema and url.startswith("postgres")  # a test may use SQLite in its place
+    return f"{url}{'&' if '?' in url else '?'}{urlencode({'schema': schema})}" if is_wanted else url
 
 
 def _job_modules() -> list[str]:

@@ -21,12 +21,16 @@ def resume(books: Books, run: Run) -> bool:
     return run.is_live
 
 
-def signal(books: Books, run: Run, name: str, data: bytes) -> None:
-    """A failed run keeps it, since it may be retried."""
+def require_it_takes_signals(run: Run) -> None:
+    """A failed run does, since it may be retried."""
     if run.progress.ending in (WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED):
         raise JobStateError(f"run {run.id} is {run.status}, so it takes no signal")
     if len(run.progress.signals) >= MOST_KEPT_SIGNALS:
         raise JobStateError(f"run {run.id} already keeps {MOST_KEPT_SIGNALS:,} unused signals")
+
+
+def signal(books: Books, run: Run, name: str, data: bytes) -> None:
+    require_it_takes_signals(run)
     number = run.take_numbers(1)
     books.put(run, Shelf.SIGNAL, number, data)
     run.progress.signals.append(KeptSignal(name, number, books.now))

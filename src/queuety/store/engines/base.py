@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from threading import Event
 from typing import Any, ClassVar, NamedTuple, TypeVar, get_args
 
@@ -43,6 +44,7 @@ class Engine(ABC):
     begin_read: Sequence[str]
     begin_write: Sequence[str]
     label: str  # names the database in messages, so holds no password
+    file: Path | None = None  # if the database is one
     timeout: float  # the longest wait for a lock, or for an answer
 
     def __init__(self, settings: Settings, for_worker: bool) -> None:
@@ -165,6 +167,10 @@ class Engine(ABC):
     @abstractmethod
     def location(self, cursor: Any) -> object:
         """Where this session has the tables. Equal for any two URLs that lead to the same ones."""
+
+    def may_hold_a_queue(self) -> bool:
+        """False if it surely does not, where connecting to find out would change something."""
+        return True
 
     @abstractmethod
     def has_table(self, tx: Transaction, name: str) -> bool: ...

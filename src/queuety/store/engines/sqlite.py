@@ -68,7 +68,7 @@ class SQLite(Engine):
         path, _, query = settings.database_url.removeprefix("sqlite:///").partition("?")
         options = dict(parse_qsl(query, keep_blank_values=True))
         self._path = Path(unquote(path))
-        self.label = str(self._path)
+        self.label, self.file = str(self._path), self._path.resolve()
         self.timeout = timeout_in(options)
         # Shared by this process's connections, as Django's test database is.
         self._is_in_memory = options.get("mode") == "memory" and not for_worker
@@ -113,8 +113,7 @@ class SQLite(Engine):
                 undo, finish = ["ROLLBACK"], ["COMMIT"] if _autocommits(connection) else []
                 cursor.execute("BEGIN IMMEDIATE")
             try:
-                # Takes the write lock, for which a transaction that had only read would not wait.
-                cursor.execute(f"DELETE FROM {self.prefix}schema WHERE 0")
+                self._take_the_write_lock(cursor)
                 yield cursor
             except BaseException:
                 finish = undo if connection.in_transaction else []
@@ -174,10 +173,18 @@ class SQLite(Engine):
         return _insert_or_ignore(table, key)
 
     def location(self, cursor: Any) -> object:
-        return self._path.resolve()
+        return self.file
+
+    def may_hold_a_queue(self) -> bool:
+        """`connect` would create the file, or switch someone else's to write-ahead logging."""
+        if self._is_in_memory or not self._path.exists():
+            return self._is_in_memory
+        with suppress(self.error), closing(sqlite3.connect(self._path, self.timeout)) as connection:
+            return _has_table(connection, f"{self.prefix}schema")
+        return True  # so that connecting says what is wrong with it
 
     def has_table(self, tx: Transaction, name: str) -> bool:
-        return bool(tx.cursor.execute("SELECT 1 FROM pragma_table_info(?)", [name]).fetchall())
+        return _has_table(tx.cursor, name)
 
     def migration_lock(self, tx: Transaction) -> AbstractContextManager[object]:
         return nullcontext()  # every write has the only lock there is
@@ -200,6 +207,14 @@ class SQLite(Engine):
                         changed()
                         time.sleep(_QUIET_SECONDS)
 
+    def _take_the_write_lock(self, cursor: Any) -> None:
+        """At once, since a transaction that had only read would not wait for it."""
+        try:
+            cursor.execute(f"DELETE FROM {self.prefix}schema WHERE 0")
+        except self.error as error:
+            if "no such table" not in str(error):  # or it is about to be created
+                raise
+
     def _their_cursor(self, connection: object) -> tuple[Any, Any]:
         """With the connection that knows whether it is in a transaction."""
         if isinstance(connection, Guest) and connection.engine == "sqlite":
@@ -220,6 +235,10 @@ class SQLite(Engine):
 
 
 ENGINE = SQLite
+
+
+def _has_table(cursor: Any, name: str) -> bool:
+    return bool(cursor.execute("SELECT 1 FROM pragma_table_info(?)", [name]).fetchall())
 
 
 def _code(error: Exception) -> int:

@@ -29,6 +29,26 @@ def start(tx: Transaction, new: NewRun) -> int:
     return run.id
 
 
+def start_paused(tx: Transaction, new: NewRun) -> int:
+    """Without its key."""
+    books = StoredBooks.of(tx)
+    run = entering.start(books, new.plan, new.state)
+    commands.pause(books, run)
+    run.progress.needs_sweep = False  # it has no jobs yet
+    _advance(tx, [run.id])
+    return run.id
+
+
+def cancel_unstarted(tx: Transaction, run_id: int, reason: str) -> None:
+    """It has done nothing, so its `on_cancel` handlers have nothing to undo."""
+
+    def cancel_quietly(books: Books, run: Run) -> None:
+        ending.cancel(books, run)
+        run.progress.farewells, run.progress.error = len(run.plan.on_cancel), reason
+
+    _command(tx, run_id, cancel_quietly)
+
+
 def signal(tx: Transaction, new: NewSignal) -> int:
     _command(tx, new.run_id, lambda books, run: commands.signal(books, run, new.name, new.data))
     return new.run_id

@@ -1,11 +1,11 @@
-"""Settings, and the places they come from."""
+"""What the settings are, and reading them from the environment and pyproject.toml."""
 
 import os
 import re
 import reprlib
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
@@ -13,12 +13,13 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from queuety.model import framework, values
+from queuety.model import values
 from queuety.model.backoff import Backoff, BackoffLike, backoff
 from queuety.model.errors import SettingsError
 from queuety.model.text import without_password
 
 DEFAULT_DATABASE_URL = "sqlite:///queuety.db"
+URL_VARIABLE = "QUEUETY_DATABASE_URL"
 LOG_FORMATS = ("text", "json")
 
 _ENGINES = {
@@ -73,54 +74,22 @@ class SettingKeywords(TypedDict, total=False):
     log_format: str
 
 
-class ProcessSettings:
-    """The settings of the default client: flags, `configure()`, a framework's, then the rest."""
-
-    def __init__(self) -> None:
-        self._overrides: dict[str, object] = {}
-        self._flags: dict[str, object] = {}
-        self._configured: dict[str, object] = {}
-        self._frameworks: Source = ("", {})
-        self._current: Settings | None = None
-
-    def set_flags(self, flags: Mapping[str, object]) -> None:
-        self._flags = check_settings(("a flag", flags))
-        self._current = None
-
-    def configure(self, given: Mapping[str, object]) -> None:
-        kept = {key: value for key, value in self._configured.items() if key not in given}
-        self._configured = kept | check_settings(("configure()", given))
-        self._current = None
-
-    @contextmanager
-    def overridden(self, flags: Mapping[str, object]) -> Iterator[None]:
-        """For one test, whose own calls of `configure()` end with it."""
-        before = self._overrides, self._configured
-        self._overrides, self._current = check_settings(("a test", flags)), None
-        try:
-            yield
-        finally:
-            (self._overrides, self._configured), self._current = before, None
-
-    def current(self) -> Settings:
-        for each in framework.installed:  # whose test runner may have changed the database
-            if (theirs := each.settings()) is not self._frameworks[1]:
-                self._frameworks, self._current = (each.name, theirs), None
-        if self._current is None:
-            ours = ("", self._overrides), ("", self._flags), ("", self._configured)
-            self._current = load_settings(*ours, self._frameworks)
-        return self._current
-
-
-process_settings = ProcessSettings()
-
-
 def load_settings(*strongest_first: Source) -> Settings:
-    """Combine these sources with the environment and the nearest pyproject.toml."""
-    chosen: dict[str, Any] = {"database_url": _database_url(DEFAULT_DATABASE_URL)}
+    """Combine these sources with the environment, the nearest pyproject.toml and the defaults."""
+    default: dict[str, Any] = {"database_url": default_database_url()}
+    return Settings(**(default | chosen_settings(*strongest_first)))
+
+
+def default_database_url() -> str:
+    return _database_url(DEFAULT_DATABASE_URL)
+
+
+def chosen_settings(*strongest_first: Source) -> dict[str, Any]:
+    """The same, without the defaults."""
+    chosen: dict[str, Any] = {}
     for source in reversed([*strongest_first, *_environment(), *_pyproject()]):
         chosen |= check_settings(source)
-    return Settings(**chosen)
+    return chosen
 
 
 def check_settings(source: Source) -> dict[str, object]:

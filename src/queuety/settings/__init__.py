@@ -1,0 +1,30 @@
+"""Settings, and the places they come from."""
+
+from queuety.settings.process import FormerChoice, process_settings
+from queuety.settings.sources import (
+    LOG_FORMATS,
+    URL_VARIABLE,
+    SettingKeywords,
+    Settings,
+    check_settings,
+    chosen_settings,
+    default_database_url,
+    engine_of,
+    load_settings,
+    project_root,
+)
+
+__all__ = [
+    "LOG_FORMATS",
+    "URL_VARIABLE",
+    "FormerChoice",
+    "SettingKeywords",
+    "Settings",
+    "check_settings",
+    "chosen_settings",
+    "default_database_url",
+    "engine_of",
+    "load_settings",
+    "process_settings",
+    "project_root",
+]

@@ -1,0 +1,68 @@
+"""Passing a process's settings to those of its children that are new interpreters."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from msgspec import json
+
+from queuety.model.text import without_password
+
+_VARIABLE = "_QUEUETY_OF_THE_PARENT"
+
+
+class ParentSettings(NamedTuple):
+    flags: Mapping[str, object]
+    configured: Mapping[str, object]
+    in_effect: Mapping[str, object]  # for whatever the child finds no other source of
+    is_a_test: bool = False
+    lacks_password: bool = False
+
+
+_Describe = Callable[[], ParentSettings | None]
+_Receive = Callable[[ParentSettings], None]
+
+
+class _Carrier:
+    """multiprocessing pickles this with each child that it spawns, which passes on the settings."""
+
+    def __init__(self, describe: _Describe, receive: _Receive) -> None:
+        self._describe = describe
+        self._receive = receive
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _arrive, (self._describe(), self._describe, self._receive)
+
+
+def share_with_multiprocessing(describe: _Describe, receive: _Receive) -> None:
+    """Not by a variable: every program would see the password, and a fork server an old value."""
+    import multiprocessing
+
+    vars(multiprocessing.current_process())["_config"]["queuety"] = _Carrier(describe, receive)
+
+
+def has_started_as_a_child() -> bool:
+    """Until then it is only importing its parent's modules again."""
+    return sys.modules["multiprocessing"].parent_process() is not None
+
+
+def share_with_programs(database_url: str, table_prefix: str) -> None:
+    """For those that a job starts. They are never given a password."""
+    shown = without_password(database_url)
+    os.environ[_VARIABLE] = json.encode([shown, table_prefix, shown != database_url]).decode()
+
+
+def from_a_job() -> ParentSettings | None:
+    """If this program was started by one."""
+    if not (text := os.environ.get(_VARIABLE)):
+        return None
+    url, prefix, lacks_password = json.decode(text, type=tuple[str, str, bool])
+    in_effect = {"database_url": url, "table_prefix": prefix}
+    return ParentSettings({}, {}, in_effect, lacks_password=lacks_password)
+
+
+def _arrive(parent: ParentSettings | None, describe: _Describe, receive: _Receive) -> _Carrier:
+    if parent:
+        receive(parent)
+    return _Carrier(describe, receive)  # for the child's own children

@@ -1,0 +1,55 @@
+"""Making sure, before a database is used, that it is the one that was meant."""
+
+from contextlib import closing
+
+from queuety.model import framework
+from queuety.model.errors import DatabaseError, OptionError, SettingsError
+from queuety.settings import FormerChoice, Settings
+from queuety.store.database import Database
+from queuety.store.transaction import Transaction
+
+
+def holds_a_queue(database: Database) -> bool:
+    """This creates nothing."""
+    return database.engine.may_hold_a_queue() and database.read(_has_tables)
+
+
+def require_no_move(settings: Settings, former: FormerChoice) -> None:
+    """Raise if these settings would leave a queue behind in the former database."""
+    with closing(Database(settings)) as new:
+        try:
+            old = Database(former.settings)
+            with closing(old):
+                has_queue, was_at = holds_a_queue(old), old.location()
+        except (DatabaseError, SettingsError):  # so no worker can be serving it either
+            return
+        is_alike = type(old.engine) is type(new.engine) and old.engine.prefix == new.engine.prefix
+        if is_alike and new.location() == was_at:
+            for each in framework.installed:
+                each.note_same_database(former.settings.database_url, settings.database_url)
+        elif has_queue:
+            raise SettingsError(
+                f"{former.cause} puts the queue in {_place(new, old)}, but {_place(old, new)} "
+                f"already holds one; {former.remedy}"
+            )
+
+
+def require_same_database(settings: Settings, frameworks_connection: object) -> None:
+    with closing(Database(settings)) as database:
+        try:
+            database.location()  # which the engine learns by connecting
+            database.read_on(frameworks_connection, lambda tx: None)
+        except OptionError as error:
+            raise SettingsError(
+                f"Django's connection does not lead to {database.engine.label}: {error}; give "
+                "its HOST, PORT and NAME in DATABASES"
+            ) from None
+
+
+def _has_tables(tx: Transaction) -> bool:
+    return tx.engine.has_table(tx, f"{tx.engine.prefix}schema")
+
+
+def _place(database: Database, other: Database) -> str:
+    label, prefix = database.engine.label, database.engine.prefix
+    return label if prefix == other.engine.prefix else f"the tables {prefix}* of {label}"

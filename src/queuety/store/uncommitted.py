@@ -1,0 +1,293 @@
+"""Dispatches that wait for a transaction in another database, which ours cannot be part of.
+
+Their jobs are stored at once, but `WAITING`, with a token in `held_by`. The process that
+dispatched them confirms or removes them when that transaction ends. Meanwhile it renews a lease,
+which is a mark under the same token, and a worker buries the jobs if the lease runs out.
+
+They take no unique key until they are confirmed, or a rollback would take with it the twins that
+they had absorbed. For a workflow's run, or a signal, one placeholder job waits in the same way.
+"""
+
+import secrets
+from collections.abc import Collection, Sequence
+
+from msgspec import Raw, Struct, field, json
+from msgspec.structs import replace
+from sqlalchemy import case, insert, null, select, update
+
+from queuety.model.changes import Change, StoredJob
+from queuety.model.errors import JobStateError, NotFound
+from queuety.model.owners import OF_A_BATCH
+from queuety.model.statuses import LIVE, State
+from queuety.model.submission import JobSpec, NewRun, NewSignal, Submission
+from queuety.model.times import micros
+from queuety.model.workflows import commands
+from queuety.store import compositions, holds, insertion, locks, retention, uniqueness
+from queuety.store.rows import insert_rows
+from queuety.store.sql import OneOf, Param, now
+from queuety.store.tables import (
+    dependencies,
+    in_state,
+    jobs,
+    marks,
+    runs,
+    through,
+    unique_keys,
+)
+from queuety.store.transaction import Transaction
+from queuety.store.transitions import transition
+from queuety.store.workflows import acting, reading
+
+# How a token starts, while its jobs wait and once they are buried. No limit's name starts so.
+_WAITS, _BURIED = "tx", "tb"
+
+_RUN, _SIGNAL = "queuety.uncommitted_run", "queuety.uncommitted_signal"
+_UNKNOWN = "it was dispatched inside a transaction, and nobody reported whether that committed"
+_REMEDIES = {
+    _RUN: "if so, resume the run that this job names, or else cancel it; then delete this job",
+    _SIGNAL: "if so, send the signal that this job holds; then delete this job",
+}
+
+_listed = update(jobs).where(OneOf(jobs.c.id, "ids"))
+_waits_on = jobs.c.waiting_on
+_without_the_transaction = case((_waits_on > 0, _waits_on - 1), else_=0)
+
+_OF_TOKENS = through(
+    "held", select(jobs.c.id).where(OneOf(jobs.c.held_by, "tokens"), jobs.c.held_by.is_not(None))
+)
+_RELEASE = _listed.ordered_values(
+    (
+        "state",
+        case(
+            (_waits_on > 1, State.WAITING.value),
+            (jobs.c.available_at > now, State.SCHEDULED.value),
+            else_=State.READY.value,
+        ),
+    ),
+    ("waiting_on", _without_the_transaction),
+    ("held_by", null()),
+)
+_NOTE_BURIAL = _listed.values(held_by=Param("token"), waiting_on=_without_the_transaction)
+_SET_KEY = (
+    update(jobs)
+    .where(jobs.c.id == Param("id"))
+    .values(unique_key=Param("key"), unique_until_start=Param("until_start"))
+)
+_SET_RUN_KEY = update(runs).where(runs.c.id == Param("id")).values(unique_key=Param("key"))
+_JOB_TWINS, _RUN_TWINS = (
+    select(unique_keys.c.unique_key, table.c.id).where(
+        OneOf(unique_keys.c.unique_key, "keys"),
+        table.c.id == unique_keys.c.job_id,
+        table.c.unique_key == unique_keys.c.unique_key,
+        *conditions,
+    )
+    for table, conditions in ((jobs, [in_state(*sorted(LIVE))]), (runs, []))
+)
+_PARENTS = select(dependencies.c.parent_id).where(OneOf(dependencies.c.parent_id, "ids"))
+_RENEW = insert(marks).values(
+    gate=Param("token"), job_id=0, claim=0, marked_at=now, expires_at=now + Param("lease")
+)
+_has_lease = select(marks.c.id).where(marks.c.gate == jobs.c.held_by, marks.c.expires_at > now)
+_ABANDONED = through(
+    "held",
+    select(jobs.c.held_by)
+    .where(jobs.c.held_by > Param("start"), jobs.c.held_by < Param("end"), ~_has_lease.exists())
+    .distinct()
+    .limit(100),
+)
+
+
+class Uncommitted(Struct):
+    """What the dispatching process remembers of one submission."""
+
+    token: str = field(default_factory=lambda: _WAITS + secrets.token_hex(15))
+    confirmed: Sequence[int] = ()  # its jobs, once they are
+    keyed: dict[int, JobSpec] = {}  # the unique ones among them
+    has_twin: set[int] = set()  # those for which the caller was given a live twin's id
+    run_id: int | None = None
+    run_key: str | None = None
+    signal: NewSignal | None = None
+
+
+def store(
+    tx: Transaction, it: Uncommitted, submission: Submission, earlier: dict[str, int], lease: float
+) -> list[int]:
+    """`earlier` has the id that each unique key has been given in the same transaction."""
+    renew(tx, [it.token], lease)
+    tx.uncommitted = it.token
+    match new := submission.composition:
+        case NewRun():
+            ids = [earlier.get(new.unique_key or "") or _store_run(tx, it, new)]
+        case NewSignal():
+            ids = [_store_signal(tx, it, new)]
+        case _ if submission.unique_keys:
+            ids = _store_unique(tx, it, submission.jobs, dict(earlier))
+        case _:
+            ids = compositions.store(tx, submission)
+    tx.uncommitted = None
+    return ids
+
+
+def renew(tx: Transaction, tokens: Collection[str], lease: float) -> None:
+    tx.execute_many(_RENEW, ({"token": it, "lease": micros(lease)} for it in tokens))
+
+
+def confirm(tx: Transaction, it: Uncommitted) -> None:
+    """The transaction has committed. This also revives what was buried for want of a lease."""
+    found = _lock(tx, it.token)
+    if found and (it.run_id or it.signal):
+        _confirm_composition(tx, it, found[0])
+        return
+    twins = _take_keys(tx, it, found)
+    rest = [job for job in found if job.id not in twins]
+    it.confirmed = [job.id for job in rest]
+    if waiting := [job.id for job in rest if job.state is State.WAITING]:
+        tx.execute(_RELEASE, ids=waiting)
+        holds.admit(tx, waiting)
+        tx.has_news = True
+    buried = [job for job in rest if job.state is State.BURIED]
+    transition(tx, [Change(job, _state_once_revived(job)) for job in buried])
+
+
+def remove(tx: Transaction, it: Uncommitted) -> None:
+    """The transaction has rolled back."""
+    found = _lock(tx, it.token)
+    if found and it.run_id:
+        retention.remove_runs(tx, [it.run_id])
+    _remove_jobs(tx, found)
+
+
+def remove_confirmed(tx: Transaction, it: Uncommitted) -> None:
+    """For the end of a test, whose own transaction rolls back."""
+    _remove_jobs(tx, locks.lock_jobs(tx, it.confirmed))
+    if it.run_id and locks.existing_rows(tx, runs, {it.run_id}):
+        acting.cancel(tx, it.run_id)
+
+
+def abandoned(tx: Transaction) -> set[str]:
+    """Some of the tokens whose jobs wait with no lease."""
+    return set(tx.column(_ABANDONED, start=_WAITS, end=f"{_WAITS}g"))  # the rest is hexadecimal
+
+
+def bury(tx: Transaction, token: str) -> int:
+    """Nobody knows whether the transaction committed. Return how many jobs that buries."""
+    waiting = [job for job in _lock(tx, token) if job.state is State.WAITING]
+    transition(tx, [Change(job, State.BURIED, error=_why_buried(job)) for job in waiting])
+    if waiting:
+        tx.execute(_NOTE_BURIAL, ids=[job.id for job in waiting], token=_once_buried(token))
+    return len(waiting)
+
+
+def _why_buried(job: StoredJob) -> str:
+    return f"{_UNKNOWN}; {_REMEDIES.get(job.handler, 'if so, retry it')}"
+
+
+def _once_buried(token: str) -> str:
+    return _BURIED + token.removeprefix(_WAITS)
+
+
+def _lock(tx: Transaction, token: str) -> list[StoredJob]:
+    """A job that someone has cancelled, buried or retried by hand has lost the token."""
+    locked = locks.lock_jobs(tx, tx.column(_OF_TOKENS, tokens=[token, _once_buried(token)]))
+    return [job for job in locked if job.state in (State.WAITING, State.BURIED)]
+
+
+def _state_once_revived(job: StoredJob) -> State:
+    return State.WAITING if job.waiting_on else State.SCHEDULED
+
+
+def _store_unique(
+    tx: Transaction, it: Uncommitted, specs: Sequence[JobSpec], given: dict[str, int]
+) -> list[int]:
+    """Even a job with a live twin is stored, since that twin may run before the commit."""
+    fresh = insertion.without_twins(specs, given)
+    keyless = [replace(specs[at], unique_key=None, unique_until_start=False) for at in fresh]
+    id_at = dict(
+        zip(fresh, insertion.insert(tx, Submission(keyless)) if fresh else (), strict=True)
+    )
+    it.keyed = {job_id: specs[at] for at, job_id in id_at.items() if specs[at].unique_key}
+    own = {spec.unique_key or "": job_id for job_id, spec in it.keyed.items()}
+    twins = dict(tx.rows(_JOB_TWINS, keys=list(own))) if own else {}
+    it.has_twin = {own[key] for key in twins}
+    given |= own | twins
+    return [
+        given[spec.unique_key] if spec.unique_key else id_at[at] for at, spec in enumerate(specs)
+    ]
+
+
+def _take_keys(tx: Transaction, it: Uncommitted, found: Sequence[StoredJob]) -> set[int]:
+    """Return the jobs that have made way for a twin."""
+    keyed = [job for job in found if job.id in it.keyed]
+    if again := [job for job in keyed if job.id in it.has_twin]:  # nobody has their own ids
+        transition(tx, [Change(job, State.DELETED) for job in again])
+        insertion.insert(tx, Submission([it.keyed[job.id] for job in again]))
+    own = {it.keyed[job.id].unique_key or "": job for job in keyed if job.id not in it.has_twin}
+    holders = uniqueness.reserve(tx, own)
+    free = {key: job.id for key, job in own.items() if key not in holders}
+    uniqueness.assign(tx, free)
+    tx.execute_many(
+        _SET_KEY,
+        (
+            {"id": job_id, "key": key, "until_start": int(it.keyed[job_id].unique_until_start)}
+            for key, job_id in free.items()
+        ),
+    )
+    # A twin has come since. One that other jobs wait for must run all the same.
+    needed = set(tx.column(_PARENTS, ids=[own[key].id for key in holders]) if holders else ())
+    late = [
+        Change(own[key], State.CANCELLED, error=f"its unique twin, job {twin}, was committed first")
+        for key, twin in holders.items()
+        if own[key].id not in needed
+    ]
+    transition(tx, late)
+    return {job.id for job in again} | {change.job.id for change in late}
+
+
+def _store_run(tx: Transaction, it: Uncommitted, new: NewRun) -> int:
+    for _, twin in tx.rows(_RUN_TWINS, keys=[new.unique_key]) if new.unique_key else ():
+        return int(twin)
+    it.run_id, it.run_key = acting.start_paused(tx, new), new.unique_key
+    _add_placeholder(tx, _RUN, new.plan.first_queue, json.encode({"run_id": it.run_id}))
+    return it.run_id
+
+
+def _store_signal(tx: Transaction, it: Uncommitted, new: NewSignal) -> int:
+    run = reading.get_bare_run(tx, new.run_id)
+    commands.require_it_takes_signals(run)
+    payload = {"run_id": new.run_id, "name": new.name, "data": Raw(new.data)}
+    _add_placeholder(tx, _SIGNAL, run.plan.first_queue, json.encode(payload))
+    it.signal = new
+    return new.run_id
+
+
+def _add_placeholder(tx: Transaction, handler: str, queue: str, payload: bytes) -> None:
+    insert_rows(tx, [JobSpec(handler, payload, queue, priority=0, max_attempts=1, resolved=True)])
+
+
+def _confirm_composition(tx: Transaction, it: Uncommitted, placeholder: StoredJob) -> None:
+    ending = Change(placeholder, State.DELETED)
+    if it.signal:
+        try:
+            acting.signal(tx, it.signal)
+        except (NotFound, JobStateError) as error:  # the run has ended since
+            ending = Change(placeholder, State.BURIED, error=f"the signal came too late: {error}")
+    elif it.run_id:
+        _start_run(tx, it.run_id, it.run_key)
+    transition(tx, [ending])
+
+
+def _start_run(tx: Transaction, run_id: int, key: str | None) -> None:
+    if key and (twins := uniqueness.take(tx, [key])):
+        acting.cancel_unstarted(tx, run_id, f"its twin, run {twins[key]}, was committed first")
+        return
+    if key:
+        uniqueness.assign(tx, {key: run_id})
+        tx.execute(_SET_RUN_KEY, id=run_id, key=key)
+    acting.resume(tx, run_id)
+
+
+def _remove_jobs(tx: Transaction, found: Sequence[StoredJob]) -> None:
+    # First, so that no batch takes this for the end of its jobs and dispatches its callbacks.
+    batch_ids = {job.owner_id or 0 for job in found if job.owner_kind in OF_A_BATCH}
+    retention.remove_batches(tx, list(batch_ids))
+    transition(tx, [Change(job, State.DELETED) for job in found])

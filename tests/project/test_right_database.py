@@ -1,0 +1,209 @@
+"""Every process uses the database that was meant, or says why it cannot."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from sample_jobs import record
+from support.processes import write
+
+import queuety
+from queuety import Queuety
+
+
+def files():
+    return sorted(str(path) for path in Path().rglob("*.db"))
+
+
+def results_in(name):
+    with Queuety(f"sqlite:///{name}") as client:
+        return [(job.status, job.result) for job in client.list_jobs()]
+
+
+WITH_DOTENV = """
+    import dotenv
+    import queuety
+
+    @queuety.task
+    def greet():
+        return "hello"
+
+    queuety.schedule(greet, cron="0 0 1 1 *")  # which reads the settings
+    dotenv.load_dotenv(".env")
+"""
+
+
+@pytest.fixture
+def dotenv():
+    write("jobs.py", WITH_DOTENV)
+    write(".env", "QUEUETY_DATABASE_URL=sqlite:///real.db")
+
+
+def test_a_variable_that_the_app_sets_reaches_producers_workers_and_commands(dotenv, processes):
+    processes.python("import jobs; jobs.greet.dispatch()").succeed()
+    processes.drain(app="jobs")
+    assert "hello" in processes.queuety("inspect", 1, app="jobs").succeed()
+    assert (files(), results_in("real.db")) == (["real.db"], [("completed", "hello")])
+
+
+def test_it_does_not_move_a_queue_in_silence(dotenv, processes):
+    queuety.enqueue(record.job("left behind"))
+    worker = processes.queuety("drain", "--workers", 1, app="jobs")
+    assert worker.wait() == 1
+    assert "real.db, but" in worker.output
+    assert "queuety.db already holds one" in worker.output
+    assert files() == ["queuety.db"]
+    processes.drain("--database-url", "sqlite:///real.db", app="jobs")
+
+
+WITH_CHILDREN = """
+    import multiprocessing, subprocess, sys
+    import queuety
+
+    queuety.configure(kill_grace=1)
+
+    @queuety.task
+    def leaf():
+        return "leaf"
+
+    def dispatch():
+        leaf.dispatch()
+
+    def start_child(method, target=dispatch, *arguments):
+        child = multiprocessing.get_context(method).Process(target=target, args=arguments)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
+    @queuety.task(max_attempts=1)
+    def root():
+        start_child("spawn")
+        start_child("forkserver")
+        subprocess.run([sys.executable, "-c", "import jobs; jobs.dispatch()"], check=True)
+
+    if __name__ == "__main__":
+        start_child("forkserver", print)  # so that the server is older than the settings
+        queuety.configure("sqlite:///real.db")
+        start_child("forkserver", start_child, "spawn")
+"""
+
+
+def test_the_children_of_a_job_use_its_workers_database(processes):
+    write("jobs.py", WITH_CHILDREN)
+    with Queuety("sqlite:///real.db") as client:
+        client.enqueue("jobs.root")
+    processes.drain("--database-url", "sqlite:///real.db", app="jobs")
+    assert results_in("real.db") == [("completed", "leaf")] * 3 + [("completed", None)]
+    assert files() == ["real.db"]
+
+
+def test_the_descendants_of_a_configured_process_use_its_database(processes):
+    write("jobs.py", WITH_CHILDREN)
+    processes.script("jobs.py").succeed()
+    assert (files(), results_in("real.db")) == (["real.db"], [("pending", None)])
+
+
+def test_a_child_does_not_leave_its_former_queue_in_silence(processes):
+    write("jobs.py", WITH_CHILDREN)
+    queuety.migrate()
+    program = processes.script("jobs.py")
+    assert program.wait() == 1
+    assert "real.db, but" in program.output
+    assert "queuety.db already holds one" in program.output
+
+
+@pytest.mark.engines("postgres")
+def test_a_program_that_a_job_starts_is_given_no_password(database, processes, monkeypatch):
+    write(
+        "jobs.py",
+        """
+        import subprocess, sys, queuety
+
+        @queuety.task
+        def root():
+            code = "import os, queuety; print(os.environ); queuety.enqueue('leaf')"
+            ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+            return ran.stdout + ran.stderr
+        """,
+    )
+    queuety.configure(database.url)
+    job_id = queuety.enqueue("jobs.root")
+    monkeypatch.delenv("QUEUETY_DATABASE_URL")
+    processes.drain("--database-url", database.url.replace("@", ":hush-hush@"), app="jobs")
+    assert "SettingsError: a job started this program" in queuety.wait(job_id)
+    assert ("hush-hush" in queuety.wait(job_id), files()) == (False, [])
+
+
+def test_a_client_with_no_url_does_not_take_the_default_file_in_a_worker(processes):
+    write("jobs.py", "import queuety\n@queuety.task\ndef root(): queuety.Queuety().enqueue('a')")
+    with Queuety("sqlite:///real.db") as client:
+        client.enqueue("jobs.root")
+        processes.drain("--database-url", "sqlite:///real.db", app="jobs")
+        assert "this process's queue is elsewhere" in client.get_job(1).error
+    assert files() == ["real.db"]
+
+
+READING_OR_CONTROLLING = [
+    *("doctor", "health", "status", "list", "inspect 1", "workers", "metrics", "log", "web"),
+    *("pause default", "resume default", "cancel 1", "retry-buried", "recover", "purge"),
+    *("budget set 5 --queue a", "schedule list", "batch list", "workflow list", "webhook list"),
+]
+
+
+@pytest.mark.parametrize("command", READING_OR_CONTROLLING)
+def test_a_command_that_reads_or_controls_creates_no_file(cli, command):
+    ran = cli(*command.split(), "--database-url", "sqlite:///mistyped.db")
+    assert (ran.code, files()) == (1, [])
+    assert "there is no queue in" in ran.out + ran.err
+    assert "mistyped.db" in ran.out + ran.err
+
+
+def test_nor_any_table(database, cli):
+    database.execute("CREATE TABLE orders (id INTEGER)")
+    assert "there is no queue in" in cli("pause", "default").err
+    assert queuety.migrate() == 1
+
+
+def test_nor_does_it_change_another_programs_file(sqlite, cli):
+    sqlite.execute("CREATE TABLE orders (id INTEGER)")
+    assert cli("doctor").code == 1
+    with closing(sqlite3.connect(sqlite.path)) as connection:
+        assert connection.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+
+
+@pytest.mark.parametrize(
+    "command", ["doctor", "pause default", "dispatch mail", "schedule add mail --every 1h"]
+)
+def test_beside_manage_py_a_command_points_to_that(cli, command):
+    write("manage.py", "")
+    ran = cli(*command.split())
+    assert (ran.code, files()) == (1, [])
+    assert "python manage.py queuety" in ran.out + ran.err
+
+
+def test_the_fake_answers_for_its_own_jobs_and_leaves_the_real_ones(sqlite):
+    real = queuety.enqueue(record.job("real"))
+    with queuety.fake() as fake:
+        first = queuety.enqueue(record.job("first"), unique=True)
+        waiting = record.dispatch("waiting").after(first).id()
+        assert queuety.enqueue(record.job("first"), unique=True) == first == real
+        assert queuety.get_job(first).payload == {"label": "first"}
+        assert queuety.cancel(first)
+        assert queuety.get_job(waiting).status == "cancelled"
+        again = queuety.enqueue(record.job("first"), unique=True)
+        with pytest.raises(queuety.DispatchError, match="drain"):
+            queuety.wait(again)
+        assert (queuety.drain(), queuety.wait(again)) == (1, "first")
+        queuety.pause("default")
+        assert Queuety(sqlite.url).stats()["cancelled"] == 2
+    fake.assert_pushed_times(record, 3)
+    assert [job.status for job in queuety.list_jobs()] == ["pending"]
+    assert not queuety.is_paused("default")
+
+
+def test_the_fake_needs_no_real_database_for_that():
+    queuety.configure("sqlite:///no/such/folder/jobs.db")
+    with queuety.fake():
+        assert queuety.cancel(queuety.enqueue(record.job("a")))
+    assert files() == []
