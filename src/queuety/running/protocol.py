@@ -9,6 +9,7 @@ from queuety.model.attempts import ClaimedJob, Outcome, share_states
 from queuety.model.options import Options
 from queuety.model.schedules import Schedule
 from queuety.running.terms import Terms
+from queuety.running.write_lock import Writer
 from queuety.settings import Settings
 
 M = TypeVar("M")
@@ -82,11 +83,19 @@ class Progress(Message):
     data: bytes
 
 
+class OpenTransaction(Struct, array_like=True):
+    """One that had the write lock of the queue's SQLite file as a job ended."""
+
+    writer: Writer
+    possible_owners: list[int]  # the tickets of running jobs that may have begun it
+
+
 class Finished(Message):
     ticket: int
     outcome: Outcome
     expects_hooks: bool = False  # its slot starts nothing else until it has been offered them
     interrupted: bool = False  # it starts nothing else at all, and waits to be killed
+    open_transaction: OpenTransaction | None = None
 
 
 Order = Setup | Batch | Stop

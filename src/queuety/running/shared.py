@@ -23,6 +23,7 @@ from queuety.model.attempts import ClaimedJob, Outcome
 from queuety.running.executor import Executor
 from queuety.running.interrupts import SlotInterrupter
 from queuety.running.link import SupervisorLink
+from queuety.running.open_transactions import OpenTransactions
 from queuety.running.protocol import Batch, Finished, Interrupted, Order, Progress, Started, Stop
 from queuety.running.terms import Terms
 from queuety.running.tracing import flush_spans
@@ -62,6 +63,7 @@ class SharedRunner:
         workshop.seen |= registry.definitions()  # so that their first jobs need no thread
         self._context = copy_context()  # each job starts from it, and sees nothing of another's
         self._threads = _JobThreads()
+        self._transactions = OpenTransactions(workshop.settings.database_url, slots)
         self._lock = threading.Lock()  # for all that follows
         self._free = [Slot(link, workshop) for _ in range(slots)]
         self._busy: dict[int, Slot] = {}  # by ticket
@@ -154,8 +156,9 @@ class SharedRunner:
             flush_spans()
         with self._lock:
             del self._busy[turn.ticket]
+            still_open = self._transactions.after(job, self._busy)
             self._link.send(
-                Finished(turn.ticket, outcome, expects_hooks, slot.interrupter.broke_in)
+                Finished(turn.ticket, outcome, expects_hooks, slot.interrupter.broke_in, still_open)
             )
             if expects_hooks:
                 self._awaiting_hooks[job.id] = slot

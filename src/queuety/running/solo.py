@@ -10,6 +10,7 @@ from queuety.model.current import STAND_IN, only_job
 from queuety.running.executor import Executor
 from queuety.running.interrupts import INTERRUPT_SIGNAL, Interrupter
 from queuety.running.link import SupervisorLink
+from queuety.running.open_transactions import OpenTransactions
 from queuety.running.protocol import Batch, Finished, Order, Progress, Started
 from queuety.running.terms import Terms
 from queuety.running.tracing import flush_spans
@@ -20,6 +21,7 @@ class SoloRunner:
     def __init__(self, link: SupervisorLink, workshop: Workshop) -> None:
         self._link = link
         self._executor = Executor(workshop, self, Interrupter(), owns_process=True)
+        self._transactions = OpenTransactions(workshop.settings.database_url, slots=1)
         self._ticket = 0
         self._paused = False
         signal.signal(INTERRUPT_SIGNAL, self._executor.interrupter.on_signal)
@@ -57,5 +59,8 @@ class SoloRunner:
         if executor.interrupted:
             flush_spans()
         outcome.seconds = time.monotonic() - began
-        self._link.post(Finished(ticket, outcome, executor.expects_hooks, executor.interrupted))
+        still_open = self._transactions.after(job)
+        self._link.post(
+            Finished(ticket, outcome, executor.expects_hooks, executor.interrupted, still_open)
+        )
         self._paused = executor.expects_hooks or executor.interrupted

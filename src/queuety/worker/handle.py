@@ -4,12 +4,14 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Container
+from typing import NamedTuple
 
 from queuety.model.attempts import NOT_RUN, Claim, ClaimedJob, Outcome, Verdict
 from queuety.model.faults import Fault
 from queuety.running.interrupts import timeout_message
 from queuety.running.protocol import Batch, Broken, Finished, Interrupted, Progress, Ready, Started
 from queuety.running.tickets import LAST_TICKET, MAX_TICKETS
+from queuety.running.write_lock import Writer
 from queuety.settings import Settings
 from queuety.worker.admission import Needs
 from queuety.worker.ledger import Ledger
@@ -31,6 +33,12 @@ _OVERDUE = 5 * HORIZON  # when what is left of a delivery is taken back, and pla
 _SILENCE_SECONDS = 5.0  # between jobs; any longer, and the runner is frozen
 _EXIT_SECONDS = 5.0  # for the app's stop hooks and exit handlers
 _REPORTS_AT_ONCE = 200  # well within what a pipe holds
+
+
+class _OpenTransaction(NamedTuple):
+    writer: Writer
+    possible_owners: set[int]  # by ticket, those that have been running ever since it was seen
+    blamed: ClaimedJob  # the last of them to end
 
 
 class RunnerHandle(ABC):
@@ -59,6 +67,7 @@ class RunnerHandle(ABC):
         self._kill_at = math.inf
         self._killed = False
         self._last_outcomes: list[Outcome] = []  # held back until no descendant is left
+        self._open_transaction: _OpenTransaction | None = None  # as the last job ended
 
     @property
     def is_idle(self) -> bool:
@@ -94,6 +103,18 @@ class RunnerHandle(ABC):
         in_slots = zip(self.jobs.values(), range(self._slots), strict=False)
         need = sum(needs.of(job.handler, job.limits).megabytes for job, _ in in_slots)
         return max(need - self.process.memory.growth, 0.0)
+
+    def may_be_using(self, writer: Writer) -> bool:
+        """Whether its code may yet end that transaction, which is its own or a descendant's."""
+        if self.greeting is None or self.is_stopping:
+            return True
+        known = self._open_transaction
+        return bool(known.possible_owners if known and known.writer == writer else self._running)
+
+    def blamed_for(self, writer: Writer) -> str:
+        if (known := self._open_transaction) and known.writer == writer:
+            return f"job {known.blamed.id} ({known.blamed.handler})"
+        return f"the app, in process {writer.pid},"
 
     def opening(self, settings: Settings) -> Opening | None:
         if self.retiring or not isinstance(self.greeting, Ready):
@@ -228,6 +249,8 @@ class RunnerHandle(ABC):
         job = self.jobs.pop(report.ticket)
         self._running.pop(report.ticket, None)
         self._between_jobs_since = time.monotonic()
+        if report.open_transaction or self._open_transaction:
+            self._note_transaction(job, report)
         if report.outcome.verdict not in NOT_RUN:
             self._jobs_run += 1
             self._learn(job, report.outcome.seconds or 0.0)
@@ -241,6 +264,16 @@ class RunnerHandle(ABC):
             self.awaits_hooks_of.add(job.id)
             if len(self.awaits_hooks_of) >= self._slots:
                 self.take_back()
+
+    def _note_transaction(self, job: ClaimedJob, report: Finished) -> None:
+        known, seen = self._open_transaction, report.open_transaction
+        if seen is None:
+            self._open_transaction = None
+        elif not (known and known.writer == seen.writer):
+            self._open_transaction = _OpenTransaction(seen.writer, {*seen.possible_owners}, job)
+        elif known.possible_owners:
+            owners = known.possible_owners.intersection(seen.possible_owners)
+            self._open_transaction = _OpenTransaction(seen.writer, owners, job)
 
     def _doom(self, kill_at: float) -> None:
         self.retire()

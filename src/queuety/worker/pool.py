@@ -13,10 +13,12 @@ from queuety.model.attempts import Candidate, Claim
 from queuety.model.errors import AppError
 from queuety.model.text import plural
 from queuety.running.protocol import Broken, Ready, Setup
+from queuety.running.write_lock import write_lock_of
 from queuety.settings import Settings
 from queuety.worker.admission import Needs
 from queuety.worker.handle import RunnerHandle
 from queuety.worker.ledger import Ledger
+from queuety.worker.lock_watch import LockWatch
 from queuety.worker.memory import megabytes_left
 from queuety.worker.planning import Delivery, Opening
 from queuety.worker.process import RunnerProcess
@@ -48,6 +50,7 @@ class Pool:
         self._was_reloaded = False
         self._awaits_repair = False  # of code that a reload could not import
         self._next_deadline = math.inf
+        self._lock_watch: LockWatch | None = None
         self._warden = Warden()
         self._replenish()
 
@@ -152,6 +155,9 @@ class Pool:
                 self._bury(runner, ending)
             else:
                 self._next_deadline = min(self._next_deadline, runner.enforce(now, self.settings))
+        if self._lock_watch:
+            look_at = self._lock_watch.step(now, self.runners.values())
+            self._next_deadline = min(self._next_deadline, look_at)
         self._warden.replace_if_dead()
         self._shrink(now)
         self._replenish()
@@ -181,6 +187,8 @@ class Pool:
             runner.is_welcomed, self._stillbirths = True, 0
             runner.process.memory.restart()
             self._runner_megabytes = runner.process.memory.size()
+            if self.ready is None and (lock := write_lock_of(greeting.settings.database_url)):
+                self._lock_watch = LockWatch(lock)
             if self.ready is None or self._was_reloaded:
                 self.ready = greeting
                 # Replacements must agree with us, whatever has been edited by then.

@@ -1,0 +1,65 @@
+"""Asking the kernel which process has the one write lock of a SQLite file in WAL mode.
+
+The offsets are those of SQLite's document "WAL-mode File Format".
+"""
+
+import fcntl
+import os
+import struct
+import sys
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from queuety.settings import engine_of
+
+_LOCK_BYTE = 120
+_HEADER_BYTES = 48  # every commit changes them
+
+# F_GETLK leaves out the locks of the process that asks.
+_GET_LOCK = getattr(fcntl, "F_OFD_GETLK", fcntl.F_GETLK)
+if sys.platform == "linux":
+    _FLOCK, _TYPE, _PID = struct.Struct("hhqqi0q"), 0, 4
+    _QUESTION = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, _LOCK_BYTE, 1, 0)
+else:
+    _FLOCK, _TYPE, _PID = struct.Struct("qqihh"), 3, 2
+    _QUESTION = _FLOCK.pack(_LOCK_BYTE, 1, 0, fcntl.F_RDLCK, os.SEEK_SET)
+
+# By device and inode. Never closed, since that would drop all of this process's locks on the file.
+_descriptors: dict[tuple[int, int], int] = {}
+
+
+class Writer(NamedTuple):
+    """Equal at two times only if nothing was committed in between."""
+
+    pid: int  # 0 or less if the kernel does not tell, as for a process in another container
+    last_commit: bytes
+
+
+class WriteLock:
+    def __init__(self, database_url: str) -> None:
+        path = unquote(database_url.removeprefix("sqlite:///").partition("?")[0])
+        self.path = Path(path).resolve()
+        self._index = f"{self.path}-shm"
+
+    def writer(self) -> Writer | None:
+        """Who has the lock now. Never waits."""
+        try:
+            descriptor = self._descriptor()
+            answer = _FLOCK.unpack(fcntl.fcntl(descriptor, _GET_LOCK, _QUESTION))
+        except OSError:  # there is no such file while nobody has the database open
+            return None
+        if answer[_TYPE] == fcntl.F_UNLCK:
+            return None
+        return Writer(answer[_PID], os.pread(descriptor, _HEADER_BYTES, 0))
+
+    def _descriptor(self) -> int:
+        status = os.stat(self._index)  # noqa: PTH116 (quicker, and this may follow every job)
+        if (key := (status.st_dev, status.st_ino)) not in _descriptors:
+            _descriptors[key] = os.open(self._index, os.O_RDONLY)
+        return _descriptors[key]
+
+
+def write_lock_of(database_url: str) -> WriteLock | None:
+    """A server has no lock that stops the whole queue."""
+    return WriteLock(database_url) if engine_of(database_url) == "sqlite" else None
