@@ -59,12 +59,13 @@ _LOCK = (
 )
 
 
-def beat(tx: Transaction, worker: Worker) -> None:
-    """Renew the worker's row, or add it: at the start, and after being taken for dead."""
-    if not tx.execute(_BEAT, id=worker.id):
+def beat(tx: Transaction, worker: Worker) -> bool:
+    """Renew the worker's row, or add it. Return whether it was there."""
+    if not (was_there := bool(tx.execute(_BEAT, id=worker.id))):
         queues, stale_after = json.encode(worker.queues), micros(worker.stale_timeout)
         place = {"host": worker.host, "pid": worker.pid}
         tx.execute(_JOIN, id=worker.id, queues=queues, stale_after=stale_after, **place)
+    return was_there
 
 
 def leave(tx: Transaction, worker_id: int, unsettled: Sequence[Outcome]) -> None:

@@ -1,5 +1,6 @@
 """A worker's proof of life."""
 
+import logging
 import os
 import secrets
 import socket
@@ -10,6 +11,8 @@ from queuety.model.attempts import Outcome
 from queuety.model.text import storable
 from queuety.store import workers
 from queuety.store.database import Database
+
+log = logging.getLogger("queuety")
 
 
 def probation_for(stale_timeout: float) -> float:
@@ -29,9 +32,17 @@ class Heartbeat:
 
     def beat(self) -> float:
         began = time.monotonic()
-        self._database.write(workers.beat, self.worker)
+        if not self._database.write(workers.beat, self.worker) and self.good_until:
+            self._report_missing_row()
         self.good_until = began + self.worker.stale_timeout
         return max(began + self.interval - time.monotonic(), 0.0)
 
     def leave(self, unsettled: Sequence[Outcome] = ()) -> None:
+        self.good_until = 0.0
         self._database.write(workers.leave, self.worker.id, unsettled)
+
+    def _report_missing_row(self) -> None:
+        cause = "Queuety's tables were emptied, or dropped and made again, and their jobs are lost"
+        if time.monotonic() >= self.good_until:
+            cause = f"either it was silent for so long that it was taken for dead, or {cause}"
+        log.error("this worker's row is gone from %s: %s", self._database.engine.label, cause)
