@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 import click
 
 import queuety.store as store
+from queuety.cli.alembic_check import alembic_problems
 from queuety.cli.common import client_command, queue_names
+from queuety.cli.lock_check import lock_problems
 from queuety.cli.output import format_option, print_rows, say
 from queuety.front import default_client as client
 from queuety.model import values
@@ -45,6 +47,7 @@ def health(queue: tuple[str, ...], local: bool, max_wait: str | None) -> None:
         alive = [it for it in database.read(store.fleet.every) if it.is_alive]
         alive = [it for it in alive if not local or it.host == storable(socket.gethostname(), 255)]
         faults = list(_unserved(alive, wanted, local))
+        faults += (it.problem for it in lock_problems(client._sink.settings.database_url))
         if most is not None:
             faults += _overdue(database, wanted, most)
     if faults:
@@ -58,6 +61,8 @@ def doctor(style: str) -> None:
     """Name what is wrong and what to do about it, and exit with 1 if anything is."""
     with closing(_unmigrated()) as database:
         found = _pending_migrations(database) or database.read(store.diagnosis.problems)
+        url = client._sink.settings.database_url
+        found += [*lock_problems(url), *alembic_problems(database, url)]
     if style == "table" and found:
         for it in found:
             say(f"- {it.problem}")
