@@ -7,6 +7,7 @@ import fcntl
 import os
 import struct
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -15,6 +16,7 @@ from queuety.settings import engine_of
 
 _LOCK_BYTE = 120
 _HEADER_BYTES = 48  # every commit changes them
+_CHECK_SECONDS = 0.1  # between checks that the file is still the one that is open
 
 # F_GETLK leaves out the locks of the process that asks.
 _GET_LOCK = getattr(fcntl, "F_OFD_GETLK", fcntl.F_GETLK)
@@ -40,7 +42,8 @@ class WriteLock:
     def __init__(self, database_url: str) -> None:
         path = unquote(database_url.removeprefix("sqlite:///").partition("?")[0])
         self.path = Path(path).resolve()
-        self._index = f"{self.path}-shm"
+        self._index = Path(f"{self.path}-shm")
+        self._opened, self._check_at = -1, 0.0
 
     def writer(self) -> Writer | None:
         """Who has the lock now. Never waits."""
@@ -54,10 +57,13 @@ class WriteLock:
         return Writer(answer[_PID], os.pread(descriptor, _HEADER_BYTES, 0))
 
     def _descriptor(self) -> int:
-        status = os.stat(self._index)  # noqa: PTH116 (quicker, and this may follow every job)
-        if (key := (status.st_dev, status.st_ino)) not in _descriptors:
-            _descriptors[key] = os.open(self._index, os.O_RDONLY)
-        return _descriptors[key]
+        """SQLite makes the file anew after its last connection has closed."""
+        if (now := time.monotonic()) >= self._check_at:
+            status = self._index.stat()
+            if (key := (status.st_dev, status.st_ino)) not in _descriptors:
+                _descriptors[key] = os.open(self._index, os.O_RDONLY)
+            self._opened, self._check_at = _descriptors[key], now + _CHECK_SECONDS
+        return self._opened
 
 
 def write_lock_of(database_url: str) -> WriteLock | None:
