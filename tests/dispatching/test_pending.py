@@ -103,6 +103,11 @@ def test_an_expression_cut_short_is_not_sent(stored, caplog, cut_short):
     assert "sample_jobs.record was discarded" in caplog.text
 
 
+def test_asking_whether_it_has_an_attribute_does_not_discard_it(stored):
+    assert not hasattr(record.dispatch("a"), "model_dump")
+    assert stored() == 1
+
+
 def test_a_successful_call_rearms_it(stored):
     pending = record.dispatch("a")
     with pytest.raises(OptionError):

@@ -12,6 +12,7 @@ from queuety.dispatching.exits import watch_process
 from queuety.dispatching.finalizers import is_collecting, raise_in
 from queuety.dispatching.sinks import Sink
 from queuety.dispatching.specs import JobId, PreparedJob, check_dispatch_options
+from queuety.dispatching.statements import is_in_a_call
 from queuety.model.backoff import BackoffLike
 from queuety.model.errors import OptionError
 from queuety.model.statuses import Priority
@@ -130,7 +131,8 @@ class PendingJob:
         def __getattribute__(self, name: str) -> Any:
             # From here until the option is set, anything may raise: the name, an argument or the
             # value. If it does, the job stays disarmed and is not sent half configured.
-            if not name.startswith("_") and name not in ("id", "discard"):
+            is_option = not name.startswith("_") and name not in ("id", "discard")
+            if is_option and (hasattr(PendingJob, name) or not is_in_a_call(sys._getframe(1))):
                 object.__getattribute__(self, "_draft").armed = False
             return object.__getattribute__(self, name)
 

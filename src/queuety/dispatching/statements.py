@@ -1,4 +1,4 @@
-"""Telling from a caller's bytecode that it will throw away what `dispatch` returns.
+"""Telling from a caller's bytecode what it does with the builder that `dispatch` returns.
 
 A finalizer cannot raise. But in `f.dispatch(1).on_queue("a")`, as a whole statement, nothing else
 can ever refer to the builder, so its last call can store the job and raise any error. Whatever is
@@ -36,6 +36,11 @@ def chained_calls(called: FrameType) -> int | None:
     name, count = entry[1].get(caller.f_lasti, (None, None))
     # Another name may be of C code that keeps the result, as in `jobs.extend(map(...))`.
     return count if name == called.f_code.co_name else None
+
+
+def is_in_a_call(frame: FrameType) -> bool:
+    """So an attribute is being looked up by a function such as `hasattr`, and not with a dot."""
+    return "CALL" in dis.opname[frame.f_code.co_code[frame.f_lasti]]
 
 
 def _discarded_calls(code: CodeType) -> _Calls:
