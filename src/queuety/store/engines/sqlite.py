@@ -24,6 +24,7 @@ from queuety.store.engines.base import Engine, T, blob_positions, timeout_in, wr
 from queuety.store.engines.file_writes import FileWrites
 from queuety.store.engines.guests import Guest
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql, pages
+from queuety.store.engines.sqlite_forks import FileConnection, require_own_locks
 from queuety.store.sql import Clock, OneOf, Param
 from queuety.store.transaction import Transaction
 
@@ -83,15 +84,15 @@ class SQLite(Engine):
             return sqlite3.connect(name, uri=True, isolation_level=None, check_same_thread=False)
         if not self._path.parent.is_dir():
             raise DatabaseError(f"{self.label}: there is no folder {self._path.parent}")
-        connection = sqlite3.connect(
-            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
+        require_own_locks(self._path)
+        connection = FileConnection(self._path, _BUSY_SECONDS)
         try:
             (mode,) = connection.execute("PRAGMA journal_mode = WAL").fetchone()
             if mode != "wal":
                 raise DatabaseError(f"{self.label}: this file system cannot hold a WAL database")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")  # a plain fsync is no promise on macOS
+            connection.note_index()
         except BaseException:
             connection.close()
             raise
@@ -99,6 +100,7 @@ class SQLite(Engine):
 
     @contextmanager
     def borrow(self, connection: Any, writes: bool) -> Iterator[Any]:
+        require_own_locks(self._path)
         cursor, connection = self._their_cursor(connection)
         with closing(cursor):
             self._require_same_file(cursor)
