@@ -19,7 +19,7 @@ class Again(Job):
 
     def handle(self):
         twin = Again.dispatch(self.while_processing).unique(None, self.while_processing)
-        return twin.delay(60).id()
+        return twin.on_queue("other").id()
 
 
 def test_a_live_twin_is_returned_instead():
@@ -73,7 +73,7 @@ def test_whether_a_running_job_keeps_its_key(while_processing):
     first = queuety.enqueue(
         Again(while_processing), unique=True, unique_while_processing=while_processing
     )
-    queuety.drain()
+    queuety.drain("default")
     twin = queuety.wait(first)
     assert (twin == first) is while_processing
     if not while_processing:  # and its ending did not free the newcomer's key

@@ -9,6 +9,7 @@ from msgspec import Struct, field, json
 
 from queuety.dispatching.traces import current_trace
 from queuety.model import values
+from queuety.model.current import CurrentJob, current_job
 from queuety.model.errors import JobNotFound, OptionError
 from queuety.model.options import (
     DEFAULT_QUEUE,
@@ -35,7 +36,9 @@ class PreparedJob(Struct):
     declared: Options | None  # None when this process does not have the definition
     subject: object
     fingerprint: Callable[[], bytes]  # the same for equal payloads, however they were spelt
-    trace: Trace = field(default_factory=current_trace)  # noted now: it may be sent from elsewhere
+    # These two are noted now, since it may be sent from another thread.
+    trace: Trace = field(default_factory=current_trace)
+    dispatched_by: CurrentJob = field(default_factory=current_job)
 
 
 @runtime_checkable
@@ -122,6 +125,7 @@ def specify(job: PreparedJob, options: Mapping[str, Any]) -> JobSpec:
         unique_key=_unique_key(job, unique) if unique else None,
         unique_until_start=bool(unique) and not options.get("unique_while_processing", True),
         subject=job.subject,
+        may_follow=job.dispatched_by.id if unique and options.keys() & {"delay", "at"} else None,
     )
 
 

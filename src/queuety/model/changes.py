@@ -53,7 +53,7 @@ class Change(Struct, gc=False):
     limits: bytes | None = None
     is_suspect: bool = False
     has_hook: bool = False
-    dependents: Sequence[int] = ()  # of a completed job, filled in when they are locked
+    dependents: Sequence[int] = ()  # that stop waiting for it, filled in when they are locked
     hook_ids: Sequence[int] = ()  # filled in when the hooks are queued
 
 

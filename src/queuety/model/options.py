@@ -64,6 +64,7 @@ class Options(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     catch: str | None = None  # only from a chain
     trace: Trace = ()  # of the dispatch
     tick: int | None = None  # only from a schedule
+    follows: int | None = None  # the running job that dispatched this one as its own next run
     receiver: tuple[str, str] | None = None  # a webhook's URL and secret, which no record shows
 
 

@@ -33,6 +33,7 @@ class JobSpec(Struct, gc=False):
     owner_id: int | None = None
     owner_part: int | None = None  # its number among a run's jobs
     subject: object = None  # the job instance or payload as given, for sinks that only record
+    may_follow: int | None = None  # the job that dispatched it for later, which may be its twin
 
     @classmethod
     def of(

@@ -1,10 +1,11 @@
 """Jobs that wait for other jobs. Each counts its unfinished parents in `waiting_on`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import chain
 
-from sqlalchemy import case, insert, select, update
+from sqlalchemy import Insert, case, select, update
 
 from queuety.model.changes import Change, on_request
 from queuety.model.errors import JobNotFound
@@ -18,13 +19,13 @@ from queuety.store.transaction import Transaction
 
 _NO_WAY_BACK = (State.CANCELLED, State.DELETED)
 
-_LINK = insert(dependencies).values(parent_id=Param("parent_id"), job_id=Param("job_id"))
 _EDGES = hot(
     select(dependencies.c.parent_id, dependencies.c.job_id).where(
         OneOf(dependencies.c.parent_id, "ids")
     )
 )
 _is_freed = in_state(State.WAITING) & (jobs.c.waiting_on == Param("completed"))
+_left = jobs.c.waiting_on - Param("completed")
 _is_early = jobs.c.available_at > now
 _freed_state = case((_is_early, State.SCHEDULED.value), else_=State.READY.value)
 _COUNT_DOWN = (
@@ -33,7 +34,7 @@ _COUNT_DOWN = (
     .ordered_values(
         ("available_at", case((_is_freed & ~_is_early, now), else_=jobs.c.available_at)),
         ("state", case((_is_freed, _freed_state), else_=jobs.c.state)),
-        ("waiting_on", jobs.c.waiting_on - Param("completed")),
+        ("waiting_on", case((_left > 0, _left), else_=0)),
     )
 )
 
@@ -49,8 +50,10 @@ def lock_parents(tx: Transaction, specs: Sequence[JobSpec]) -> dict[int, State]:
 
 
 def link(tx: Transaction, edges: Iterable[tuple[int, int]]) -> None:
-    unique_edges = sorted(set(edges))
-    tx.execute_many(_LINK, ({"parent_id": one, "job_id": other} for one, other in unique_edges))
+    # After a TRUNCATE of the jobs, a row may be there already.
+    insert = _with_job_id(tx.engine.insert_if_absent(dependencies, "parent_id"))
+    rows = ({"parent_id": one, "job_id": other} for one, other in sorted(set(edges)))
+    tx.execute_many(insert, rows)
 
 
 def lock_dependents(tx: Transaction, changes: Sequence[Change]) -> set[int]:
@@ -64,13 +67,18 @@ def lock_dependents(tx: Transaction, changes: Sequence[Change]) -> set[int]:
 
 
 def release_dependents(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
+    count_down(tx, Counter(chain.from_iterable(it.dependents for it in changes)))
+    return ()
+
+
+def count_down(tx: Transaction, completed: Mapping[int, int]) -> None:
+    """Each of these locked jobs has that many parents fewer to wait for."""
     by_count: dict[int, list[int]] = defaultdict(list)
-    for job_id, count in Counter(chain.from_iterable(it.dependents for it in changes)).items():
+    for job_id, count in completed.items():
         by_count[count].append(job_id)
     tx.execute_many(_COUNT_DOWN, ({"ids": ids, "completed": n} for n, ids in by_count.items()))
     holds.admit(tx, list(chain.from_iterable(by_count.values())))
     tx.has_news |= bool(by_count)
-    return ()
 
 
 def lock_descendants(tx: Transaction, changes: Sequence[Change]) -> set[int]:
@@ -79,12 +87,19 @@ def lock_descendants(tx: Transaction, changes: Sequence[Change]) -> set[int]:
 
 
 def cancel_dependents(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
-    return cancellations(tx, _next_behind(tx, _never_to_complete(changes)))
+    behind = cancellations(tx, _next_behind(tx, _never_to_complete(changes)))
+    # After a TRUNCATE, an old row may name a new job that waits for nothing.
+    return [change for change in behind if change.job.waiting_on > 0]
 
 
 def cancellations(tx: Transaction, waiting: Collection[int]) -> list[Change]:
     stranded = [job for job in locks.lock_jobs(tx, waiting) if job.state is not State.CANCELLED]
     return [on_request(job, State.CANCELLED) for job in stranded]
+
+
+@cache
+def _with_job_id(insert: Insert) -> Insert:
+    return insert.values(job_id=Param("job_id"))
 
 
 def _never_to_complete(changes: Sequence[Change]) -> list[int]:

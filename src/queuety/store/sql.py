@@ -46,6 +46,16 @@ class OneOf(ColumnElement[bool]):
         self.values = Param(name)
 
 
+class OneOfWhere(OneOf):
+    """With a further condition. Unlike an AND, it lets an engine see which index to insist on."""
+
+    inherit_cache = False
+
+    def __init__(self, column: Any, name: str, condition: ColumnElement[bool]) -> None:
+        super().__init__(column, name)
+        self.parts = (OneOf(column, name), condition)
+
+
 class Sparse(ColumnElement[int]):
     """A column as one of its partial indexes has it: only for the rows that belong there.
 
@@ -75,6 +85,11 @@ class Clock(ColumnElement[int]):
 def _placeholder(element: Param, compiler: SQLCompiler, **options: Any) -> str:
     name = element.param_name
     return f":{name}" if compiler.dialect.paramstyle == "named" else f"%({name})s"
+
+
+@compiles(OneOfWhere)
+def _both(element: OneOfWhere, compiler: SQLCompiler, **options: Any) -> str:
+    return " AND ".join(f"({compiler.process(part, **options)})" for part in element.parts)
 
 
 @compiles(Sparse)

@@ -8,7 +8,16 @@ from sqlalchemy import case, func, null, update
 from queuety.model.changes import Change
 from queuety.model.statuses import COMPLETED, LIVE, Resolution, State
 from queuety.model.times import micros
-from queuety.store import dependencies, holds, marks, owners, rollups, uniqueness, webhooks
+from queuety.store import (
+    dependencies,
+    holds,
+    marks,
+    owners,
+    rollups,
+    successors,
+    uniqueness,
+    webhooks,
+)
 from queuety.store.failures import record_failures
 from queuety.store.hooks import queue_hooks
 from queuety.store.rows import remove_jobs
@@ -22,6 +31,8 @@ Consequence = Callable[[Transaction, Sequence[Change]], Sequence[Change]]
 CONSEQUENCES: tuple[Consequence, ...] = (
     record_failures,
     uniqueness.release_keys,
+    successors.return_keys,
+    successors.part_from_buried,
     dependencies.release_dependents,
     dependencies.cancel_dependents,
     marks.mark_endings,
@@ -35,6 +46,8 @@ CONSEQUENCES: tuple[Consequence, ...] = (
 # Each locks the rows that a consequence will write, and returns the jobs for which it could not.
 LOCKS: tuple[Callable[[Transaction, Sequence[Change]], set[int]], ...] = (
     uniqueness.lock_keys,
+    successors.lock_predecessors,
+    successors.lock_successors,
     dependencies.lock_dependents,
     dependencies.lock_descendants,
     owners.lock_owners,
