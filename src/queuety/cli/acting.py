@@ -44,7 +44,10 @@ def delete(job_id: int) -> None:
 
 @client_command("recover")
 def recover() -> None:
-    """Recover the jobs of workers that have stopped sending heartbeats."""
+    """Recover the jobs of workers that have stopped sending heartbeats.
+
+    Also repair what waits for, or counts, a job that was deleted with SQL.
+    """
     click.echo(f"recovered {plural(client.recover(), 'job')}")
 
 

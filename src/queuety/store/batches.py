@@ -118,6 +118,16 @@ def sweep(tx: Transaction, batch_id: int) -> list[Change]:
     return changes
 
 
+def recount(tx: Transaction, batch_id: int) -> None:
+    """Count as cancelled its live and buried jobs that have gone without its hearing of it."""
+    for row in _lock(tx, [batch_id]):
+        states = [job.state for job in owned.open_jobs(tx, _MEMBERS, batch_id)]
+        count, failed = row.count, states.count(State.BURIED)
+        count.cancelled += count.pending + count.failed - len(states)
+        count.pending, count.failed = len(states) - failed, failed
+        _save(tx, [row])
+
+
 def _lock(tx: Transaction, ids: Collection[int]) -> list[_Row]:
     rows = [*map(_row, tx.rows(_LOCK, ids=list(ids)))]
     if locks.existing_rows(tx, batches, set(ids).difference(row.id for row in rows)):

@@ -10,7 +10,7 @@ from queuety.model.errors import UnknownHandler
 from queuety.model.owners import Owner
 from queuety.model.statuses import State
 from queuety.model.text import plural, span
-from queuety.store import census, fleet, owned, webhooks
+from queuety.store import census, fleet, owned, repairs, webhooks
 from queuety.store.sql import Param
 from queuety.store.tables import dependencies, in_state, jobs
 from queuety.store.transaction import Transaction
@@ -44,7 +44,15 @@ class Problem(NamedTuple):
 
 
 def problems(tx: Transaction) -> list[Problem]:
-    checks = (_of_workers, _of_queues, _of_handlers, _of_dependents, _of_webhooks, _of_vacuum)
+    checks = (
+        _of_workers,
+        _of_queues,
+        _of_handlers,
+        _of_dependents,
+        _of_missing_jobs,
+        _of_webhooks,
+        _of_vacuum,
+    )
     return [problem for check in checks for problem in check(tx)]
 
 
@@ -86,6 +94,13 @@ def _of_dependents(tx: Transaction) -> Iterator[Problem]:
         held = plural(sum(count for _, _, count in others), "job")
         problem = f"{held} more wait on {plural(len(others), 'other buried job')}"
         yield Problem("waiting_on_buried", problem, "run `queuety retry-buried`")
+
+
+def _of_missing_jobs(tx: Transaction) -> Iterator[Problem]:
+    for damage in repairs.DAMAGES:
+        if found := damage.find(tx):
+            remedy = f"run `queuety recover`, which {damage.remedy}"
+            yield Problem(damage.kind, damage.describe(found), remedy)
 
 
 def _of_webhooks(tx: Transaction) -> Iterator[Problem]:

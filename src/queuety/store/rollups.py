@@ -63,7 +63,12 @@ def count_endings(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change
 
 def count_purged(tx: Transaction, queues: Iterable[str]) -> None:
     """One for each completed job that was removed."""
-    _add_fresh(tx, Rollup(kept={queue: -count for queue, count in Counter(queues).items()}))
+    correct_kept(tx, {queue: -count for queue, count in Counter(queues).items()})
+
+
+def correct_kept(tx: Transaction, by_queue: dict[str, int]) -> None:
+    """Add these to the numbers of completed jobs that are stored."""
+    _add_fresh(tx, Rollup(kept=by_queue))
 
 
 def fold_page(tx: Transaction, keep: float) -> bool:

@@ -21,10 +21,10 @@ _READY, _SCHEDULED, _WAITING = State.READY.value, State.SCHEDULED.value, State.W
 _HELD_BY = FIELDS.index("held_by")
 _all_but_the_payload = attrgetter(*{*JobSpec.__struct_fields__} - {"payload", "subject"})
 
-_REMOVALS = (
+_REMOVE = delete(jobs).where(OneOf(jobs.c.id, "ids"))
+_REMOVE_HISTORY = (
     delete(failures).where(OneOf(failures.c.job_id, "ids")),
     delete(dependencies).where(OneOf(dependencies.c.job_id, "ids")),
-    delete(jobs).where(OneOf(jobs.c.id, "ids")),
 )
 
 
@@ -49,7 +49,14 @@ def send_rows(tx: Transaction, specs: Sequence[JobSpec]) -> None:
 
 def remove_jobs(tx: Transaction, ids: list[int]) -> None:
     """Other jobs keep these in their `depends_on`, as a record of what they waited for."""
-    for statement in _REMOVALS if ids else ():
+    if ids:
+        remove_history(tx, ids)
+        tx.execute(_REMOVE, ids=ids)
+
+
+def remove_history(tx: Transaction, ids: list[int]) -> None:
+    """Their failures, and what they waited for."""
+    for statement in _REMOVE_HISTORY if ids else ():
         tx.execute(statement, ids=ids)
 
 

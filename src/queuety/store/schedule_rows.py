@@ -1,6 +1,6 @@
 """The rows of schedules, and schedules as the owners of jobs."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct, json
 from sqlalchemy import select, update
@@ -21,7 +21,7 @@ _LOCK = _ALL.where(_wanted).order_by(schedules.c.id).with_for_update()
 _STANDINGS = (
     select(schedules.c.id, schedules.c.standing).where(_wanted).with_for_update(skip_locked=True)
 )
-_STATES = select(jobs.c.id, jobs.c.state).where(OneOf(jobs.c.id, "ids"))
+_STATES = select(jobs.c.id, jobs.c.state, jobs.c.owner_id).where(OneOf(jobs.c.id, "ids"))
 _SAVE = (
     update(schedules)
     .where(schedules.c.id == Param("id"))
@@ -54,9 +54,27 @@ def save(tx: Transaction, row: Row, *, redefine: bool = False) -> None:
         tx.execute(_SAVE, **values)
 
 
-def live_jobs(tx: Transaction, standing: Standing) -> list[int]:
-    states = dict(tx.rows(_STATES, ids=list(standing.jobs))) if standing.jobs else {}
-    return [job_id for job_id in standing.jobs if states.get(job_id) in LIVE]
+def live_jobs(tx: Transaction, row: Row) -> dict[int, State]:
+    """Oldest first. After a TRUNCATE, an id in its line may be that of someone else's job."""
+    found = tx.rows(_STATES, ids=list(row.standing.jobs)) if row.standing.jobs else []
+    own = {job_id: State(state) for job_id, state, owner_id in found if owner_id == row.id}
+    return {job_id: own[job_id] for job_id in sorted(own) if own[job_id] in LIVE}
+
+
+def is_stuck(live: Mapping[int, State]) -> bool:
+    """Whether its buffered job waits for one that was deleted or ended with SQL."""
+    return next(iter(live.values()), None) is State.WAITING
+
+
+def lock_line(tx: Transaction, row_id: int, ids: Collection[int]) -> list[StoredJob]:
+    return [job for job in locks.lock_jobs(tx, ids) if job.owner_id == row_id]
+
+
+def release_first(tx: Transaction, row_id: int, line: Standing) -> list[Change]:
+    """The change for its buffered job, if that is now first in its line."""
+    live = [job for job in lock_line(tx, row_id, line.jobs) if job.state in LIVE]
+    first = sorted(live, key=lambda job: job.id)[:1]
+    return [Change(job, State.SCHEDULED) for job in first if job.state is State.WAITING]
 
 
 def lock(tx: Transaction, ids: Collection[int]) -> set[int]:
@@ -66,19 +84,12 @@ def lock(tx: Transaction, ids: Collection[int]) -> set[int]:
 
 
 def hear(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
-    """Release each buffered job that is now first in its line."""
     lines = _lines(tx, {it.job.owner_id or 0 for it in changes if it.state not in LIVE})
-    firsts = [_first_live(tx, line) for line in lines.values()]
-    return [Change(job, State.SCHEDULED) for job in firsts if job and job.state is State.WAITING]
+    return [it for row_id, line in lines.items() for it in release_first(tx, row_id, line)]
 
 
 def obstacle_to_reviving(tx: Transaction, job: StoredJob) -> str | None:
     """There is none: whoever retries an old run wants it whatever else is running."""
-
-
-def _first_live(tx: Transaction, line: Standing) -> StoredJob | None:
-    live = [job for job in locks.lock_jobs(tx, line.jobs) if job.state in LIVE]
-    return min(live, key=lambda job: job.id, default=None)
 
 
 def _lines(tx: Transaction, ids: Collection[int]) -> dict[int, Standing]:

@@ -95,8 +95,10 @@ def put_off(tx: Transaction, row_id: int) -> None:
 
 def _dispatch(tx: Transaction, row: Row, tick: int) -> Tick:
     schedule, standing = row.schedule, row.standing
-    live = [] if schedule.overlap == "allow" else schedule_rows.live_jobs(tx, standing)
-    job_id = None
+    states = {} if schedule.overlap == "allow" else schedule_rows.live_jobs(tx, row)
+    if schedule_rows.is_stuck(states):
+        transition(tx, schedule_rows.release_first(tx, row.id, standing))
+    live, job_id = list(states), None
     if schedule.admits(len(live)):
         (job_id,) = insertion.insert(tx, Submission([schedule.job_for(tick)]))
         if job_id not in live and _take_over(tx, row, job_id, is_behind=bool(live)):
@@ -144,7 +146,7 @@ def _remove(tx: Transaction, row: Row) -> str:
 
 def _cancel_buffered(tx: Transaction, row: Row) -> None:
     """Nothing would release it any more."""
-    second = locks.lock_jobs(tx, row.standing.jobs[1:])
+    second = schedule_rows.lock_line(tx, row.id, row.standing.jobs[1:])
     transition(tx, [Change(job, State.CANCELLED) for job in second if job.state is State.WAITING])
 
 

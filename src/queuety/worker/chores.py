@@ -1,10 +1,22 @@
 """Work on any number of jobs, committed a page at a time so that nobody else waits long."""
 
+import logging
 import time
 from collections.abc import Sequence
 
-from queuety.store import compositions, endings, marks, retention, rollups, uniqueness, webhooks
+from queuety.store import (
+    compositions,
+    endings,
+    marks,
+    repairs,
+    retention,
+    rollups,
+    uniqueness,
+    webhooks,
+)
 from queuety.store.database import Database, Work
+
+log = logging.getLogger("queuety")
 
 _FOLD_SECONDS = 2.0
 _QUIET_SECONDS = 10.0
@@ -68,6 +80,19 @@ def retry_buried(database: Database) -> int:
             return total
         after = last
         time.sleep(_rest_after(began))
+
+
+def repair(database: Database) -> None:
+    """Put right whatever still names or counts a job that was deleted with SQL."""
+    if database.engine.has_gap_locks and database.lent() is not None:
+        return  # the caller's snapshot may lack jobs that exist
+    for damage in repairs.DAMAGES:
+        if found := database.read(damage.find):
+            for start in range(0, len(found), repairs.PAGE):
+                began = time.monotonic()
+                database.write(damage.repair, found[start : start + repairs.PAGE])
+                time.sleep(_rest_after(began))
+            log.warning("repaired: %s", damage.describe(found))
 
 
 def in_pages(database: Database, action: Work[[Sequence[int]], int], ids: Sequence[int]) -> int:

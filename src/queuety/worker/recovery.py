@@ -13,6 +13,7 @@ from queuety.model.text import plural
 from queuety.store import workers
 from queuety.store.database import Database
 from queuety.store.workers import Suspect
+from queuety.worker.chores import repair
 from queuety.worker.heartbeat import Heartbeat, probation_for
 
 log = logging.getLogger("queuety")
@@ -61,6 +62,7 @@ class Recovery:
 
 def recover_now(database: Database, stale_timeout: float) -> int:
     """See today's suspects through their probation, and return how many jobs were recovered."""
+    repair(database)
     suspects = database.read(workers.suspects)
     if not suspects:
         return 0

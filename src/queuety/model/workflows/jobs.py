@@ -1,5 +1,7 @@
 """A run and its jobs: what it makes of news of them, and what it wants done with them."""
 
+from collections.abc import Sequence
+
 from queuety.model.changes import Change, StoredJob
 from queuety.model.faults import MAX_MESSAGE
 from queuety.model.owners import Owner
@@ -8,6 +10,8 @@ from queuety.model.text import storable
 from queuety.model.workflows import commands
 from queuety.model.workflows.books import Books
 from queuety.model.workflows.runs import Run, Shelf, Visit, WorkflowStatus
+
+_MISSING = "a job was deleted or ended with SQL"
 
 
 def hear(books: Books, run: Run, change: Change) -> None:
@@ -29,6 +33,17 @@ def hear(books: Books, run: Run, change: Change) -> None:
             commands.retry(books, run)
     if change.state in LIVE and fate(run, change.state, job.owner_part):
         progress.needs_sweep = True
+
+
+def recount(books: Books, run: Run, live: Sequence[int | None]) -> None:
+    """Given the numbers of its live jobs, take the others that it counts as deleted."""
+    progress, visit = run.progress, run.progress.visit
+    if progress.open_jobs > len(live) and (progress.has_undone or progress.farewells):
+        run.note(books.now, "undo_failed", detail=_MISSING)
+        _add_error(run, f"a compensation or an on_cancel handler failed: {_MISSING}")
+    progress.open_jobs = len(live)
+    if visit and (still_open := sum(map(visit.has, live))) != visit.open:
+        visit.open, visit.problem = still_open, _MISSING
 
 
 def fate(run: Run, state: State, number: int | None) -> State | None:
@@ -79,13 +94,17 @@ def _hear_of_an_ending(books: Books, run: Run, visit: Visit, change: Change) -> 
 
 
 def _hear_of_an_undo(books: Books, run: Run, change: Change) -> None:
-    job, progress = change.job, run.progress
+    job = change.job
     if change.state is State.COMPLETED:
         run.note(books.now, "undo_completed", job_id=job.id, detail=job.handler)
         return
     run.note(books.now, "undo_failed", job_id=job.id, detail=f"{job.handler}: {change.error}")
-    problems = (progress.error, f"{job.handler} failed: {_problem(change)}")
-    progress.error = storable("; then ".join(filter(None, problems)), MAX_MESSAGE)
+    _add_error(run, f"{job.handler} failed: {_problem(change)}")
+
+
+def _add_error(run: Run, problem: str) -> None:
+    problems = filter(None, (run.progress.error, problem))
+    run.progress.error = storable("; then ".join(problems), MAX_MESSAGE)
 
 
 def _problem(change: Change) -> str:

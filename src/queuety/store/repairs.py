@@ -1,0 +1,265 @@
+"""What is left waiting, or counted, when jobs are deleted or ended with SQL.
+
+`doctor` names it and `recover` repairs it. Each kind is found in one snapshot, by queries that may
+read many jobs, and then looked at again under its locks. Stale unique keys heal when they are used.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, func, select
+
+from queuety.model.changes import on_request
+from queuety.model.limits import GATE_LENGTH, stored_limits
+from queuety.model.owners import OF_A_RUN, Owner
+from queuety.model.review import Review
+from queuety.model.statuses import LIVE, State
+from queuety.model.text import plural
+from queuety.model.workflows.jobs import recount
+from queuety.store import (
+    batches,
+    dependencies,
+    holds,
+    locks,
+    nudges,
+    owned,
+    rollups,
+    schedule_rows,
+    tables,
+    usage,
+)
+from queuety.store.rows import remove_history
+from queuety.store.sql import Param
+from queuety.store.tables import failures, in_state, jobs, runs, through
+from queuety.store.transaction import Busy, Transaction
+from queuety.store.transitions import transition
+from queuety.store.workflows.books import StoredBooks
+from queuety.store.workflows.rows import progress_of
+
+PAGE = 200
+
+_MOST_NAMED = 10
+_OPEN = (*sorted(LIVE), State.BURIED)
+
+
+class Damage(NamedTuple):
+    kind: str
+    noun: str  # of what is found
+    problem: str
+    remedy: str
+    find: Callable[[Transaction], Sequence[Any]]
+    repair: Callable[[Transaction, Sequence[Any]], None]
+    name: Callable[[Any], object] = str
+
+    def describe(self, found: Sequence[Any]) -> str:
+        names = [*dict.fromkeys(str(self.name(each)) for each in found)]
+        listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else "")
+        return f"{self.problem} ({plural(len(names), self.noun)}: {listed})"
+
+
+# Jobs that wait for others
+
+_edges, _parents = tables.dependencies, jobs.alias("parents")
+_open_parents = (
+    select(func.count())
+    .join_from(_edges, _parents, _parents.c.id == _edges.c.parent_id)
+    .where(_edges.c.job_id == jobs.c.id, in_state(*_OPEN, of=_parents))
+    .scalar_subquery()
+)
+# Those that wait for a caller's transaction count that too.
+_waits_for_jobs = jobs.c.held_by.is_(None) | (func.substr(jobs.c.held_by, 1, 2) != "tx")
+_STRANDED = (
+    select(jobs.c.id)
+    .where(in_state(State.WAITING), _waits_for_jobs, jobs.c.waiting_on > _open_parents)
+    .order_by(jobs.c.id)
+)
+_PARENT_STATES = (
+    select(_parents.c.state)
+    .join_from(_edges, _parents, _parents.c.id == _edges.c.parent_id, isouter=True)
+    .where(_edges.c.job_id == Param("id"))
+)
+
+
+def _end_stranded(tx: Transaction, ids: Sequence[int]) -> None:
+    """Release a job whose parents were only completed with SQL, and cancel the others."""
+    for job_id in ids:
+        for job in locks.lock_jobs(tx, [job_id]):  # one at a time: the last may have cancelled it
+            states = tx.column(_PARENT_STATES, id=job_id)
+            lost = job.waiting_on - sum(state in _OPEN for state in states)
+            if job.state is not State.WAITING or lost <= 0:
+                continue
+            if len(states) < job.waiting_on or {None, State.CANCELLED} & set(states):
+                transition(tx, [on_request(job, State.CANCELLED)])
+            else:
+                dependencies.count_down(tx, {job_id: lost})
+
+
+# Batches, runs and schedules
+
+
+def _count_of(kinds: Collection[Owner], owner_id: Any, *states: State) -> ColumnElement[int]:
+    theirs = owned.is_open_job_of(kinds, owner_id) & in_state(*states)
+    return through("open", select(func.count()).select_from(jobs).where(theirs)).scalar_subquery()
+
+
+_batch = tables.batches.c
+_SHORT_BATCHES = (
+    select(_batch.id)
+    .where(
+        _batch.pending + _batch.failed > 0,
+        (_batch.pending > _count_of([Owner.BATCH], _batch.id, *sorted(LIVE)))
+        | (_batch.failed > _count_of([Owner.BATCH], _batch.id, State.BURIED)),
+    )
+    .order_by(_batch.id)
+)
+_UNFINISHED_RUNS = (
+    select(runs.c.id, runs.c.progress, _count_of(OF_A_RUN, runs.c.id, *sorted(LIVE)))
+    .where(runs.c.finished_at.is_(None))
+    .order_by(runs.c.id)
+)
+
+
+def _recount_batches(tx: Transaction, ids: Sequence[int]) -> None:
+    for batch_id in ids:
+        batches.recount(tx, batch_id)
+
+
+def _short_runs(tx: Transaction) -> list[int]:
+    found = tx.rows(_UNFINISHED_RUNS)
+    return [run_id for run_id, progress, live in found if progress_of(progress).open_jobs > live]
+
+
+def _recount_runs(tx: Transaction, ids: Sequence[int]) -> None:
+    books = StoredBooks.of(tx)
+    if books.rows.lock(ids):
+        raise Busy
+    for run_id in (locked := books.rows.by_id.keys() & ids):
+        live = [job for job in owned.open_jobs(tx, OF_A_RUN, run_id) if job.state in LIVE]
+        recount(books, books.run(run_id), [job.owner_part for job in live])
+    transition(tx, books.advance(locked))
+
+
+def _stuck_schedules(tx: Transaction) -> list[schedule_rows.Row]:
+    buffering = [row for row in schedule_rows.read_all(tx) if row.schedule.overlap == "buffer"]
+    return [row for row in buffering if schedule_rows.is_stuck(schedule_rows.live_jobs(tx, row))]
+
+
+def _release_buffered(tx: Transaction, found: Sequence[schedule_rows.Row]) -> None:
+    for row in schedule_rows.wait_for(tx, [row.id for row in found]).values():
+        transition(tx, schedule_rows.release_first(tx, row.id, row.standing))
+
+
+# Limits
+
+_HOLDS = select(jobs.c.held_by).where(in_state(State.HELD)).distinct()
+_LIMITS_IN_USE = select(jobs.c.limits).where(
+    jobs.c.held_by.is_not(None), in_state(State.READY, State.RUNNING)
+)
+_NUDGED = select(tables.nudges.c.gate).distinct()
+
+
+def _forgotten_fronts(tx: Transaction) -> list[tuple[int, str]]:
+    """The held jobs that a review would let go, although none is coming. Each with its gate."""
+    coming, found = set(tx.column(_NUDGED)), []
+    for limits in tx.column(_LIMITS_IN_USE):  # such a job leaves nudges as it starts or ends
+        coming |= stored_limits(limits).gates
+    for gate in {hold[:GATE_LENGTH] for hold in tx.column(_HOLDS)} - coming:
+        front = holds.fronts(tx, gate)
+        if coming.isdisjoint(usage.gates_of(front)):
+            review = Review(front, usage.tally(tx, front), ())
+            found += [(job_id, gate) for job_id in (*review.released, *review.skipped)]
+    return sorted(found)
+
+
+# What holds nothing up, but gives wrong figures, and a wrong past to a job that gets the same id
+
+_OF_NO_JOB = [
+    select(table.c.job_id)
+    .join_from(table, jobs, jobs.c.id == table.c.job_id, isouter=True)
+    .where(jobs.c.id.is_(None))
+    .distinct()
+    for table in (failures, _edges)
+]
+_COMPLETED = (
+    select(jobs.c.queue, func.count()).where(in_state(State.COMPLETED)).group_by(jobs.c.queue)
+)
+
+
+def _leftovers(tx: Transaction) -> list[int]:
+    return sorted({job_id for statement in _OF_NO_JOB for job_id in tx.column(statement)})
+
+
+def _remove_leftovers(tx: Transaction, ids: Sequence[int]) -> None:
+    remove_history(tx, list(set(ids) - locks.existing_rows(tx, jobs, set(ids))))
+
+
+def _miscounted_queues(tx: Transaction) -> list[tuple[str, int]]:
+    """Each with what must be added to its number of completed jobs."""
+    missing = Counter(dict(tx.rows(_COMPLETED)))
+    missing.subtract(rollups.of_all_time(tx).kept)
+    return sorted((queue, number) for queue, number in missing.items() if number)
+
+
+DAMAGES = (
+    Damage(
+        "waiting_on_missing",
+        "job",
+        "a job waits for another that was deleted or ended with SQL",
+        "cancels it, unless the other has completed",
+        lambda tx: tx.column(_STRANDED),
+        _end_stranded,
+    ),
+    Damage(
+        "batch_lacks_jobs",
+        "id",
+        "a batch counts jobs that were deleted or ended with SQL",
+        "counts them as cancelled",
+        lambda tx: tx.column(_SHORT_BATCHES),
+        _recount_batches,
+    ),
+    Damage(
+        "run_lacks_jobs",
+        "run",
+        "a workflow's run waits for a job that was deleted or ended with SQL",
+        "takes that job as failed, so that the run can be retried",
+        _short_runs,
+        _recount_runs,
+    ),
+    Damage(
+        "buffered_behind_missing",
+        "schedule",
+        "a schedule's buffered job waits for one that was deleted or ended with SQL",
+        "lets it start before the next tick",
+        _stuck_schedules,
+        _release_buffered,
+        lambda row: row.schedule.name,
+    ),
+    Damage(
+        "held_behind_missing",
+        "job",
+        "a job is held although its limits have room, as when the job ahead is deleted with SQL",
+        "lets it start",
+        _forgotten_fronts,
+        lambda tx, found: nudges.add_now(tx, [gate for _, gate in found]),
+        itemgetter(0),
+    ),
+    Damage(
+        "rows_of_missing",
+        "job",
+        "failures or dependencies are stored for a job that was deleted with SQL",
+        "removes them",
+        _leftovers,
+        _remove_leftovers,
+    ),
+    Damage(
+        "completed_miscounted",
+        "queue",
+        "the number of completed jobs is wrong, as when some are deleted with SQL",
+        "counts them again",
+        _miscounted_queues,
+        lambda tx, found: rollups.correct_kept(tx, dict(found)),
+        itemgetter(0),
+    ),
+)
