@@ -31,7 +31,8 @@ class _ForkGate:
         self._reset()
 
     def __enter__(self) -> None:
-        self.notice_fork()
+        if os.getpid() != self._pid:
+            self.notice_fork()
         with self._lock:
             while self._forks:
                 self._changed.wait()
@@ -44,10 +45,9 @@ class _ForkGate:
                 self._changed.notify_all()
 
     def notice_fork(self) -> None:
-        if (pid := os.getpid()) != self._pid:
-            with process_lock():
-                if pid != self._pid:
-                    self._reset()
+        with process_lock():
+            if os.getpid() != self._pid:
+                self._reset()
 
     def guard(self, pool: IdleConnections) -> None:
         self.notice_fork()

@@ -15,27 +15,30 @@ class IdleConnections:
 
     def __init__(self) -> None:
         self._idle: list[tuple[int, Any]] = []  # each with the process that it belongs to
+        self._pid = os.getpid()
 
     def take(self) -> Any:
-        """This process's connection that was used last, or None."""
-        while True:
-            try:
-                pid, connection = self._idle.pop()
-            except IndexError:
-                return None
-            if pid == os.getpid():
-                return connection
-            _give_up(connection)
+        """The one that was used last, or None. Only inside the fork gate, which checks the pid."""
+        try:
+            return self._idle.pop()[1]
+        except IndexError:
+            return None
 
     def put(self, connection: Any) -> None:
-        if len(self._idle) < _MOST_IDLE and not _is_uwsgi_master():
-            self._idle.append((os.getpid(), connection))
-        else:
+        if len(self._idle) >= _MOST_IDLE or ("uwsgi" in sys.modules and _is_uwsgi_master()):
             discard(connection)
+        else:
+            self._idle.append((self._pid, connection))
 
     def empty(self) -> None:
-        while connection := self.take():
-            discard(connection)
+        self._pid = os.getpid()
+        with suppress(IndexError):
+            while True:
+                pid, connection = self._idle.pop()
+                if pid == self._pid:
+                    discard(connection)
+                else:
+                    _give_up(connection)
 
 
 def discard(connection: Any) -> None:
@@ -52,5 +55,5 @@ def _give_up(inherited: Any) -> None:
 
 def _is_uwsgi_master() -> bool:
     """It loads the app, and may then fork at any time without telling Python."""
-    uwsgi: Any = sys.modules.get("uwsgi")
+    uwsgi: Any = sys.modules["uwsgi"]  # which may be a module of the app's own
     return hasattr(uwsgi, "worker_id") and not (uwsgi.worker_id() or uwsgi.mule_id())

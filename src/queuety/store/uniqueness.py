@@ -70,8 +70,8 @@ def reserve(tx: Transaction, keys: Iterable[str]) -> dict[str, int]:
     if tx.is_borrowed:  # so that a twin which has not started will see what the caller is writing
         states = locks.share_jobs(tx, holders.values())
         # On MySQL, the caller's snapshot may still have a job that has since been deleted.
-        gone = [key for key, job_id in holders.items() if states.get(job_id) not in LIVE]
-        return _held(holders | _free_stale(tx, jobs, gone))
+        if gone := [key for key, job_id in holders.items() if states.get(job_id) not in LIVE]:
+            return _held(holders | _free_stale(tx, jobs, gone))
     return holders
 
 
@@ -122,7 +122,8 @@ def _take(tx: Transaction, table: TableClause, wanted: set[str]) -> dict[str, in
     while missing := sorted(wanted - found.keys()):  # again if a twin ended between the steps
         _add_rows(tx, missing)
         found.update(_as_text(tx.rows(_sound(table, shares=True), keys=missing)))
-        found.update(_free_stale(tx, table, wanted - found.keys()))
+        if doubtful := wanted - found.keys():
+            found.update(_free_stale(tx, table, doubtful))
     return _held(found)
 
 
@@ -166,7 +167,7 @@ def _add_rows(tx: Transaction, keys: Iterable[str]) -> None:
 
 
 def _locked(tx: Transaction, keys: Collection[str]) -> dict[str, int | None]:
-    return dict(_as_text(tx.rows(_LOCK, keys=list(keys)))) if keys else {}
+    return dict(_as_text(tx.rows(_LOCK, keys=list(keys))))
 
 
 def _held(found: Mapping[str, int | None]) -> dict[str, int]:
