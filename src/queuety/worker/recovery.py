@@ -13,6 +13,7 @@ from queuety.model.text import plural
 from queuety.store import uncommitted, workers
 from queuety.store.database import Database
 from queuety.store.workers import Suspect
+from queuety.worker.chores import repair
 from queuety.worker.heartbeat import Heartbeat, probation_for
 
 log = logging.getLogger("queuety")
@@ -88,6 +89,7 @@ def recover_now(database: Database, stale_timeout: float) -> int:
     """See today's suspects through their probation, and return how many jobs were recovered."""
     while _bury_abandoned(database, database.read(uncommitted.abandoned)):
         pass
+    repair(database)
     suspects = database.read(workers.suspects)
     if not suspects:
         return 0
