@@ -14,7 +14,8 @@ class Address:
     user: str | None
     database: str | None
     password: str | None = field(repr=False)
-    options: dict[str, str] = field(repr=False)
+    options: dict[str, str] = field(repr=False)  # the last value of each
+    every_option: list[tuple[str, str]] = field(repr=False)
 
 
 def parse_address(url: str) -> Address:
@@ -34,4 +35,5 @@ def parse_address(url: str) -> Address:
         unquote(part) if part else None
         for part in (parts.hostname, parts.username, parts.path[1:], parts.password)
     )
-    return Address(label, host, port, user, database, password, dict(parse_qsl(parts.query)))
+    options = parse_qsl(parts.query)
+    return Address(label, host, port, user, database, password, dict(options), options)
