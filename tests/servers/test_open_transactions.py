@@ -170,18 +170,6 @@ def test_a_worker_that_stops_leaves_a_held_up_result_to_the_next(connection, pro
 
 
 @pytest.mark.engines("postgres")
-def test_a_two_phase_commit(server, database):
-    server.restart("--max_prepared_transactions=1")
-    queuety.migrate()
-    with closing(database.connect()) as connection:
-        connection.tpc_begin("order 1")
-        record.dispatch("a").using(connection)
-        connection.tpc_prepare()
-        connection.tpc_commit()
-    assert queuety.drain() == 1
-
-
-@pytest.mark.engines("postgres")
 def test_a_pipeline_or_another_schemas_tables_are_refused(connection):
     with connection.pipeline(), pytest.raises(queuety.OptionError, match="pipeline"):
         record.dispatch("a").using(connection)

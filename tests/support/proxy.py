@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 class Proxy:
     def __init__(self, url):
         parts = urlsplit(url)
-        self._target = (parts.hostname, parts.port)
+        self.target = (parts.hostname, parts.port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = url.replace(f":{parts.port}/", f":{self._listener.getsockname()[1]}/")
         self.rewrite = lambda answer: answer
@@ -44,7 +44,7 @@ class Proxy:
         with suppress(OSError):
             while True:
                 self._sockets.append(client := self._listener.accept()[0])
-                self._sockets.append(server := socket.create_connection(self._target))
+                self._sockets.append(server := socket.create_connection(self.target))
                 for each in (client, server):
                     each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for relay in (self._relay_requests, self._relay_answers):

@@ -47,13 +47,19 @@ class ExistingServer:
     def remove(self):
         """It is somebody else's."""
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.remove()
+
 
 class Throwaway(ExistingServer):
     """Unless it is durable, its commits are not synced: tests kill processes, not power."""
 
     is_ours = True
 
-    def __init__(self, is_durable=False):
+    def __init__(self, is_durable=False, copy_of=None, options=()):
         self.is_durable = is_durable
         self.program = find_program(*self.program_names)
         self.port = free_port()
@@ -61,8 +67,19 @@ class Throwaway(ExistingServer):
         if USER:
             shutil.chown(self.folder, USER)
         self._process = None
-        self.install()
-        self.start()
+        self.configure()
+        if copy_of:
+            self._copy(copy_of)
+        else:
+            self.install()
+        self.start(*options)
+
+    def install(self):
+        """Make its data folder, if it has one."""
+
+    def copy(self, *options):
+        """Another server, as if restored from a snapshot of this one's disk."""
+        return type(self)(copy_of=self, options=options)
 
     def start(self, *options):
         until(lambda: self._answers(options))
@@ -113,6 +130,14 @@ class Throwaway(ExistingServer):
     def run(self, *command):
         assert self.spawn(*command).wait() == 0, (self.folder / "log").read_text()
 
+    def _copy(self, original):
+        original.signal(signal.SIGSTOP)
+        try:
+            self.run("cp", "-a", original.folder / "data", "data")
+        finally:
+            original.signal(signal.SIGCONT)
+        (self.folder / "data/postmaster.pid").unlink(missing_ok=True)
+
     def _family(self):
         """Leaves the leader stopped, so that none is born meanwhile."""
         with suppress(psutil.NoSuchProcess):
@@ -134,8 +159,10 @@ class PostgreSQL(Throwaway):
     engine = "postgres"
     program_names = ("postgres",)
 
-    def install(self):
+    def configure(self):
         self.url = f"postgresql://tester@127.0.0.1:{self.port}/postgres"
+
+    def install(self):
         initdb = self.program.resolve().with_name("initdb")
         self.run(initdb, "data", "-U", "tester", "-E", "UTF8", "--no-locale", "--no-sync")
         rules = "host all tester 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 md5\n"
@@ -157,7 +184,7 @@ class MySQL(Throwaway):
     engine = "mysql"
     program_names = ("mariadbd", "mysqld")
 
-    def install(self):
+    def configure(self):
         # Setting up TLS takes the driver longer than most tests take.
         self.url = f"mysql://root@127.0.0.1:{self.port}/?ssl-mode=DISABLED"
         # A folder of its own for temporary tables: a server that starts deletes all that it finds.
@@ -167,6 +194,8 @@ class MySQL(Throwaway):
             f"--tmpdir={self.folder}",
         ]
         self.is_mariadb = "mariadb" in self.program.name
+
+    def install(self):
         if self.is_mariadb:
             root = ["--auth-root-authentication-method=normal", "--skip-test-db"]
             self.run(find_program("mariadb-install-db"), *self._options, *root)
@@ -194,7 +223,7 @@ class PgBouncer(Throwaway):
         self._database = database
         super().__init__()
 
-    def install(self):
+    def configure(self):
         self.url = f"postgresql://tester@127.0.0.1:{self.port}/pooled"
         target = f"host=127.0.0.1 port={self._database.server.port} dbname={self._database.name}"
         settings = [

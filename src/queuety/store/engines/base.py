@@ -108,8 +108,12 @@ class Engine(ABC):
 
     def text(self, statement: ClauseElement) -> str:
         if statement not in self._texts:
-            self._texts[statement] = self._compile(statement).replace(PREFIX, self.prefix)
+            self._texts[statement] = self.with_table_names(self._compile(statement))
         return self._texts[statement]
+
+    def with_table_names(self, text: str) -> str:
+        """From SQL that has the default prefix."""
+        return text.replace(PREFIX, self.prefix)
 
     @abstractmethod
     def parameter(self, value: object) -> object:
@@ -165,6 +169,9 @@ class Engine(ABC):
     @abstractmethod
     def location(self, cursor: Any) -> object:
         """Where this session has the tables. Equal for any two URLs that lead to the same ones."""
+
+    def check_location(self, tx: Transaction) -> None:  # noqa: B027
+        """Raise if this session would find or create the tables where they do not belong."""
 
     @abstractmethod
     def has_table(self, tx: Transaction, name: str) -> bool: ...

@@ -47,4 +47,8 @@ class GuestCursor:
         try:
             return method(*arguments)
         except self._theirs as error:
-            raise self._ours(*(error.args or [repr(error)])) from error
+            ours = self._ours(*(error.args or [repr(error)]))  # which has MySQL's code
+            for code in ("sqlstate", "sqlite_errorcode"):
+                if hasattr(error, code):
+                    setattr(ours, code, getattr(error, code))
+            raise ours from error

@@ -1,6 +1,5 @@
 """MySQL and MariaDB, through PyMySQL. A /*M! comment */ is SQL to MariaDB only."""
 
-import os
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,8 +19,10 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from queuety.model.errors import SettingsError
 from queuety.model.hooks import HOOK_OVERHEAD_BYTES
 from queuety.settings import Settings
+from queuety.store.engines import mysql_locations
 from queuety.store.engines.base import Index, T, blob_positions, wrong_connection
 from queuety.store.engines.guests import Guest
+from queuety.store.engines.locations import Location
 from queuety.store.engines.mysql_options import connect_arguments
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql
 from queuety.store.engines.server import Server, in_chunks
@@ -90,6 +91,7 @@ class MySQL(Server):
         self._arguments = connect_arguments(self.address)
         self._max_payload_bytes = settings.max_payload_bytes
         self._has_snapshot_isolation = False
+        self._database_name = ""
 
     def connect(self) -> Any:
         connection = pymysql.connect(
@@ -119,6 +121,9 @@ class MySQL(Server):
 
     def is_contention(self, error: Exception) -> bool:
         return bool(error.args) and error.args[0] in (ER.LOCK_DEADLOCK, ER.LOCK_WAIT_TIMEOUT)
+
+    def is_lock_timeout(self, error: Exception) -> bool:
+        return error.args[:1] == (ER.LOCK_WAIT_TIMEOUT,)
 
     def is_refusal(self, error: Exception) -> bool:
         return bool(error.args) and error.args[0] in _REFUSALS
@@ -162,6 +167,9 @@ class MySQL(Server):
 
     def insert_if_absent(self, table: TableClause, key: str) -> Insert:
         return _insert_or_lock(table, key)
+
+    def location(self, cursor: Any) -> Location:
+        return mysql_locations.in_its_cluster(cursor)
 
     def has_table(self, tx: Transaction, name: str) -> bool:
         where = "table_schema = DATABASE() AND table_name = %s"
@@ -221,10 +229,11 @@ class MySQL(Server):
             " innodb_lock_wait_timeout = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
         )
         self._require_room(_one(cursor, "SELECT @@max_allowed_packet"))
+        self._note_own_location(location := self._location_on_node(cursor))
         if not self._database_name:
             variable = "SHOW VARIABLES LIKE 'innodb_snapshot_isolation'"
             self._has_snapshot_isolation = bool(cursor.execute(variable))
-            self._database_name = self._database_of(cursor)
+            self._database_name = location.database
 
     def _require_room(self, packet: int) -> None:
         """Refuse now, rather than when a worker holds a result that it can never store."""
@@ -250,8 +259,8 @@ class MySQL(Server):
             with suppress(self.error):
                 cursor.execute("SET innodb_snapshot_isolation = ON")
 
-    def _database_of(self, cursor: Any) -> str:
-        return os.fsdecode(_one(cursor, "SELECT DATABASE()") or "")
+    def _location_on_node(self, cursor: Any) -> Location:
+        return mysql_locations.on_this_server(cursor)
 
     def _their_cursor(self, connection: Any) -> tuple[Any, bool]:
         if isinstance(connection, Guest) and connection.engine == "mysql":

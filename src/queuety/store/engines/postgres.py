@@ -4,18 +4,15 @@ Behind a pooler nothing outlasts a transaction, neither a setting nor a prepared
 each may be given a different session.
 """
 
-import os
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from threading import Event
 from typing import Any
 
 import psycopg
-from psycopg import generators
 from psycopg.conninfo import make_conninfo
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from psycopg.sql import quote
 from sqlalchemy import ClauseElement, Insert, TableClause, func, insert
@@ -23,15 +20,18 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from queuety.model.errors import OptionError, SettingsError
+from queuety.model.errors import OptionError
 from queuety.settings import Settings
 from queuety.store.engines import postgres_arrays
 from queuety.store.engines.base import wrong_connection
 from queuety.store.engines.guests import Guest, GuestCursor
+from queuety.store.engines.locations import Location
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql, pages
 from queuety.store.engines.postgres_activity import OPEN_SNAPSHOTS
 from queuety.store.engines.postgres_connections import ImpatientConnection
 from queuety.store.engines.postgres_cursors import ThriftyCursor
+from queuety.store.engines.postgres_schemas import Schema, database_wide
+from queuety.store.engines.postgres_wakeups import Channel
 from queuety.store.engines.server import Server, in_chunks
 from queuety.store.sql import HOT, Clock, OneOf, Param, hot, now
 from queuety.store.tables import jobs
@@ -40,15 +40,15 @@ from queuety.store.transaction import Transaction
 # Not now(), which stands still in a transaction, nor clock_timestamp(), which no index can use.
 _CLOCK = "(date_part('epoch', statement_timestamp()) * 1000000)::bigint"
 
-_CONTENTION = {"40001", "40P01", "55P03"}  # serialization, deadlock, lock timeout
-_REFUSALS = {"22", "23", "25", "42", "P0"}  # data, constraint, read-only, table or right, trigger
+_LOCK_TIMEOUT = "55P03"
+_CONTENTION = {"40001", "40P01", _LOCK_TIMEOUT}  # with serialization and deadlock
+_REFUSALS = {
+    *("22", "23", "25", "42", "P0"),  # data, constraint, read-only, table or right, trigger
+    *("26", "0A"),  # a prepared statement that is gone or outdated, which a new connection cures
+}
 
 # Under the default deadlock_timeout, so that we step back before a caller is made to.
 _LOCK_MILLISECONDS = 500
-
-# A commit that notifies holds a lock on the whole server. Workers look again soon after each
-# wake-up, so jobs that follow within this long need none of their own.
-_NOTIFY_SECONDS = 0.005
 
 # A queue's statistics are always out of date, so the planner is told to avoid scans and sorts. That
 # makes an unavoidable one look costly enough to compile, which is why JIT goes too.
@@ -95,12 +95,16 @@ class PostgreSQL(Server):
         super().__init__(settings, for_worker)
         for meant_for_others in ("pgbouncer", "supa", "connection_limit"):  # providers add these
             self.address.options.pop(meant_for_others, None)
-        if self.address.options.pop("schema", "public") != "public":
-            raise SettingsError("choose a schema with ?options=-csearch_path=NAME, not ?schema=")
-        self.begin_read = [_begin("REPEATABLE READ READ ONLY", _PREFER_INDEXES)]
-        self.begin_write = [_begin_write(self.timeout)]
+        self._schema = Schema(self.address.options.pop("schema", None), self.prefix)
+        self._jobs = self.with_table_names(jobs.name)
+        # Not through libpq's `options`, which replaces a service file's, and which poolers drop.
+        role = self.address.options.pop("role", None)
+        self._role = {"role": quote(role)} if role else {}
+        self.begin_read = [_begin("REPEATABLE READ READ ONLY", _PREFER_INDEXES | self._role)]
+        self.begin_write = [_begin("READ COMMITTED", _for_writing(self.timeout) | self._role)]
         self._encoding = "utf-8"
-        self._notified_at = 0.0
+        self._channel = Channel()
+        self._allows_two_phases = False
 
     def connect(self) -> ImpatientConnection:
         it = self.address
@@ -132,13 +136,13 @@ class PostgreSQL(Server):
         return connection.is_direct
 
     def ping(self, connection: ImpatientConnection) -> None:
-        connection.pgconn.send_query(b"")  # in half the time that a cursor would take over it
-        answer = connection.wait(generators.execute(connection.pgconn))[-1]
-        if answer.status != ExecStatus.EMPTY_QUERY:
-            raise psycopg.OperationalError(answer.get_error_message())
+        connection.run_directly(b"")
 
     def is_contention(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) in _CONTENTION
+
+    def is_lock_timeout(self, error: Exception) -> bool:
+        return getattr(error, "sqlstate", None) == _LOCK_TIMEOUT
 
     def is_refusal(self, error: Exception) -> bool:
         return (getattr(error, "sqlstate", None) or "")[:2] in _REFUSALS
@@ -164,6 +168,14 @@ class PostgreSQL(Server):
 
     def commit(self, connection: ImpatientConnection, cursor: ThriftyCursor) -> None:
         cursor.execute("COMMIT")
+
+    def rollback(self, connection: ImpatientConnection) -> None:
+        if connection.info.transaction_status is not TransactionStatus.IDLE:
+            # When psycopg sees a rollback it sends DEALLOCATE ALL, which drops our statements too.
+            connection.run_directly(b"ROLLBACK")
+
+    def with_table_names(self, text: str) -> str:
+        return self._schema.with_table_names(text)
 
     def text_for(self, tx: Transaction, statement: ClauseElement) -> str:
         is_kept = statement in HOT and _keeps_plans(tx)
@@ -199,9 +211,9 @@ class PostgreSQL(Server):
         if not tx.commits_itself:
             return self.insert_jobs(tx, [head], [payload])[0]
         values = _head(head, tx.clock_offset).replace("%", "%%")
-        statement = f"INSERT INTO {self.prefix}jobs ({COLUMNS}) VALUES ({values}, %s) RETURNING id"
-        if self._is_time_to_notify():
-            statement += f", pg_notify('{self.prefix.lower()}jobs', '')"
+        statement = f"INSERT INTO {self._jobs} ({COLUMNS}) VALUES ({values}, %s) RETURNING id"
+        if self._channel.is_time_to_notify():
+            statement += f", pg_notify('{self._channel.name}', '')"
         cursor = tx.cursor.connection.preparing_cursor
         return int(cursor.execute(statement, [payload]).fetchone()[0])
 
@@ -214,57 +226,47 @@ class PostgreSQL(Server):
         ids: list[int] = []
         for page in pages(heads, payloads, _ROWS_PER_INSERT):
             new = postgres_arrays.new_jobs(page, f"{_CLOCK} + {tx.clock_offset}")
-            tx.cursor.execute(f"INSERT INTO {self.prefix}jobs ({COLUMNS}) {new} RETURNING id")
+            tx.cursor.execute(f"INSERT INTO {self._jobs} ({COLUMNS}) {new} RETURNING id")
             ids += sorted(job_id for (job_id,) in tx.cursor.fetchall())
         return ids
 
     def insert_if_absent(self, table: TableClause, key: str) -> Insert:
         return _insert_or_ignore(table, key)
 
+    def check_location(self, tx: Transaction) -> None:
+        self._schema.check(tx.cursor, self.label)
+
     def has_table(self, tx: Transaction, name: str) -> bool:
-        # Not to_regclass(), whose cache may be older than the migration lock.
-        query = "SELECT 1 FROM pg_class WHERE relname = %s AND pg_table_is_visible(oid)"
-        return bool(tx.cursor.execute(query, [name]).fetchall())
+        return self._schema.has_table(tx.cursor, name)
 
     @contextmanager
     def migration_lock(self, tx: Transaction) -> Iterator[None]:
-        tx.cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"{self.prefix}schema"])
+        name = database_wide(f"{self.prefix}schema", self.location(tx.cursor).schema)
+        tx.cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [name])
         yield
 
     def open_snapshots(self, tx: Transaction) -> list[tuple[int, str, float]]:
         return tx.rows(OPEN_SNAPSHOTS)
 
     def announce(self, tx: Transaction) -> None:
-        if getattr(tx.cursor.connection, "_tpc", None):  # a two-phase commit cannot notify
-            return
-        if tx.is_borrowed:
-            tx.cursor.execute(f"NOTIFY {self.prefix}jobs")
-        elif self._is_time_to_notify():
-            tx.cursor.later(f"NOTIFY {self.prefix}jobs")
+        if not tx.is_borrowed:
+            if self._channel.is_time_to_notify():
+                tx.cursor.later(f"NOTIFY {self._channel.name}")
+        # Nothing tells us whether the caller will PREPARE TRANSACTION, which fails after a NOTIFY.
+        elif not self._allows_two_phases:
+            tx.cursor.execute(f"NOTIFY {self._channel.name}")
 
-    def watch(self, changed: Callable[[], None], stop: Event) -> None:
-        with closing(self.connect()) as connection:
-            # Behind a pooler, notifications would go to whichever client had the session next.
-            if connection.is_direct:
-                return self._listen(connection, changed, stop)
-        return super().watch(changed, stop)
-
-    def _is_time_to_notify(self) -> bool:
-        if is_time := time.monotonic() - self._notified_at > _NOTIFY_SECONDS:
-            self._notified_at = time.monotonic()
-        return is_time
-
-    def _listen(
+    def _watch_on(
         self, connection: ImpatientConnection, changed: Callable[[], None], stop: Event
     ) -> None:
-        renew_at = 0.0
-        while not stop.is_set():
-            if time.monotonic() > renew_at:  # which is also how a silent connection shows
-                connection.execute(f"LISTEN {self.prefix}jobs")
-                renew_at = time.monotonic() + self.timeout
-                changed()
-            if list(connection.notifies(timeout=0.1, stop_after=1)):  # with all that came with it
-                changed()
+        if connection.is_direct:
+            poll = self._poll(connection) if self._allows_two_phases else None
+            self._channel.listen(connection, poll, changed, stop)
+        else:  # notifications would go to whichever client had the pooler's session next
+            super()._watch_on(connection, changed, stop)
+
+    def _lone_cursor(self, connection: ImpatientConnection) -> ThriftyCursor:
+        return self.begin(connection, _set("LOCAL", self._role))  # one message is one transaction
 
     def _get_acquainted(self, connection: ImpatientConnection) -> None:
         info = connection.info
@@ -273,21 +275,20 @@ class PostgreSQL(Server):
         if info.encoding == "ascii":  # SQL_ASCII keeps whatever bytes it is given
             connection.execute("SET client_encoding = 'UTF8'")
         self._encoding = info.encoding
-        session = connection.execute("SELECT pg_backend_pid()").fetchone()
-        connection.is_direct = session == (info.backend_pid,)
+        query = "SELECT pg_backend_pid(), current_setting('max_prepared_transactions') <> '0'"
+        ((session, self._allows_two_phases),) = connection.execute(query).fetchall()
+        connection.is_direct = session == info.backend_pid
+        cursor = self._lone_cursor(connection)
         if connection.is_direct:
-            connection.execute(f"SET lock_timeout = {_LOCK_MILLISECONDS}")
+            lasting = {"lock_timeout": _LOCK_MILLISECONDS, **self._role}
+            cursor.later(";".join(_set("SESSION", lasting)))
             connection.prepare_threshold = 5
-        self._database_name = self._database_name or self._database_of(connection.cursor())
+        location = self.location(cursor)
+        self._channel.name = database_wide(f"{self.prefix}jobs", location.schema)
+        self._note_own_location(location)
 
-    def _database_of(self, cursor: Any) -> str:
-        """With the schema in which this session finds the tables, or would create them."""
-        found = "SELECT relnamespace FROM pg_class WHERE oid = to_regclass(%s)"
-        schema = (
-            f"coalesce((SELECT nspname FROM pg_namespace WHERE oid = ({found})), current_schema())"
-        )
-        cursor.execute(f"SELECT concat(current_database(), '.', {schema})", [f"{self.prefix}jobs"])
-        return os.fsdecode(cursor.fetchone()[0])
+    def _location_on_node(self, cursor: Any) -> Location:
+        return self._schema.location(cursor)
 
     def _their_cursor(self, connection: object) -> tuple[Any, bool]:
         if isinstance(connection, Guest) and connection.engine == "postgres":
@@ -308,19 +309,22 @@ def _keeps_plans(tx: Transaction) -> bool:
     return isinstance(tx.cursor, ThriftyCursor) and tx.cursor.connection.is_direct
 
 
-def _begin_write(timeout: float) -> str:
-    settings = {
+def _for_writing(timeout: float) -> dict[str, object]:
+    return {
+        **_PREFER_INDEXES,
         "lock_timeout": _LOCK_MILLISECONDS,
         # The server frees our locks if we freeze or vanish.
         "idle_in_transaction_session_timeout": round(timeout * 1000),
         "tcp_user_timeout": round(timeout * 1000),
     }
-    return _begin("READ COMMITTED", _PREFER_INDEXES | settings)
 
 
 def _begin(isolation: str, settings: Mapping[str, object]) -> str:
-    sets = (f"SET LOCAL {name} = {value}" for name, value in settings.items())
-    return "; ".join([f"BEGIN ISOLATION LEVEL {isolation}", *sets])
+    return "; ".join([f"BEGIN ISOLATION LEVEL {isolation}", *_set("LOCAL", settings)])
+
+
+def _set(scope: str, settings: Mapping[str, object]) -> list[str]:
+    return [f"SET {scope} {name} = {value}" for name, value in settings.items()]
 
 
 def _written(text: str, params: Mapping[str, object] | Sequence[object]) -> tuple[str]:

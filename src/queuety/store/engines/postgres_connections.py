@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import psycopg
+from psycopg import generators
+from psycopg.pq import ExecStatus
 
 
 class ImpatientConnection(psycopg.Connection[Any]):
@@ -19,6 +21,13 @@ class ImpatientConnection(psycopg.Connection[Any]):
     def preparing_cursor(self) -> psycopg.Cursor[Any]:
         """Unlike our other cursors, this kind prepares a statement that it is often given."""
         return psycopg.Cursor(self)
+
+    def run_directly(self, command: bytes) -> None:
+        """Without psycopg's knowledge, and in half the time that a cursor would take."""
+        self.pgconn.send_query(command)
+        answer = self.wait(generators.execute(self.pgconn))[-1]
+        if answer.status not in (ExecStatus.EMPTY_QUERY, ExecStatus.COMMAND_OK):
+            raise psycopg.OperationalError(answer.get_error_message())
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(self._impatiently(gen), *args, **kwargs)

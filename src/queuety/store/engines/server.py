@@ -1,28 +1,21 @@
 """What PostgreSQL and MySQL have in common."""
 
-import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from threading import Event
 from typing import Any
-
-from sqlalchemy import func, select
 
 from queuety.model.errors import DatabaseError, OptionError
 from queuety.settings import Settings
 from queuety.store.engines.addresses import parse_address
 from queuety.store.engines.base import Engine, timeout_in
-from queuety.store.tables import ended_at, is_purgeable, jobs, through
+from queuety.store.engines.locations import Location
+from queuety.store.engines.polling import NEWEST, Poll
+from queuety.store.transaction import Busy
 
 _SHORTEST_TIMEOUT = 2.0  # longer than the server itself is told to wait for a lock
 _STATEMENT_SIZE = 1 << 20
-_POLL_SECONDS = (0.005, 0.1)  # just after a new job, and when all is quiet
-
-_last_end = through("finished", select(ended_at).where(is_purgeable).order_by(ended_at.desc()))
-_NEWEST = select(
-    select(func.max(jobs.c.id)).scalar_subquery(), _last_end.limit(1).scalar_subquery()
-)
 
 
 class Server(Engine):
@@ -36,7 +29,7 @@ class Server(Engine):
         if for_worker:  # which must replace a silent connection before it is taken for dead
             timeout = min(timeout, settings.stale_timeout / 3)
         self.timeout = max(timeout, _SHORTEST_TIMEOUT)
-        self._database_name = ""  # as the server calls it, which a pooler may not
+        self._own_locations: set[Location] = set()  # one, or one for each node of a cluster
 
     @contextmanager
     def borrow(self, connection: object, writes: bool) -> Iterator[Any]:
@@ -54,15 +47,13 @@ class Server(Engine):
             try:
                 self._require_same_database(cursor)
                 yield cursor
-            except BaseException:
-                with suppress(self.error):  # the server may have ended the transaction itself
-                    for statement in undo:
-                        cursor.execute(statement)
+            except BaseException as error:
+                self._undo(cursor, undo, error)
                 raise
             cursor.execute(finish)
 
-    def location(self, cursor: Any) -> object:
-        return self._database_of(cursor)
+    def location(self, cursor: Any) -> Location:
+        return self._location_on_node(cursor)
 
     def describe_lock_timeout(self) -> str:
         return (
@@ -71,30 +62,59 @@ class Server(Engine):
         )
 
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
-        """Poll for a new job, or a completion, which may free others. Less often as those stop."""
-        query = self.text(_NEWEST)
-        quickest, slowest = _POLL_SECONDS
-        newest, since = None, time.monotonic()
-        with closing(self.connect()) as connection, closing(connection.cursor()) as cursor:
-            while not stop.wait(min(quickest + (time.monotonic() - since) / 10, slowest)):
-                cursor.execute(query)
-                if (found := cursor.fetchone()) != newest:
-                    newest, since = found, time.monotonic()
-                    changed()
+        with closing(self.connect()) as connection:
+            self._watch_on(connection, changed, stop)
+
+    def _watch_on(self, connection: Any, changed: Callable[[], None], stop: Event) -> None:
+        poll = self._poll(connection)
+        while not stop.wait(poll.pause):
+            if poll.finds_a_change():
+                changed()
+
+    def _poll(self, connection: Any) -> Poll:
+        return Poll(self.text(NEWEST), lambda: self._lone_cursor(connection))
+
+    def _lone_cursor(self, connection: Any) -> Any:
+        """For one statement on a connection of our own, outside any transaction."""
+        return connection.cursor()
 
     def _too_old(self, product: str, version: str, oldest: str) -> DatabaseError:
         return DatabaseError(
             f"{self.label}: the server is {product} {version}, and queuety needs {oldest} or later"
         )
 
+    def _undo(self, cursor: Any, statements: Sequence[str], cause: BaseException) -> None:
+        try:
+            for statement in statements:
+                cursor.execute(statement)
+        except self.error as error:
+            # Trying again would store the job without the rest of what the caller wrote.
+            if isinstance(cause, Busy | self.error):
+                problem = self.describe(error if isinstance(cause, Busy) else cause)
+                raise DatabaseError(f"{self.label}: the transaction is lost: {problem}") from cause
+
+    def _note_own_location(self, location: Location) -> None:
+        """For each new connection, since the URL leads elsewhere after a failover."""
+        if location not in self._own_locations:
+            self._own_locations = {location}
+
     def _require_same_database(self, cursor: Any) -> None:
-        if (theirs := self._database_of(cursor)) != self._database_name:
+        if (theirs := self._location_on_node(cursor)) in self._own_locations:
+            return
+        # The server may have been restarted or replaced since we last connected.
+        with closing(self.connect()) as connection:
+            # In a transaction that may write, which a proxy will not send to a replica.
+            ours = self.location(self.begin(connection, self.begin_write))
+            self.rollback(connection)
+        if self.location(cursor) != ours:
             raise OptionError(
-                f"the connection is to {theirs!r}, but workers read {self._database_name!r}"
+                f"the connection is to {theirs}, but workers read {ours} ({self.label})"
             )
+        self._own_locations.add(theirs)
 
     @abstractmethod
-    def _database_of(self, cursor: Any) -> str: ...
+    def _location_on_node(self, cursor: Any) -> Location:
+        """From one statement, so it may differ between the nodes of a cluster."""
 
     @abstractmethod
     def _their_cursor(self, connection: object) -> tuple[Any, bool]:

@@ -9,7 +9,7 @@ from queuety.model.errors import DatabaseError
 from queuety.store.database import Database
 from queuety.store.engines.base import Engine
 from queuety.store.migrations import m001_jobs
-from queuety.store.tables import PREFIX, schema
+from queuety.store.tables import schema
 from queuety.store.transaction import Transaction
 
 
@@ -59,7 +59,7 @@ def script(engine: Engine) -> str:
 def _statements(engine: Engine, version: int) -> list[str]:
     migration = MIGRATIONS[version - 1]
     record = f"INSERT INTO {schema.name} VALUES ({version}, {migration.oldest_code})"
-    return [it.replace(PREFIX, engine.prefix) for it in (*migration.statements(engine), record)]
+    return [engine.with_table_names(it) for it in (*migration.statements(engine), record)]
 
 
 def _apply_missing(tx: Transaction) -> int:
@@ -73,7 +73,9 @@ def _apply_missing(tx: Transaction) -> int:
 
 
 def _usable_version(tx: Transaction) -> int:
-    if not tx.engine.has_table(tx, f"{tx.engine.prefix}schema"):
+    has_tables = tx.engine.has_table(tx, f"{tx.engine.prefix}schema")
+    tx.engine.check_location(tx)  # second, so that it sees any tables that were found
+    if not has_tables:
         return 0
     ((version, oldest_code),) = tx.rows(_VERSION)
     if (oldest_code or 0) > len(MIGRATIONS):
