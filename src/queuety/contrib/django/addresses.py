@@ -1,76 +1,95 @@
-"""From an entry of Django's `DATABASES` to a `database_url`."""
+"""From the arguments that Django gives its driver to a `database_url`. Nothing here connects."""
 
 import re
 from collections.abc import Mapping
-from configparser import ConfigParser
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-# Django's own, or psycopg's, and so unknown to libpq.
-_NOT_FOR_LIBPQ = {
-    *("assume_role", "isolation_level", "pool", "server_side_binding"),
-    *("context", "cursor_factory", "prepare_threshold"),
-}
-_TLS_OPTIONS = ("ssl_mode", "ssl_ca", "ssl_cert", "ssl_key", "ssl_disabled")
+from queuety.contrib.django import mysql_drivers
+from queuety.model.errors import SettingsError
+
+# psycopg's own, and the encoding, which Django sets for its own sake.
+_NOT_FOR_LIBPQ = ("context", "cursor_factory", "prepare_threshold", "client_encoding")
 
 
 def url_of(connection: BaseDatabaseWrapper) -> str | None:
     """None for a database that Queuety cannot use."""
+    return _url_of(connection, as_formerly=False)
+
+
+def former_url_of(connection: BaseDatabaseWrapper) -> str | None:
+    """Where version 0.1 put the queue, if that may be another place. It may not be reachable."""
+    former = _url_of(connection, as_formerly=True)
+    return None if former == url_of(connection) else former
+
+
+def _url_of(connection: BaseDatabaseWrapper, as_formerly: bool) -> str | None:
     builders = {"sqlite": _sqlite, "postgresql": _postgresql, "mysql": _mysql}
-    build = builders.get(connection.vendor)
-    return build(connection.settings_dict) if build else None
+    if not (build := builders.get(connection.vendor)):
+        return None
+    try:
+        return build(connection, connection.get_connection_params(), as_formerly)
+    except (ImproperlyConfigured, SettingsError) as error:
+        raise SettingsError(f"DATABASES[{connection.alias!r}]: {error}") from None
 
 
-def _sqlite(database: Mapping[str, Any]) -> str:
-    name = str(database["NAME"])
-    path, _, query = name.removeprefix("file:").partition("?")
-    if name == ":memory:" or "mode=memory" in query:  # as in Django's tests
+def _sqlite(
+    connection: BaseDatabaseWrapper, arguments: Mapping[str, Any], as_formerly: bool
+) -> str | None:
+    path, query = (
+        str(connection.settings_dict["NAME"] if as_formerly else arguments["database"]),
+        "",
+    )
+    if path.startswith("file:") and as_formerly:
+        path, _, query = path.removeprefix("file:").partition("?")
+    elif path.startswith("file:"):
+        path, query = unquote(urlsplit(path).path), urlsplit(path).query
+    if path == ":memory:" or "mode=memory" in query:  # as in Django's tests
         return f"sqlite:///{quote(path)}?mode=memory"
-    return f"sqlite:///{quote(str(Path(path if name.startswith('file:') else name).absolute()))}"
+    if as_formerly and not Path(path).is_file():  # or looking for tables would create it
+        return None
+    return f"sqlite:///{quote(str(Path(path).absolute()))}"
 
 
-def _postgresql(database: Mapping[str, Any]) -> str:
-    given = database["OPTIONS"]
-    options = {key: it for key, it in given.items() if key not in _NOT_FOR_LIBPQ and it is not None}
-    if role := given.get("assume_role"):
-        options["options"] = f"{options.get('options', '')} -c role={role}".strip()
-    place = _place(database)
-    if not re.fullmatch(r"[\w.-]*", place["host"]):  # a socket's folder, IPv6, or several hosts
-        options |= {key: place.pop(key) for key in ("host", "port") if place[key]}
-    return _url("postgresql", place, options)
+def _postgresql(
+    connection: BaseDatabaseWrapper, arguments: Mapping[str, Any], as_formerly: bool
+) -> str:
+    given = connection.settings_dict["OPTIONS"]
+    options = {key: it for key, it in arguments.items() if key not in _NOT_FOR_LIBPQ}
+    if as_formerly:  # OPTIONS won over HOST and the like
+        options |= {key: it for key, it in given.items() if key in options and it is not None}
+    if (role := given.get("assume_role")) and as_formerly:
+        options["options"] = f"{options.get('options') or ''} -c role={role}".strip()
+    elif role:
+        options["role"] = role
+    options = {key: str(it) for key, it in options.items() if it is not None}
+    place = {key: options.pop(key, "") for key in ("user", "password")}
+    # Anything else is a socket's folder, IPv6, or several hosts.
+    if re.fullmatch(r"[\w.-]*:\d*", f"{options.get('host', '')}:{options.get('port', '')}"):
+        place |= {key: options.pop(key, "") for key in ("host", "port")}
+    place["database"] = options.pop("dbname", "")
+    return _url("postgresql", place, list(options.items()))
 
 
-def _mysql(database: Mapping[str, Any]) -> str:
-    given = database["OPTIONS"]
-    place = _client_section(given.get("read_default_file"))
-    place |= {key: it for key, it in _place(database).items() if it}
-    place |= {key: str(given[key]) for key in _place(database) if key in given}
-    options = {key: given[key] for key in (*_TLS_OPTIONS, "unix_socket") if given.get(key)}
-    if tls := given.get("ssl"):
-        files = tls.items() if isinstance(tls, Mapping) else ()
-        named = {f"ssl_{key}": it for key, it in files if f"ssl_{key}" in _TLS_OPTIONS}
-        options = (named or {"ssl_mode": "required"}) | options
-    if socket := place.pop("host" if place.get("host", "").startswith("/") else "socket", None):
-        options.setdefault("unix_socket", socket)
-    return _url("mysql", place, options)
+def _mysql(
+    connection: BaseDatabaseWrapper, arguments: Mapping[str, Any], as_formerly: bool
+) -> str | None:
+    place, tls = mysql_drivers.place_and_tls(getattr(connection, "Database"), arguments)  # noqa: B009
+    if as_formerly:  # with today's TLS, so that looking there exposes no password
+        former = mysql_drivers.former_place(arguments)
+        is_same = all(former.get(it) == place.get(it) for it in mysql_drivers.WHERE)
+        if is_same or "database" not in former:
+            return None
+        place = former
+    socket = [("unix_socket", place["unix_socket"])] if "unix_socket" in place else []
+    return _url("mysql", place, [*tls, *socket])
 
 
-def _client_section(option_file: str | None) -> dict[str, str]:
-    parser = ConfigParser(allow_no_value=True, strict=False, interpolation=None)
-    parser.read([Path(option_file).expanduser()] if option_file else [], "utf-8-sig")
-    section = parser["client"].items() if parser.has_section("client") else ()
-    return {key: re.sub(r"^(['\"])(.*)\1$", r"\2", it) for key, it in section if it}
-
-
-def _place(database: Mapping[str, Any]) -> dict[str, str]:
-    named = {key.lower(): database[key] for key in ("USER", "PASSWORD", "HOST", "PORT")}
-    return {key: str(it or "") for key, it in (named | {"database": database["NAME"]}).items()}
-
-
-def _url(scheme: str, place: Mapping[str, str], options: Mapping[str, object]) -> str:
+def _url(scheme: str, place: Mapping[str, str], options: list[tuple[str, str]]) -> str:
     user, password, name = (
         quote(place.get(key, ""), safe="") for key in ("user", "password", "database")
     )
