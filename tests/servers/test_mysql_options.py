@@ -223,6 +223,7 @@ def test_we_reach_the_server_and_database_that_djangos_driver_does(
     entries["unclear"] = entry(secure.database, {"init_command": "/* now */ USE mysql"})
     answers = ask(processes, "sessions", entries, driver, HOME=str(Path.cwd()))
     database.administer(f"DROP DATABASE {here}")
-    assert "init_command" in answers.pop("unclear")[0]
+    refusal, _ = answers.pop("unclear")
     assert {name: it for name, it in answers.items() if it[0][:2] != it[1][:2]} == {}
     assert all(isinstance(ours, list) for ours, _ in answers.values())
+    assert "init_command" in refusal

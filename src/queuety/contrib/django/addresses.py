@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from django.core.exceptions import ImproperlyConfigured
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from queuety.contrib.django import mysql_drivers
@@ -33,7 +32,7 @@ def _url_of(connection: BaseDatabaseWrapper, as_formerly: bool) -> str | None:
         return None
     try:
         return build(connection, connection.get_connection_params(), as_formerly)
-    except (ImproperlyConfigured, SettingsError) as error:
+    except Exception as error:  # Django has many for an unfinished entry, such as a HOST of None
         raise SettingsError(f"DATABASES[{connection.alias!r}]: {error}") from None
 
 

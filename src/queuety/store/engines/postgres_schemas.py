@@ -37,7 +37,8 @@ class Schema:
         self._qualifier = f"{Identifier(named).as_string()}." if named else ""
         found = f"{_HOLDERS} WHERE c.oid = to_regclass('{prefix}jobs')"
         schema = quote(named) if named else f"coalesce(({found}), current_schema(), '')"
-        self._location_query = f"SELECT current_database(), {schema}, {_SERVER}, {_ADDRESS}"
+        columns = f"current_database(), {schema}, {_SERVER}, {_ADDRESS}"
+        self._location_query = f"/*NO LOAD BALANCE*/ SELECT {columns}"  # or Pgpool asks a replica
 
     def with_table_names(self, text: str) -> str:
         return _TABLE_OR_PREFIX.sub(
