@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -160,15 +161,18 @@ def test_djangos_tls_options_are_obeyed_or_named(secure, database, server, proce
         "mysqlclient": [
             ({"ssl": True, "ssl_mode": "VERIFY_IDENTITY"}, bad),
             ({"ssl": {"ca": ca}, "ssl_mode": "VERIFY_IDENTITY"}, good),
-            ({"ssl": {"ca": ca}, "ssl_mode": "VERIFY_CA"} | wrong_name, bad),
             ({"ssl": {"ca": ca}} | wrong_name, good),
             ({"ssl": {"ca": stranger}, "ssl_mode": "REQUIRED"}, bad),
             ({"ssl": {"ca": ca}} | in_file(f"ssl-ca={stranger}"), bad),
             (in_file(f"!include {option_file('[client]', f'ssl-ca={stranger}')}"), bad),
             ({"ssl_mode": "DISABLED"}, ""),
-            (in_file(*client, "ssl-passphrase=s3cret") | {"user": "holder"}, good),
         ],
     }[driver]
+    if driver == "mysqlclient" and import_module("MySQLdb").get_client_info().startswith("3."):
+        cases += [  # built with MariaDB's library
+            ({"ssl": {"ca": ca}, "ssl_mode": "VERIFY_CA"} | wrong_name, bad),
+            (in_file(*client, "ssl-passphrase=s3cret") | {"user": "holder"}, good),
+        ]
     entries = {str(options): entry(secure.database, options) for options, _ in cases}
     answers = ask(processes, "sessions", entries, driver)
     wrong = {}

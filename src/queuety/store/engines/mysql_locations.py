@@ -8,8 +8,10 @@ from queuety.store.engines.locations import Location
 
 # Containers can share a name, a port and a folder, and a restored copy can keep its server_uuid.
 # UUID_SHORT() has the server's start time in its upper bits, and UUID() ends with a MAC address.
-_SERVER = "CONCAT_WS(' ', HEX(@@datadir), UUID_SHORT() >> 24, RIGHT(UUID(), 12))"
-_NODE = f"SELECT COALESCE(DATABASE(), ''), CONCAT(@@hostname, ':', @@port), {_SERVER}"
+_SERVER = "CONCAT_WS(':', HEX(@@datadir), UUID_SHORT() >> 24, RIGHT(UUID(), 12))"
+_ADDRESS = "CONCAT(@@hostname, ':', @@port)"
+# As one value, since the driver takes longer over a column than the server over all of this.
+_NODE = f"SELECT CONCAT_WS('/', {_ADDRESS}, {_SERVER}, COALESCE(DATABASE(), '')) AS node"
 
 # SHOW gives no row for what a server lacks, where SELECT would fail.
 _GROUP = "SHOW GLOBAL VARIABLES LIKE 'group_replication_group_name'"
@@ -22,7 +24,7 @@ _GALERA = (
 
 def on_this_server(cursor: Any) -> Location:
     cursor.execute(_NODE)
-    database, address, server = map(os.fsdecode, cursor.fetchone())
+    address, server, database = os.fsdecode(cursor.fetchone()[0]).split("/", 2)
     return Location(database, "", f"{address} {server}", address)
 
 

@@ -35,8 +35,11 @@ class Schema:
             raise SettingsError(f"schema in database_url cannot have a % in it, as {named!r} has")
         self._named, self._prefix = named, prefix
         self._qualifier = f"{Identifier(named).as_string()}." if named else ""
-        found = f"{_HOLDERS} WHERE c.oid = to_regclass('{prefix}jobs')"
-        schema = quote(named) if named else f"coalesce(({found}), current_schema(), '')"
+        # Each dispatch on a caller's connection asks this, and a query of pg_class is slow to plan.
+        jobs = f"to_regclass('{prefix}jobs')"
+        table = f"pg_identify_object_as_address('pg_class'::regclass, {jobs}, 0)"
+        found = f"coalesce(({table}).object_names[1], current_schema(), '')"
+        schema = quote(named) if named else found
         columns = f"current_database(), {schema}, {_SERVER}, {_ADDRESS}"
         self._location_query = f"/*NO LOAD BALANCE*/ SELECT {columns}"  # or Pgpool asks a replica
 
