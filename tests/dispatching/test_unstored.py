@@ -47,11 +47,10 @@ def labels():
 def test_a_bare_statement_raises_and_is_not_stored_later(database):
     queuety.configure(with_timeout(database, 0.1))
     queuety.migrate()
-    with locked(database), pytest.raises(DatabaseError):
+    with locked(database), pytest.raises(DatabaseError, match="locked for"):
         record.dispatch("a").on_queue("pay")
     record.dispatch("b")
-    assert "b" in labels()
-    assert database.engine == "mysql" or labels() == ["b"]  # there the commit was left in doubt
+    assert labels() == ["b"]
 
 
 BARE = [

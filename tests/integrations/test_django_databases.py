@@ -373,3 +373,27 @@ def test_a_spawned_child_that_does_not_set_django_up_uses_its_queue(script, data
     """
     script(program).succeed()
     assert (labels(database.url), Path("queuety.db").exists()) == ([1], False)
+
+
+@pytest.mark.engines("mysql")
+def test_a_database_that_only_djangos_driver_reaches_is_refused(script, manage, database):
+    options = {"init_command": "/*!50000 USE mysql */"}  # SQL to the server, and a comment to us
+    env = {"SITE_DATABASE": json.dumps(as_djangos(database) | {"OPTIONS": options})}
+    for refused in (script("place.dispatch('a')", **env), manage("queuety", "drain", **env)):
+        assert refused.wait() == 1
+        assert "Django's connection does not lead to" in refused.output
+    assert database.execute("SHOW TABLES") == []
+
+
+@pytest.mark.engines("postgres")
+def test_the_schema_of_a_project_is_chosen_where_two_could_be_meant(script, database):
+    queuety.migrate()
+    database.execute("CREATE SCHEMA IF NOT EXISTS shop")
+    options = {"options": "-csearch_path=shop,public"}
+    env = {"SITE_DATABASE": json.dumps(as_djangos(database) | {"OPTIONS": options})}
+    program = "with transaction.atomic(): place.dispatch('a')"
+    assert script(program, **env).wait() == 1
+    script(program, SITE_QUEUETY='{"schema": "shop"}', **env).succeed()
+    counts = database.count("shop.queuety_jobs"), database.count("public.queuety_jobs")
+    database.execute("DROP SCHEMA shop CASCADE")
+    assert counts == (1, 0)

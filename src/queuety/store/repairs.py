@@ -35,6 +35,7 @@ from queuety.store.sql import Param
 from queuety.store.tables import failures, in_state, jobs, runs, through
 from queuety.store.transaction import Busy, Transaction
 from queuety.store.transitions import transition
+from queuety.store.uncommitted import WAITS
 from queuety.store.workflows.books import StoredBooks
 from queuety.store.workflows.rows import progress_of
 
@@ -69,7 +70,7 @@ _open_parents = (
     .scalar_subquery()
 )
 # Those that wait for a caller's transaction count that too.
-_waits_for_jobs = jobs.c.held_by.is_(None) | (func.substr(jobs.c.held_by, 1, 2) != "tx")
+_waits_for_jobs = jobs.c.held_by.is_(None) | (func.substr(jobs.c.held_by, 1, len(WAITS)) != WAITS)
 _STRANDED = (
     select(jobs.c.id)
     .where(in_state(State.WAITING), _waits_for_jobs, jobs.c.waiting_on > _open_parents)

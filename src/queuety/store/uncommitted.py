@@ -39,7 +39,7 @@ from queuety.store.transitions import transition
 from queuety.store.workflows import acting, reading
 
 # How a token starts, while its jobs wait and once they are buried. No limit's name starts so.
-_WAITS, _BURIED = "tx", "tb"
+WAITS, _BURIED = "tx", "tb"
 
 _RUN, _SIGNAL = "queuety.uncommitted_run", "queuety.uncommitted_signal"
 _UNKNOWN = "it was dispatched inside a transaction, and nobody reported whether that committed"
@@ -100,7 +100,7 @@ _ABANDONED = through(
 class Uncommitted(Struct):
     """What the dispatching process remembers of one submission."""
 
-    token: str = field(default_factory=lambda: _WAITS + secrets.token_hex(15))
+    token: str = field(default_factory=lambda: WAITS + secrets.token_hex(15))
     confirmed: Sequence[int] = ()  # its jobs, once they are
     keyed: dict[int, JobSpec] = {}  # the unique ones among them
     has_twin: set[int] = set()  # those for which the caller was given a live twin's id
@@ -166,7 +166,7 @@ def remove_confirmed(tx: Transaction, it: Uncommitted) -> None:
 
 def abandoned(tx: Transaction) -> set[str]:
     """Some of the tokens whose jobs wait with no lease."""
-    return set(tx.column(_ABANDONED, start=_WAITS, end=f"{_WAITS}g"))  # the rest is hexadecimal
+    return set(tx.column(_ABANDONED, start=WAITS, end=f"{WAITS}g"))  # the rest is hexadecimal
 
 
 def bury(tx: Transaction, token: str) -> int:
@@ -183,7 +183,7 @@ def _why_buried(job: StoredJob) -> str:
 
 
 def _once_buried(token: str) -> str:
-    return _BURIED + token.removeprefix(_WAITS)
+    return _BURIED + token.removeprefix(WAITS)
 
 
 def _lock(tx: Transaction, token: str) -> list[StoredJob]:

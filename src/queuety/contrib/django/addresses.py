@@ -26,6 +26,18 @@ def former_url_of(connection: BaseDatabaseWrapper) -> str | None:
     return None if former == url_of(connection) else former
 
 
+def depends_on_the_driver(connection: BaseDatabaseWrapper) -> bool:
+    """Whether MySQL's driver may make more of these settings than `url_of` can see."""
+    entry = connection.settings_dict
+    has_options = entry["OPTIONS"].keys() & {
+        "read_default_file",
+        "read_default_group",
+        "init_command",
+    }
+    may_take_a_socket = entry["HOST"] in ("", "localhost")  # the one that was compiled into it
+    return connection.vendor == "mysql" and bool(has_options or may_take_a_socket)
+
+
 def _url_of(connection: BaseDatabaseWrapper, as_formerly: bool) -> str | None:
     builders = {"sqlite": _sqlite, "postgresql": _postgresql, "mysql": _mysql}
     if not (build := builders.get(connection.vendor)):

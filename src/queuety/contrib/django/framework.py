@@ -10,6 +10,7 @@ from django.db import Error, close_old_connections, connections, reset_queries
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from queuety.contrib.django import blocks
+from queuety.contrib.django.addresses import depends_on_the_driver
 from queuety.contrib.django.entries import Entry
 from queuety.contrib.django.project import SOURCE, Project
 from queuety.contrib.django.testing import is_testing, temporary_database_url
@@ -17,8 +18,6 @@ from queuety.model.errors import DatabaseError
 from queuety.model.framework import FollowTransaction
 
 T = TypeVar("T")
-
-_MYSQL_OPTIONS = frozenset({"read_default_file", "read_default_group", "init_command"})
 
 
 class Django:
@@ -72,9 +71,8 @@ class Django:
 
     @contextmanager
     def connection_to_compare(self, database_url: str) -> Iterator[object]:
-        """MySQL's option files and `init_command` can mean more to its driver than to us."""
         wrapper = None if is_testing() else self.connection_to(database_url)
-        if wrapper is None or _MYSQL_OPTIONS.isdisjoint(wrapper.settings_dict["OPTIONS"]):
+        if wrapper is None or not depends_on_the_driver(wrapper):
             yield None
             return
         driver: Any = cast(Any, wrapper).Database

@@ -39,7 +39,7 @@ class Project:
         self.url = self.entry.url and _with_schema(self.entry.url, schema)  # of that entry
         self.former: tuple[str, str, str] | None = None
         self.own_url = _url(ours.get("database_url"))
-        ours["database_url"] = self.own_url or self._choose_url(is_named)
+        ours["database_url"] = self.own_url or self._choose_url(is_named, schema)
         checked = Settings(**cast(Any, check_settings((SOURCE, ours))))
         self.modules = [*(_job_modules() if discovers else ()), *checked.app]
         self._settings = ours | {"app": self.modules or None}
@@ -61,7 +61,7 @@ class Project:
     def _state_now(self) -> tuple[object, ...]:
         return place_of(self.entry.settings), is_testing(), os.environ.get(URL_VARIABLE)
 
-    def _choose_url(self, is_named: bool) -> str | None:
+    def _choose_url(self, is_named: bool, schema: str | None) -> str | None:
         if is_testing():
             return self.url
         outside = None if is_named else chosen_settings().get("database_url")
@@ -72,7 +72,7 @@ class Project:
         if not is_named and (renamed := self.entry.url_if_renamed()):
             cause = f"the NAME that DATABASES[{self.entry.alias!r}] had at the start"
             self.former = renamed, cause, _CHOOSE.format("database")
-        elif former := self.entry.former_url:
+        elif not schema and (former := self.entry.former_url):
             self.former = former, "Django's OPTIONS", _CHOOSE.format("database_url")
         return self.url
 

@@ -226,7 +226,8 @@ class MySQL(Server):
         cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")  # no gap locks
         cursor.execute(
             f"SET {idle} = {round(self.timeout)}, net_write_timeout = {round(self.timeout)},"
-            " innodb_lock_wait_timeout = 1, sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
+            " innodb_lock_wait_timeout = 1, lock_wait_timeout = 1,"
+            " sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
         )
         self._require_room(_one(cursor, "SELECT @@max_allowed_packet"))
         self._note_own_location(location := self._location_on_node(cursor))

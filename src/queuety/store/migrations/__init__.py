@@ -45,7 +45,7 @@ def migrate(database: Database) -> int:
         return database.write(_apply_missing)
     except DatabaseError as error:
         hint = "the tables were being set up, and `queuety migrate --sql` prints what that takes"
-        raise DatabaseError(f"{error} ({hint})") from error
+        raise DatabaseError(f"{error} ({hint})", is_temporary=error.is_temporary) from error
 
 
 def script(engine: Engine) -> str:
