@@ -13,9 +13,9 @@ from queuety.defining.preparing import Dispatchable, JobInstance, start_chain, s
 from queuety.dispatching.chains import ChainBuilder
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.pending import PendingJob
-from queuety.dispatching.sinks import Sink, current_sink, interceptor, preferring
+from queuety.dispatching.sinks import Sink, current_sink, default_sink, interceptor, preferring
 from queuety.dispatching.specs import DispatchKeywords, JobId, job_id_of
-from queuety.model import values
+from queuety.model import framework, values
 from queuety.model.errors import DispatchError, OptionError
 from queuety.model.limits import Kind
 from queuety.model.records import HandlerMetrics, JobRecord
@@ -39,6 +39,7 @@ class Queuety:
         self, database_url: str | None = None, **settings: Unpack[SettingKeywords]
     ) -> None:
         given = {"database_url": database_url, **settings}
+        self._has_own_url = database_url is not None
         self._own_sink = DatabaseSink(process_settings.for_own_client(given))
 
     # Dispatching
@@ -217,6 +218,8 @@ class Queuety:
 
     @property
     def _sink(self) -> DatabaseSink:
+        if not self._has_own_url and any(each.is_testing() for each in framework.installed):
+            return cast(DatabaseSink, default_sink())  # a variable names the real queue
         return self._own_sink
 
     @property

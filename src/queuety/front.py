@@ -1,10 +1,12 @@
 """The default client, whose methods are the module's functions."""
 
+import sys
 from typing import Unpack
 
 from queuety.client import Queuety
 from queuety.dispatching.drafts import send_held_jobs
 from queuety.dispatching.sinks import set_default_sink
+from queuety.model import framework
 from queuety.settings import SettingKeywords, process_settings
 from queuety.store.sink import DatabaseSink
 
@@ -21,7 +23,7 @@ class _DefaultClient(Queuety):
         sink = self._latest
         if sink is None or (sink.settings is not settings and sink.settings != settings):
             sink = self._latest = DatabaseSink(settings, successor_of=sink)
-        sink.settings, sink.former = settings, process_settings.former
+        sink.settings, sink.doubts = settings, process_settings.doubts
         return sink
 
     @property
@@ -38,3 +40,6 @@ def configure(database_url: str | None = None, **settings: Unpack[SettingKeyword
     send_held_jobs()
     url = {} if database_url is None else {"database_url": database_url}
     process_settings.configure({**url, **settings})
+    is_at_import = sys._getframe(1).f_code.co_name == "<module>"
+    for each in framework.installed if url else ():
+        each.note_configured(str(process_settings.configured_url), is_at_import)

@@ -4,13 +4,17 @@ import asyncio
 import functools
 import gc
 import signal
+import subprocess
+import threading
 from contextlib import closing, contextmanager
+from urllib.request import urlopen
 
 import pytest
-from sample_jobs import record
+from sample_jobs import hold, record
 from support.databases import run
 from support.events import until
 from support.processes import write
+from support.servers import free_port
 
 import queuety
 from queuety import DatabaseError, JobNotFound, Queuety
@@ -234,6 +238,10 @@ PARENTS = """
             record.dispatch("child")
         elif way == "listed":
             [record.dispatch("child")]
+        elif way == "in a cycle":
+            with ThreadPoolExecutor() as pool:
+                cycle = [pool.submit(record.dispatch, "child")]
+                cycle.append(cycle)
         elif way == "deferring":
             [record.dispatch("child")]
             raise queuety.DeferJob(3600)
@@ -250,7 +258,7 @@ PARENTS = """
 
 @pytest.mark.parametrize(
     ("way", "slots"),
-    [("bare", 1), ("listed", 1), ("deferring", 1), ("thread", 1), ("async", 1), ("async", 2)],
+    [("bare", 1), ("listed", 1), ("deferring", 1), ("in a cycle", 1), ("async", 1), ("async", 2)],
 )
 def test_an_attempt_fails_if_its_dispatch_is_not_stored(impatient, processes, way, slots):
     write("parents.py", PARENTS)
@@ -273,8 +281,30 @@ def test_an_attempt_waits_for_its_dispatch(sqlite, processes, monkeypatch, way, 
     assert queuety.wait(2, timeout=30) == "child"
 
 
+def test_a_threads_bad_dispatch_fails_its_own_job_and_not_the_neighbours(sqlite, processes):
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        from sample_jobs import queuety, record
+        from support.events import await_event, open_gate
+
+        @queuety.task(max_attempts=1)
+        def culprit():
+            await_event("start")
+            with ThreadPoolExecutor() as pool:
+                pool.submit(lambda: bool(record.dispatch("child").after(404)))
+            open_gate()
+    """
+    write("culprit.py", code)
+    neighbour = queuety.enqueue(hold.job(), max_attempts=1)
+    culprit = queuety.enqueue("culprit.culprit")
+    processes.worker("--concurrency", 2, app="culprit")
+    assert queuety.wait(neighbour, timeout=30)
+    with pytest.raises(queuety.JobError, match="there is no job 404"):
+        queuety.wait(culprit, timeout=30)
+
+
 PROGRAM = """
-    import atexit, multiprocessing, sys
+    import atexit, multiprocessing, sys, threading
 
     if sys.argv[1] == "late":
         atexit.register(lambda: dispatch())  # first, so that it runs last
@@ -291,14 +321,16 @@ PROGRAM = """
             atexit.register(print, "the other handlers have run")
             dispatch()
         elif way != "late":
-            child = multiprocessing.get_context(way).Process(target=dispatch)
+            target = threading.Timer(0.2, dispatch).start if way == "thread" else dispatch
+            context = multiprocessing.get_context(way.replace("thread", "fork"))
+            child = context.Process(target=target)
             child.start()
             child.join()
             sys.exit(child.exitcode)
 """
 
 
-@pytest.mark.parametrize("way", ["main", "late", "fork", "forkserver", "spawn"])
+@pytest.mark.parametrize("way", ["main", "late", "thread", "fork", "forkserver", "spawn"])
 def test_a_process_fails_if_its_dispatch_is_not_stored(impatient, processes, way):
     write("program.py", PROGRAM)
     with locked(impatient):
@@ -341,6 +373,96 @@ def test_a_pool_that_ends_its_children_loses_nothing(sqlite, processes):
         parent.await_output("terminated")
     parent.succeed()
     assert labels() == ["a"]
+
+
+def test_nor_one_that_its_child_still_holds(sqlite, processes):
+    program = """
+        import multiprocessing, time
+        from sample_jobs import record
+        from support.events import await_event, note
+
+        def dispatch():
+            pending = record.dispatch("a")
+            note("held")
+            time.sleep(60)
+
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply_async(dispatch)
+            await_event("held")
+    """
+    processes.python(program).succeed()
+    assert labels() == ["a"]
+
+
+def test_nor_does_uvicorn_when_it_is_stopped(sqlite, processes):
+    code = """
+        from sample_jobs import record
+
+        async def app(scope, receive, send):
+            record.dispatch("a")
+            await send({"type": "http.response.start", "status": 204})
+            await send({"type": "http.response.body"})
+    """
+    write("shop.py", code)
+    queuety.migrate()
+    flags = ("--port", port := free_port(), "--lifespan", "off")
+    server = processes.script("-m", "uvicorn", "shop:app", *flags).await_output("running on")
+    with locked(sqlite):
+        urlopen(f"http://127.0.0.1:{port}").close()
+        server.signal(signal.SIGTERM)
+        with pytest.raises(subprocess.TimeoutExpired):
+            server.wait(patience=1)
+    assert (server.wait(), labels()) == (-signal.SIGTERM, ["a"])
+
+
+def test_a_signal_handler_that_dispatches_doubles_no_job(sqlite, processes):
+    program = """
+        import signal, queuety
+        from sample_jobs import record
+        queuety.migrate()
+        signal.signal(signal.SIGALRM, lambda *given: queuety.dispatch_sync(record.job("sync")))
+        signal.setitimer(signal.ITIMER_REAL, 0.003, 0.003)
+        for n in range(500):
+            record.dispatch(n)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    """
+    processes.python(program).succeed()
+    assert labels() == list(range(500))
+
+
+def test_another_threads_collection_does_not_keep_a_bare_statement_from_raising(impatient):
+    class Slow:
+        def __del__(self):
+            collecting.set()
+            may_end.wait()
+
+    def collect():
+        cycle = Slow()
+        cycle.itself = cycle
+        del cycle
+        gc.collect()
+
+    collecting, may_end = threading.Event(), threading.Event()
+    record.dispatch("first")
+    threading.Thread(target=collect).start()
+    collecting.wait()
+    try:
+        with locked(impatient), pytest.raises(DatabaseError):
+            record.dispatch("a")
+    finally:
+        may_end.set()
+
+
+def test_jobs_that_can_never_be_stored_do_not_use_up_the_bound(sqlite, processes):
+    program = """
+        from sample_jobs import record
+        for _ in range(20):
+            [record.dispatch("x" * (4 << 20)).after(404)]
+        [record.dispatch("a")]
+    """
+    failed = processes.python(program)
+    assert (failed.wait(), labels()) == (1, ["a"])
+    assert "record (5 times), and 15 earlier jobs, could not be stored" in failed.output
 
 
 def test_a_job_that_can_never_be_stored_fails_the_process_at_once(sqlite, processes):

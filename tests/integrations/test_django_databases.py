@@ -11,6 +11,7 @@ from support.databases import SQLiteDatabase
 from support.django import as_djangos
 from support.events import events, until
 from support.processes import write
+from support.servers import free_port
 
 import queuety
 from queuety import Queuety
@@ -197,12 +198,20 @@ def test_the_first_dispatch_can_be_inside_a_block_that_rolls_back(script, databa
 
 
 TESTS = """
+    import os, sys
     import queuety
     from django.core.management import CommandError, call_command
     from django.test import SimpleTestCase, TestCase
 
+    if url := os.environ.get("CONFIGURED_AT_IMPORT"):
+        queuety.configure(url)
+    client = queuety.Queuety() if "QUEUETY_DATABASE_URL" in os.environ else queuety
+    if "pytest" in sys.modules:
+        queuety.enqueue("during collection")
+
     class Checks:
         def test_it(self):
+            client.enqueue("by a client", queue="other")
             assert queuety.list_jobs(handler="real") == []
             job_id = queuety.enqueue("invoice")
             call_command("queuety", "drain", "--queue", "billing")
@@ -230,6 +239,7 @@ TESTS = """
         ("django test test_shop", "database"),
         ("django test test_shop", "database_url"),
         ("django test test_shop", "variable"),
+        ("django test test_shop", "configure"),
         ("pytest test_shop.py::test_with_no_mark", "default"),
     ],
 )
@@ -244,6 +254,7 @@ def test_tests_never_reach_the_real_queue(manage, processes, database, command, 
         },
         "database_url": {"SITE_QUEUETY": json.dumps({"database_url": url})},
         "variable": {"QUEUETY_DATABASE_URL": url},
+        "configure": {"CONFIGURED_AT_IMPORT": url},
     }[place]
     with Queuety(url) as real:
         real.enqueue("real", queue="billing")
@@ -256,14 +267,14 @@ def test_jobs_wait_for_a_transaction_in_another_database(manage):
     checks = manage(
         "test", "--noinput", "django_site.checks.elsewhere", SITE_OTHER_DATABASES=others
     )
-    assert "Ran 11 tests" in checks.succeed(90)
+    assert "Ran 13 tests" in checks.succeed(90)
 
 
 @pytest.mark.engines("sqlite")
 def test_and_so_they_do_with_a_database_url(manage):
     others = json.dumps({"tenant": on_file("tenant.db")})
     env = {"SITE_OTHER_DATABASES": others, "SITE_QUEUETY": '{"database_url": "sqlite:///real.db"}'}
-    assert "Ran 11 tests" in manage("test", "django_site.checks.elsewhere", **env).succeed(90)
+    assert "Ran 13 tests" in manage("test", "django_site.checks.elsewhere", **env).succeed(90)
     assert not Path("real.db").exists()
 
 
@@ -360,6 +371,8 @@ def test_the_queue_stays_put_when_the_app_renames_its_database(script, database)
     assert refused.wait() == 1
     assert "tenant.db already holds one" in refused.output
     script(AS_A_TENANT, SITE_QUEUETY='{"database": "default"}').succeed()
+    script(f"    queuety.configure('sqlite:///tenant.db?timeout=1'){AS_A_TENANT}").succeed()
+    assert labels("sqlite:///tenant.db") == ["committed"]
 
 
 @pytest.mark.engines("sqlite")
@@ -376,8 +389,10 @@ def test_a_spawned_child_that_does_not_set_django_up_uses_its_queue(script, data
 
 
 @pytest.mark.engines("mysql")
-def test_a_database_that_only_djangos_driver_reaches_is_refused(script, manage, database):
-    options = {"init_command": "/*!50000 USE mysql */"}  # SQL to the server, and a comment to us
+def test_a_database_that_only_djangos_driver_reaches_is_refused(script, manage, database, server):
+    if not server.is_mariadb:
+        pytest.skip("only MariaDB can hide a USE")
+    options = {"init_command": "EXECUTE IMMEDIATE concat('U', 'SE mysql')"}
     env = {"SITE_DATABASE": json.dumps(as_djangos(database) | {"OPTIONS": options})}
     for refused in (script("place.dispatch('a')", **env), manage("queuety", "drain", **env)):
         assert refused.wait() == 1
@@ -394,6 +409,43 @@ def test_the_schema_of_a_project_is_chosen_where_two_could_be_meant(script, data
     program = "with transaction.atomic(): place.dispatch('a')"
     assert script(program, **env).wait() == 1
     script(program, SITE_QUEUETY='{"schema": "shop"}', **env).succeed()
+    apart = json.dumps({"schema": "shop", "database_url": database.url})
+    script(program, SITE_QUEUETY=apart).succeed()
     counts = database.count("shop.queuety_jobs"), database.count("public.queuety_jobs")
     database.execute("DROP SCHEMA shop CASCADE")
-    assert counts == (1, 0)
+    assert counts == (2, 0)
+
+
+@pytest.mark.engines("sqlite")
+def test_a_block_in_another_database_copes_with_a_locked_queue(script, database):
+    program = """
+        import sqlite3
+        queuety.migrate()
+        locker = sqlite3.connect(os.environ["QUEUE"])
+        with transaction.atomic():
+            locker.execute("BEGIN IMMEDIATE")
+            [place.dispatch("kept")]
+            locker.rollback()
+        with transaction.atomic():
+            for _ in range(100):  # which would outlast the test if each waited for the lock
+                place.dispatch("rolled back")
+            locker.execute("BEGIN IMMEDIATE")
+            transaction.set_rollback(True)
+        locker.rollback()
+    """
+    ours = json.dumps({"database_url": f"{database.url}?timeout=0.5"})
+    env = {"SITE_DATABASE": json.dumps(on_file("shop.db")), "SITE_QUEUETY": ours}
+    script(program, QUEUE=str(database.path), **env).succeed()
+    assert labels(database.url) == ["kept"]
+
+
+@pytest.mark.engines("postgres")
+def test_no_new_queue_is_started_while_the_former_database_is_down(script, database):
+    down = json.dumps(as_djangos(database) | {"PORT": free_port()})
+    env = {"SITE_DATABASE": down, "QUEUETY_DATABASE_URL": "sqlite:///apart.db"}
+    refused = script("place.dispatch('a')", **env)
+    assert (refused.wait(), Path("apart.db").exists()) == (1, False)
+    assert "would start a new queue" in refused.output
+    with Queuety("sqlite:///apart.db") as client:
+        client.migrate()
+    script("place.dispatch('a')", **env).succeed()

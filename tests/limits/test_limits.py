@@ -285,6 +285,7 @@ def test_old_starts_are_forgotten(database, travel):
 
 
 def test_the_commands(cli):
+    queuety.migrate()
     assert cli("budget", "set", 3, "--queue", "default").code == 0
     cli("budget", "set", 9, "--group", "acme")
     cli("budget", "set", 1, "--group", "acme")

@@ -110,6 +110,7 @@ def test_an_error_stays_text_in_a_terminal_and_in_csv(sqlite, cli):
 
 
 def test_a_mistake_gets_one_line(sqlite, cli):
+    queuety.migrate()
     assert cli("log").out == "no events\n"
     assert cli("log", "--job", 7).err == "queuety: there is no job 7\n"
     assert cli("log", "--workflow", 7).err == "queuety: there is no workflow run 7\n"

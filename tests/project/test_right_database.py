@@ -123,6 +123,7 @@ def test_a_program_that_a_job_starts_is_given_no_password(database, processes, m
         @queuety.task
         def root():
             code = "import os, queuety; print(os.environ); queuety.enqueue('leaf')"
+            subprocess.run([sys.executable, "-m", "queuety", "discover"], check=True)
             ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
             return ran.stdout + ran.stderr
         """,
@@ -133,6 +134,53 @@ def test_a_program_that_a_job_starts_is_given_no_password(database, processes, m
     processes.drain("--database-url", database.url.replace("@", ":hush-hush@"), app="jobs")
     assert "SettingsError: a job started this program" in queuety.wait(job_id)
     assert ("hush-hush" in queuety.wait(job_id), files()) == (False, [])
+
+
+CHOOSING = """
+    import multiprocessing, subprocess, sys
+    import queuety
+
+    queuety.configure(table_prefix="shop_")
+
+    def dispatch_to(name):
+        queuety.configure(f"sqlite:///{name}", table_prefix="queuety_")
+        queuety.enqueue("leaf")
+
+    @queuety.task(max_attempts=1)
+    def root():
+        subprocess.run([sys.executable, "-c", "import queuety; queuety.enqueue('a', queue='b')"])
+        child = multiprocessing.get_context("spawn").Process(target=dispatch_to, args=["child.db"])
+        child.start()
+        child.join()
+        dispatch_to("job.db")
+"""
+
+
+def test_a_job_and_its_children_keep_the_prefix_but_can_choose_a_database(sqlite, processes):
+    write("jobs.py", CHOOSING)
+    with Queuety(table_prefix="shop_") as client:
+        client.enqueue("jobs.root")
+    processes.drain(app="jobs")
+    assert sqlite.count("shop_jobs") == 2
+    assert results_in("child.db") == results_in("job.db") == [("pending", None)]
+
+
+def test_a_child_that_dispatches_as_it_imports_its_target_uses_its_parents(processes):
+    write("work.py", "import queuety\nqueuety.enqueue('poll')\ndef nothing(): pass")
+    program = """
+        import multiprocessing, queuety
+        queuety.configure("sqlite:///real.db")
+        import work
+        multiprocessing.get_context("spawn").Process(target=work.nothing).start()
+    """
+    processes.python(program).succeed()
+    assert (files(), len(results_in("real.db"))) == (["real.db"], 2)
+
+
+def test_a_client_with_no_url_does_not_take_the_default_file_after_configure():
+    queuety.configure("sqlite:///real.db")
+    with pytest.raises(queuety.SettingsError, match="queue is elsewhere"):
+        Queuety()
 
 
 def test_a_client_with_no_url_does_not_take_the_default_file_in_a_worker(processes):
@@ -172,14 +220,24 @@ def test_nor_does_it_change_another_programs_file(sqlite, cli):
         assert connection.execute("PRAGMA journal_mode").fetchone() == ("delete",)
 
 
-@pytest.mark.parametrize(
-    "command", ["doctor", "pause default", "dispatch mail", "schedule add mail --every 1h"]
-)
-def test_beside_manage_py_a_command_points_to_that(cli, command):
+@pytest.mark.parametrize("command", ["doctor", "pause default", "dispatch mail", "migrate"])
+@pytest.mark.parametrize("was_created", [False, True], ids=["no file", "a stray file"])
+def test_beside_manage_py_a_command_points_to_that(cli, command, was_created):
+    if was_created:
+        queuety.migrate()
     write("manage.py", "")
+    write("shop/settings.py", 'INSTALLED_APPS = ["queuety.contrib.django"]')
     ran = cli(*command.split())
-    assert (ran.code, files()) == (1, [])
-    assert "python manage.py queuety" in ran.out + ran.err
+    assert (ran.code, bool(files())) == (1, was_created)
+    assert "python manage.py queuety" in ran.err
+
+
+def test_and_so_does_a_worker(processes):
+    write("manage.py", "")
+    write("shop/settings/base.py", 'INSTALLED_APPS = ["queuety.contrib.django"]')
+    worker = processes.queuety("drain", "--workers", 1)
+    assert (worker.wait(), files()) == (1, [])
+    assert "python manage.py queuety" in worker.output
 
 
 def test_the_fake_answers_for_its_own_jobs_and_leaves_the_real_ones(sqlite):

@@ -55,7 +55,7 @@ def exercise(client, processes, **settings):
 
 
 def test_everything_works_for_a_user_with_no_ddl_rights(database, account, cli, processes):
-    code, _, error = cli("status", "--database-url", account)
+    code, _, error = cli("dispatch", "mail", "--database-url", account)
     assert (code, "queuety migrate --sql" in error) == (1, True)
     for statement in cli("migrate", "--sql", "--database-url", account).out.split(";")[:-1]:
         database.execute(statement)

@@ -250,5 +250,7 @@ def test_no_alarm_after_ordinary_purges_and_deletions(database, doctor):
 def test_no_alarm_for_a_job_that_waits_for_a_transaction(database, doctor):
     record.dispatch("a")
     database.execute("UPDATE queuety_jobs SET state = 2, waiting_on = 1, held_by = 'tx1'")
+    lease = f"(gate, job_id, claim, marked_at, expires_at) VALUES ('tx1', 0, 0, 0, {2**62})"
+    database.execute(f"INSERT INTO queuety_marks {lease}")
     queuety.recover()
     assert (doctor(), status(1)) == ({}, "pending")

@@ -11,6 +11,8 @@ from urllib.parse import urlencode
 
 import uvicorn
 
+import queuety
+
 
 class Answer(NamedTuple):
     status: int
@@ -81,5 +83,6 @@ def serving(app):
 
 def started(processes, *flags, **settings):
     """Run `queuety web`, and return its process and a visitor."""
+    queuety.migrate()
     process = processes.queuety("web", "--port", 0, *flags, **settings).await_output("/\n")
     return process, Visitor(int(re.search(r":(\d+)/\n", process.output)[1]))

@@ -34,6 +34,7 @@ def test_it_listens_on_loopback_until_it_is_stopped(database, processes):
 
 
 def test_another_address_is_refused_without_a_password(database, cli):
+    queuety.migrate()
     for password in ([], ["--password", ""]):
         ran = cli("web", "--host", "0.0.0.0", "--port", 0, *password)
         assert ran.code == 1
@@ -41,12 +42,14 @@ def test_another_address_is_refused_without_a_password(database, cli):
 
 
 def test_a_port_that_is_taken_is_one_line(web, cli):
+    queuety.migrate()
     ran = cli("web", "--port", web.port)
     assert ran.code == 1
     assert ran.err.startswith(f"queuety: cannot listen on 127.0.0.1:{web.port}: Address already")
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(database, processes):
+    queuety.migrate()
     code = "import sys; sys.modules['jinja2'] = None; from queuety.cli import main; main(['web'])"
     assert (process := processes.python(code)).wait() == 1
     assert re.fullmatch(r"queuety: .* extra \[web\]; run `pip install .*`\n", process.output)

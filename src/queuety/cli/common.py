@@ -1,7 +1,6 @@
 """What the commands have in common: their flags, and how they reach the app and its database."""
 
 import functools
-import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -14,7 +13,7 @@ import queuety.store as store
 from queuety.front import default_client
 from queuety.model import values
 from queuety.running.startup import load_app
-from queuety.settings import default_database_url, process_settings
+from queuety.settings import process_settings
 
 Callback = Callable[..., None]
 
@@ -36,26 +35,12 @@ def lack_of_a_queue() -> tuple[str, str] | None:
     with closing(store.database.Database(sink.settings)) as database:
         if store.locations.holds_a_queue(database):
             return None
-    remedy = "name its database with --database-url, or create one with `queuety migrate`"
-    if _has_missed_django():
+        if database.engine.may_hold_a_queue():  # in another schema, which this names
+            database.read(database.engine.check_location)
+    remedy = "name its database with --database-url, or run `queuety migrate` to create one"
+    if Path("manage.py").is_file() and not process_settings.names_a_database():
         remedy = "run `python manage.py queuety`, which knows the Django project's database"
     return f"there is no queue in {database.engine.label}", remedy
-
-
-def refuse_a_stray_queue() -> None:
-    """For a command that may create a queue, but not beside a Django project that has its own."""
-    if _has_missed_django():
-        _require_a_queue()
-
-
-def _require_a_queue() -> None:
-    if lack := lack_of_a_queue():
-        raise click.ClickException("; ".join(lack))
-
-
-def _has_missed_django() -> bool:
-    is_unloaded = Path("manage.py").is_file() and "DJANGO_SETTINGS_MODULE" not in os.environ
-    return is_unloaded and process_settings.current().database_url == default_database_url()
 
 
 def command(name: str) -> Callable[[Callback], click.Command]:
@@ -88,8 +73,8 @@ def client_command(name: str, *, needs_a_queue: bool = True) -> Callable[[Callba
         @functools.wraps(function)
         def run(flags: dict[str, object], **arguments: Any) -> None:
             load_app(flags)
-            if needs_a_queue:
-                _require_a_queue()
+            if needs_a_queue and (lack := lack_of_a_queue()):
+                raise click.ClickException("; ".join(lack))
             function(**arguments)
 
         return command(name)(run)

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from queuety.cli.common import command, refuse_a_stray_queue
+from queuety.cli.common import command
 from queuety.cli.output import format_option, print_csv, print_json
 from queuety.defining.finding import Finder
 from queuety.dispatching.specs import check_dispatch_options
@@ -48,7 +48,6 @@ def dispatch(
     if (handler is None) == (file is None) or (file and payload is not None):
         raise click.UsageError("give either HANDLER with its --payload, or --file")
     settings, finder = load_app(flags)
-    refuse_a_stray_queue()
     names = Names(finder, warns=bool(settings.app))
     given = check_dispatch_options(options)
     if file is None:

@@ -6,7 +6,7 @@ import click
 from msgspec import json
 
 import queuety.store as store
-from queuety.cli.common import client_command, command, refuse_a_stray_queue
+from queuety.cli.common import client_command, command
 from queuety.cli.dispatching import Names
 from queuety.cli.output import format_option, print_rows, say
 from queuety.composing.schedules import described
@@ -47,7 +47,6 @@ def add(
     Names(finder, warns=bool(settings.app)).looked_up({"handler": handler})
     when = (options.pop("every"), options.pop("cron"), options.pop("tz"))
     new = described(handler, parsed(payload or "{}", "--payload"), when, name, overlap, options)
-    refuse_a_stray_queue()
     row = client._open().write(store.schedules.add, new)
     say(f"added {new.name}, which first ticks at {shown(row.standing.next_tick or 0)}")
 

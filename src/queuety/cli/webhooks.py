@@ -6,7 +6,7 @@ from typing import get_args
 import click
 
 import queuety.store as store
-from queuety.cli.common import client_command, refuse_a_stray_queue
+from queuety.cli.common import client_command
 from queuety.cli.output import format_option, print_rows, say
 from queuety.front import default_client as client
 from queuety.model import values
@@ -35,7 +35,6 @@ def add(event: Topic, url: str, secret: str | None, queue: str | None) -> None:
             check(value)
         except ValueError as error:  # without the value, which may be confidential
             raise OptionError(f"{label} {error}") from None
-    refuse_a_stray_queue()
     say(f"added webhook {client._open().write(store.webhooks.add, new)}")
     if secret is None:
         say(f"its secret, which is shown only now, is {new.secret}")

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from queuety.dispatching.drafts import (
     Draft,
+    Unstored,
     finish_dispatches,
     has_unstored_jobs,
     held_jobs,
@@ -44,12 +45,12 @@ async def offload(call: Callable[[], T], *, writes: bool = True) -> T:
     return await asyncio.wrap_future(_start(call, writes))
 
 
-async def finish_dispatches_soon(job: CurrentJob, since: float) -> None:
+async def finish_dispatches_soon(job: CurrentJob, since: float) -> Unstored | None:
     """`finish_dispatches`, for an attempt that runs on the event loop."""
     import asyncio
 
-    if has_unstored_jobs():  # on a thread of its own, since it may wait long
-        await asyncio.to_thread(finish_dispatches, job, since)
+    # On a thread of its own, since it may wait long.
+    return await asyncio.to_thread(finish_dispatches, job, since) if has_unstored_jobs() else None
 
 
 async def send_held_jobs_soon() -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterable
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 from queuety.dispatching import kept
 from queuety.dispatching.finalizers import is_collecting
@@ -92,7 +92,7 @@ class Draft(kept.Write):
     def send_or_keep(self) -> None:
         """Send on nobody's behalf, so with nobody to raise to."""
         with self.lock:
-            if self.is_open and not self.is_kept:
+            if self.is_open and not (self.is_kept or self.is_being_stored):
                 self.store_or_keep()
 
     def store(self, patience: float | None) -> int:
@@ -150,16 +150,24 @@ class Draft(kept.Write):
         self.drop()
 
     def _try_to_send(self, connection: object, patience: float | None) -> int:
-        if self.id is None:
-            if not self.is_open or (self.is_kept and not self.may_succeed):
-                raise self._closed_error()
-            try:
-                self.id = self._submit(connection, patience)
-            except QueuetyError as error:
-                self.error = copy(error)
-                raise
-            self.drop()
+        was_being_stored, self.is_being_stored = self.is_being_stored, True
+        try:
+            if self.id is None:
+                if was_being_stored or not self.is_open or (self.is_kept and not self.may_succeed):
+                    raise self._closed_error()
+                self._store_now(connection, patience)
+        finally:
+            self.is_being_stored = was_being_stored
+        assert self.id is not None
         return self.id
+
+    def _store_now(self, connection: object, patience: float | None) -> None:
+        try:
+            self.id = self._submit(connection, patience)
+        except QueuetyError as error:
+            self.error = copy(error)
+            raise
+        self.drop()
 
     def _submit(self, connection: object, patience: float | None) -> int:
         if self.parents:
@@ -212,7 +220,8 @@ def _send_from_another_thread(drafts: list[Draft]) -> None:
 
     drafts[-1].seal()
     _thread.start_new_thread(send, ())
-    sent.acquire(timeout=_PATIENCE)
+    if not sent.acquire(timeout=_PATIENCE):
+        kept.note_unstored()
 
 
 def unsent_jobs(*, with_sealed: bool = True) -> list[Draft]:
@@ -232,20 +241,35 @@ def held_jobs(*, with_sealed: bool = True) -> list[Draft]:
     ]
 
 
-def finish_dispatches(job: CurrentJob, since: float) -> None:
-    """At the end of an attempt: store all that it dispatched, or raise.
+def sealed_jobs() -> list[Draft]:
+    """Those that another thread has been asked to send."""
+    return [it for it in [*_leaving] if it.is_open]
 
-    In a shared runner, a thread that a job starts does not know its job. So every attempt that was
-    running when such a thread dispatched waits for that dispatch, and none drops it.
+
+class Unstored(NamedTuple):
+    error: Exception
+    is_surely_its_own: bool
+
+
+def finish_dispatches(job: CurrentJob, since: float) -> Unstored | None:
+    """At the end of an attempt: store all that it dispatched, or say what could not be.
+
+    Unless a job has its process to itself, a thread that it starts does not know that job. So every
+    attempt that was running when such a thread dispatched waits for it, and none drops it.
     """
 
-    def is_its_own(write: kept.Write) -> bool:
-        return write.made_by is job or (not write.made_by.id and write.made_at >= since)
+    def has_no_job(write: kept.Write) -> bool:
+        return not write.made_by.id and write.made_at >= since
 
     send_held_jobs()
-    send_each(filter(is_its_own, [*_leaving]))
-    if writes := [*filter(is_its_own, kept.kept_writes())]:
-        kept.store_or_raise(writes, drops=lambda write: write.made_by is job)
+    own = (it for it in unsent_jobs() if it.made_by is job and it.armed and it.is_for_any_thread)
+    send_each([*own, *filter(has_no_job, sealed_jobs())])
+    try:
+        kept.store_or_raise([it for it in kept.kept_writes() if it.made_by is job])
+    except QueuetyError as error:
+        return Unstored(error, is_surely_its_own=True)
+    failure = kept.wait_for([*filter(has_no_job, kept.kept_writes())])
+    return Unstored(failure, is_surely_its_own=False) if failure else None
 
 
 def has_unstored_jobs() -> bool:

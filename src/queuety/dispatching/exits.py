@@ -1,33 +1,80 @@
 """The end of a process: it stores what it has dispatched, or else exits with status 1."""
 
+import _thread
 import atexit
 import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from queuety.dispatching import kept
-from queuety.dispatching.drafts import unsent_jobs
+from queuety.dispatching.drafts import has_unstored_jobs, sealed_jobs, send_each, unsent_jobs
 from queuety.dispatching.finalizers import watch_the_collector
+from queuety.model.current import current_job
 from queuety.model.errors import DatabaseError, DispatchError
 
 _LAST = -1000  # among the finalizers of multiprocessing, so after its queues are flushed
+_SIGNAL_AGAIN_SECONDS = 0.02
+
+_sigterm_handlers: list[Any] = []  # the one that ours stands in for
 
 
 @cache
-def watch_process(process: int) -> None:
-    """Call this before a process first holds a job."""
+def watch_process(process: int) -> bool:
+    """Call this before a process holds a job. Return whether it is a worker of a pool."""
     watch_the_collector()
-    if multiprocessing := _multiprocessing_if_in_its_child():  # which may not run atexit's handlers
+    if not (multiprocessing := _multiprocessing_if_in_its_child()):
+        return False
+    if multiprocessing.util.is_exiting():  # this thread has outlived the child's target
+        _wait_at_once()
+    else:  # such a child may not run atexit's handlers
         multiprocessing.util.Finalize(None, _at_exit, exitpriority=_LAST)
+    return bool(multiprocessing.current_process().daemon)
 
 
-def _multiprocessing_if_in_its_child() -> Any:
-    module = sys.modules.get("multiprocessing")
-    return module if module and module.parent_process() else None
+def delay_sigterm() -> None:
+    """Until the unstored jobs are stored, since it often ends a process without its exit handlers.
+
+    That is how uvicorn ends, and how a pool ends its workers.
+    """
+    theirs = signal.getsignal(signal.SIGTERM)
+    is_in_a_job = current_job().id and not _multiprocessing_if_in_its_child()  # which waits itself
+    if _is_main_thread() and not is_in_a_job and theirs not in (None, signal.SIG_IGN, _on_sigterm):
+        _sigterm_handlers[:] = [theirs]
+        signal.signal(signal.SIGTERM, _on_sigterm)
+
+
+def stop_delaying_sigterm() -> None:
+    """A handler in Python could not end a process that is stuck in C."""
+    if _sigterm_handlers and _is_main_thread() and not has_unstored_jobs():
+        theirs = _sigterm_handlers.pop()
+        if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+            signal.signal(signal.SIGTERM, theirs)
+
+
+def _on_sigterm(number: int, frame: object) -> None:
+    if any(it.is_being_stored for it in (*unsent_jobs(), *kept.kept_writes())):
+        # This may have interrupted that very write, which must be let finish.
+        _thread.start_new_thread(_signal_again, (number,))
+        return
+    theirs = _sigterm_handlers[0] if _sigterm_handlers else signal.SIG_DFL
+    signal.signal(number, theirs)
+    if callable(theirs):  # so the process may go on for a while, and keeps what is left
+        send_each(sealed_jobs())
+        _report(kept.wait_for(kept.kept_writes()))
+        theirs(number, frame)
+    else:
+        _at_exit()
+        signal.raise_signal(number)
+
+
+def _signal_again(number: int) -> None:
+    time.sleep(_SIGNAL_AGAIN_SECONDS)
+    signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
 @atexit.register
@@ -43,32 +90,36 @@ def _at_exit() -> None:
             elif draft.is_due_here or draft.is_for_any_thread:
                 draft.send_or_keep()
     finally:
-        kept.on_keep[:] = [_finish_kept_writes]  # for what a later handler or thread dispatches
-        _finish_kept_writes()
+        _wait_at_once()
+        _store_or_fail()
 
 
-def _finish_kept_writes() -> None:
-    if problem := _wait_for_kept_writes():
-        print(f"queuety: {problem}", file=sys.stderr)
-        _exit_with_failure()
+def _wait_at_once() -> None:
+    """For what a later exit handler or a thread dispatches, since nothing will wait after it."""
+    kept.on_keep[:] = [_store_or_fail]
 
 
-def _wait_for_kept_writes() -> Exception | None:
+def _store_or_fail() -> None:
     writes = kept.kept_writes()
     try:
         kept.store_or_raise(writes)
     except (DatabaseError, DispatchError) as error:
-        return error
+        _report(error)
+        _exit_with_failure()
     except BaseException:  # such as Ctrl-C
-        return kept.failure_of(writes)
-    return None
+        _report(kept.failure_of(writes))
+        _exit_with_failure()
+
+
+def _report(problem: Exception | None) -> None:
+    if problem:
+        print(f"queuety: {problem}", file=sys.stderr, flush=True)
 
 
 def _exit_with_failure() -> None:
     if _multiprocessing_if_in_its_child():
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
+        with suppress(Exception):
+            sys.stdout.flush()
         os._exit(1)
     import ctypes
 
@@ -78,18 +129,13 @@ def _exit_with_failure() -> None:
     libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
 
 
-def _outlast_terminate() -> None:
-    """A pool ends its children with SIGTERM as soon as it has their results."""
-    is_main = threading.current_thread() is threading.main_thread()
-    is_fatal = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    if is_main and is_fatal and _multiprocessing_if_in_its_child():
-        signal.signal(signal.SIGTERM, _on_terminate)
+def _multiprocessing_if_in_its_child() -> Any:
+    module = sys.modules.get("multiprocessing")
+    return module if module and module.parent_process() else None
 
 
-def _on_terminate(number: int, frame: object) -> None:
-    signal.signal(number, signal.SIG_DFL)
-    _finish_kept_writes()
-    signal.raise_signal(number)
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
-kept.on_keep.append(_outlast_terminate)
+kept.on_keep.append(delay_sigterm)

@@ -2,24 +2,29 @@
 
 import gc
 import sys
+import threading
 from collections import OrderedDict
+from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
-# The collector calls `move_to_end(phase, info)`, so the latest phase is last. A callback written
-# in Python would be where a Ctrl-C during a collection is raised, and the collector ignores that.
-_phases = OrderedDict.fromkeys(["start", "stop"])
+_phases: OrderedDict[str, object] = OrderedDict.fromkeys(["start", "stop"])  # the latest is last
+_this_thread = threading.local()
+
+# The collector calls each with a phase and a new dict. None is written in Python, since a Ctrl-C
+# during a collection would be raised in it, and the collector ignores what a callback raises.
+_CALLBACKS: list[Any] = [_phases.__setitem__, _phases.move_to_end, partial(setattr, _this_thread)]
 
 
 def watch_the_collector() -> None:
-    note_phase: Any = _phases.move_to_end
-    if note_phase not in gc.callbacks:
-        gc.callbacks.append(note_phase)
+    if _CALLBACKS[-1] not in gc.callbacks:
+        gc.callbacks.extend(_CALLBACKS)
 
 
 def is_collecting() -> bool:
-    """Whether the garbage collector is running, and so may have interrupted any code."""
-    return next(reversed(_phases)) == "start"
+    """Whether the garbage collector is running here, and so may have interrupted any code."""
+    *_, latest = _phases
+    return latest == "start" and getattr(_this_thread, "start", None) is _phases["start"]
 
 
 def raise_in(frame: FrameType, interrupt: BaseException) -> None:

@@ -5,6 +5,7 @@ it before ending, and fails if it is still not stored.
 """
 
 import logging
+import math
 import os
 import threading
 import time
@@ -41,6 +42,7 @@ class Write(ABC):
         self.made_at = time.monotonic()
         self.error: Exception | None = None  # of the last try
         self.lock = threading.RLock()
+        self.is_being_stored = False  # the lock would not keep a signal handler from doing it again
 
     @abstractmethod
     def store(self, patience: float | None) -> object:
@@ -101,9 +103,8 @@ class Write(ABC):
     def keep(self, error: Exception) -> None:
         self.error = copy(error)  # with no traceback, whose frames may hold other jobs
         _kept().add(self)
-        for hook in on_keep:
-            hook()
         _retrying.start()
+        note_unstored()
 
 
 class _Kept:
@@ -113,6 +114,9 @@ class _Kept:
         self.writes: dict[Write, None] = {}  # in the order that they were kept
         self.size = 0
         self.outages: dict[Sink, DatabaseError] = {}  # where the last try got no answer
+        # Those that are kept only to be raised as the process exits. They count toward no bound.
+        self.failed: dict[Write, None] = {}
+        self.unnamed_failures = 0
 
     def add(self, write: Write) -> None:
         if write not in self.writes:
@@ -121,15 +125,31 @@ class _Kept:
         error = write.error
         if isinstance(error, DatabaseError) and not error.is_refusal and _is_retried(write):
             self.outages[write.sink] = error
+        elif not (write.may_succeed or write.made_by.id) and write.is_for_any_thread:
+            self._note_failure(write)
 
     def remove(self, write: Write) -> None:
+        self.failed.pop(write, None)
         if self.writes.pop(write, False) is None:
             self.size -= write.size
             self.outages.pop(write.sink, None)
 
+    def _note_failure(self, write: Write) -> None:
+        self.failed[write] = None
+        self.size, write.size = self.size - write.size, 0
+        for oldest in [*self.failed][:-_MOST_NAMED]:
+            self.unnamed_failures += 1
+            oldest.drop()
+
 
 _by_process: dict[int, _Kept] = {}  # a forked child never stores its parent's
 on_keep: list[Callable[[], object]] = []
+
+
+def note_unstored() -> None:
+    """A dispatch is left to another thread."""
+    for hook in on_keep:
+        hook()
 
 
 def kept_writes() -> list[Write]:
@@ -137,29 +157,29 @@ def kept_writes() -> list[Write]:
 
 
 def require_room(name: str) -> None:
-    if _by_process and (len((kept := _kept()).writes) >= MOST_WRITES or kept.size >= MOST_BYTES):
-        writes = kept_writes()
+    if not _by_process:
+        return
+    count = len((kept := _kept()).writes) - len(kept.failed)
+    if count >= MOST_WRITES or kept.size >= MOST_BYTES:
         raise DatabaseError(
-            f"{name} was not dispatched, since {plural(len(writes), 'earlier job')} of this "
-            f"process could not be stored yet: {writes[-1].error}"
+            f"{name} was not dispatched, since {plural(count, 'earlier job')} of this process "
+            f"could not be stored yet: {kept_writes()[-1].error}"
         )
 
 
-def store_or_raise(writes: Sequence[Write], drops: Callable[[Write], bool] = bool) -> None:
-    """Wait for them up to the database's timeout. Then name the rest, and drop those chosen."""
-    began = time.monotonic()
+def wait_for(writes: Sequence[Write]) -> QueuetyError | None:
+    """Up to the database's timeout. Return an error that names those that are still kept."""
+    _keep_trying(writes)
+    unstored = [it for it in writes if it.is_kept]
+    return failure_of(unstored) if unstored else None
 
-    def has_time(write: Write) -> bool:
-        return time.monotonic() - began < write.sink.timeout
 
+def store_or_raise(writes: Sequence[Write]) -> None:
+    """As `wait_for`, but drop those and raise the error."""
     try:
-        while True:
-            _try_each([it for it in writes if it.is_due_here], has_time)
-            if not any(it.is_kept and it.may_succeed and has_time(it) for it in writes):
-                break
-            time.sleep(_PAUSE_SECONDS)
+        _keep_trying(writes)
     finally:
-        unstored = [it for it in writes if _give_up(it, drops(it))]
+        unstored = [*filter(_give_up, writes)]
     if unstored:
         raise failure_of(unstored)
 
@@ -170,6 +190,8 @@ def failure_of(unstored: Sequence[Write]) -> QueuetyError:
     named = ", ".join(names[:_MOST_NAMED])
     if others := len(names[_MOST_NAMED:]):
         named += f" and {plural(others, 'other')}"
+    if _kept().unnamed_failures and not unstored[0].made_by.id:
+        named += f", and {plural(_kept().unnamed_failures, 'earlier job')},"
     cause = unstored[0].error
     kind = DatabaseError if isinstance(cause, DatabaseError) else DispatchError
     error = kind(f"{named} could not be stored: {cause}")
@@ -181,27 +203,41 @@ def _kept() -> _Kept:
     return _by_process.get(os.getpid()) or _by_process.setdefault(os.getpid(), _Kept())
 
 
-def _give_up(write: Write, drops: bool) -> bool:
+def _keep_trying(writes: Sequence[Write]) -> None:
+    began = time.monotonic()
+    while True:
+        _try_each([it for it in writes if it.is_due_here], began)
+        if not any(it.is_kept and it.may_succeed and _has_time(it, began) for it in writes):
+            return
+        time.sleep(_PAUSE_SECONDS)
+
+
+def _has_time(write: Write, began: float) -> bool:
+    return time.monotonic() - began < write.sink.timeout
+
+
+def _give_up(write: Write) -> bool:
+    """Return whether it was still unstored."""
     with write.lock:  # a try on another thread may be about to succeed
-        if (is_unstored := write.is_kept) and drops:
+        if is_unstored := write.is_kept:
             write.drop()
         return is_unstored
 
 
-def _try_each(writes: Sequence[Write], has_time: Callable[[Write], bool] = bool) -> None:
+def _try_each(writes: Sequence[Write], waiting_since: float = math.inf) -> None:
     """In order, passing over those whose database has just failed to answer."""
     down: set[Sink] = set()
     for write in writes:
         if write.sink not in down and not _try(write) and write.may_succeed:
             is_down = write.sink in _kept().outages and not write.waits_for_rows
-            if is_down or not has_time(write):
+            if is_down or not _has_time(write, waiting_since):
                 down.add(write.sink)
 
 
 def _try(write: Write) -> bool:
     """Return whether it is stored."""
     with write.lock:
-        if write.is_kept and write.may_succeed:
+        if write.is_kept and write.may_succeed and not write.is_being_stored:
             try:
                 write.store(_LOCK_SECONDS)
             except TimeoutException:

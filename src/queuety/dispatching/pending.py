@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from queuety.dispatching.awaiting import send, send_apart
 from queuety.dispatching.drafts import Draft, running_task
-from queuety.dispatching.exits import watch_process
+from queuety.dispatching.exits import delay_sigterm, stop_delaying_sigterm, watch_process
 from queuety.dispatching.finalizers import is_collecting, raise_in
 from queuety.dispatching.sinks import Sink
 from queuety.dispatching.specs import JobId, PreparedJob, check_dispatch_options
@@ -32,7 +32,8 @@ class PendingJob:
     def __init__(self, job: PreparedJob, sink: Sink, chained_calls: int | None = None) -> None:
         """`chained_calls` is how many options a bare statement sets, if this is made by one."""
         self._draft = Draft(job, sink)
-        watch_process(os.getpid())
+        if watch_process(os.getpid()) and chained_calls is None:
+            delay_sigterm()  # a pool may end this process while it still holds the job
         self._calls_left = chained_calls
         self._send_if_complete()
 
@@ -150,6 +151,7 @@ class PendingJob:
         try:
             if hasattr(self, "_draft"):  # or making it was interrupted
                 self._draft.abandon()
+                stop_delaying_sigterm()
         except BaseException as interrupt:
             if (dropped_in := sys._getframe().f_back) is None:
                 raise

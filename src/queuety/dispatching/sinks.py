@@ -63,6 +63,10 @@ def set_default_sink(provide: Callable[[], Sink]) -> None:
     _default[:] = [provide]
 
 
+def default_sink() -> Sink:
+    return _default[0]()
+
+
 def current_sink(own: Sink | None = None) -> Sink:
     """The sink for a dispatch made now. `own` is that of the client that was asked, if any."""
     if _importing.get():
@@ -72,7 +76,7 @@ def current_sink(own: Sink | None = None) -> Sink:
         )
     if _interceptors:
         return _interceptors[-1]
-    return own or _preferred.get() or _default[0]()
+    return own or _preferred.get() or default_sink()
 
 
 def interceptor() -> Interceptor | None:

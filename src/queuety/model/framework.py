@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from enum import Enum, auto
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -34,19 +34,28 @@ class TransactionEnd(Enum):
 FollowTransaction = Callable[[Callable[[TransactionEnd], object]], None]
 
 
+class FormerDatabase(NamedTuple):
+    url: str
+    cause: str  # of its no longer being used
+    remedy: str
+    is_a_guess: bool = False
+
+
 class Framework(Protocol):
     name: str  # for its settings, in messages
 
     def settings(self) -> Mapping[str, object]:
         """The same object for as long as they stay the same."""
 
-    def former_database(self) -> tuple[str, str, str] | None:
-        """Where else it may have left a queue: the URL, why that is not used, and a remedy."""
+    def former_database(self) -> FormerDatabase | None:
+        """Where else it may have left a queue."""
+
+    def is_testing(self) -> bool: ...
 
     def test_database(self, database_url: str) -> str | None:
         """What to use in place of that one, if tests are running and it is the real queue."""
 
-    def note_configured(self, database_url: str) -> None:
+    def note_configured(self, database_url: str, is_at_import: bool) -> None:
         """`configure()` has been given it."""
 
     def connection(self, database_url: str) -> object:
@@ -80,3 +89,4 @@ class Framework(Protocol):
 
 
 installed: list[Framework] = []  # at most one
+test_sessions: list[object] = []  # of pytest's, which begin before a framework knows of them

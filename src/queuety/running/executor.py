@@ -17,7 +17,7 @@ from queuety.defining.pipeline import (
 )
 from queuety.defining.results import encode_or_drop
 from queuety.dispatching.awaiting import finish_dispatches_soon
-from queuety.dispatching.drafts import finish_dispatches, has_unstored_jobs
+from queuety.dispatching.drafts import Unstored, finish_dispatches, has_unstored_jobs
 from queuety.dispatching.traces import is_tracing
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
 from queuety.model.current import CurrentJob, only_job, running_job
@@ -37,7 +37,7 @@ from queuety.model.signals import BuryJob, DeferJob, RetryJob
 from queuety.model.statuses import Resolution
 from queuety.running import calls
 from queuety.running.hooks import HeldException, run_hook
-from queuety.running.interrupts import Interrupter, timeout_message
+from queuety.running.interrupts import Interrupter, SlotInterrupter, timeout_message
 from queuety.running.terms import Terms, terms_of
 from queuety.running.tracing import span_of
 from queuety.running.workshop import Workshop
@@ -87,11 +87,8 @@ class Executor:
         context, began = self._enter(job), self.interrupter.started_at
         try:
             upshot = self._attempt(job)
-            if has_unstored_jobs():
-                try:
-                    finish_dispatches(running_job.get(), began)
-                except Exception as error:
-                    upshot = _with_unstored_dispatch(upshot, error)
+            if has_unstored_jobs() and (unstored := finish_dispatches(running_job.get(), began)):
+                upshot = self._with_unstored(job, upshot, unstored)
         finally:
             running_job.reset(context)
         return self._conclude(job, upshot)
@@ -103,10 +100,8 @@ class Executor:
         value, error = await visit.host(self._run_on_loop(job))
         self.interrupter.disarm()
         upshot = cast(Outcome, value) if error is None else error
-        try:
-            await finish_dispatches_soon(running_job.get(), began)
-        except Exception as unstored:
-            upshot = _with_unstored_dispatch(upshot, unstored)
+        if unstored := await finish_dispatches_soon(running_job.get(), began):
+            upshot = self._with_unstored(job, upshot, unstored)
         return self._conclude(job, upshot)
 
     def _attempt(self, job: ClaimedJob) -> Upshot:
@@ -120,6 +115,15 @@ class Executor:
             if isinstance(raised, KeyboardInterrupt) and current_thread() is main_thread():
                 raise
             return raised
+
+    def _with_unstored(self, job: ClaimedJob, upshot: Upshot, unstored: Unstored) -> Upshot:
+        """The attempt fails, unless it has already, or the dispatch may be a neighbour's."""
+        if not isinstance(upshot, Outcome | DeferJob):
+            upshot.add_note(f"Also, {unstored.error}")
+            return upshot
+        if unstored.is_surely_its_own or not isinstance(self.interrupter, SlotInterrupter):
+            return unstored.error
+        return Outcome(job.id, job.claim, Verdict.SUSPECTED)  # so it runs again alone
 
     def _enter(self, job: ClaimedJob) -> Token[CurrentJob]:
         self.expects_hooks = False
@@ -259,14 +263,6 @@ class Executor:
             self._held, self.expects_hooks = (job.id, job.attempt, error), True
         wait = self._terms.retry_wait
         return Outcome(job.id, job.claim, verdict, None, Fault.of(error), wait, has_hook)
-
-
-def _with_unstored_dispatch(upshot: Upshot, error: Exception) -> BaseException:
-    """The attempt fails, unless it has already."""
-    if isinstance(upshot, Outcome | DeferJob):
-        return error
-    upshot.add_note(f"Also, {error}")
-    return upshot
 
 
 def _resolve(job: ClaimedJob, declared: Options) -> Outcome | None:

@@ -3,12 +3,16 @@
 import os
 from collections.abc import Mapping
 from importlib.util import find_spec
+from pathlib import Path
 
 from queuety.defining.app import import_app
 from queuety.defining.finding import Finder
-from queuety.model.errors import AppError, QueuetyError
+from queuety.model import framework
+from queuety.model.errors import AppError, QueuetyError, SettingsError
 from queuety.model.faults import Fault
 from queuety.settings import Settings, process_settings
+
+_DJANGO_SETTINGS = ("settings*.py", "*/settings*.py", "settings/*.py", "*/settings/*.py")
 
 
 def load_app(flags: Mapping[str, object]) -> tuple[Settings, Finder]:
@@ -18,7 +22,24 @@ def load_app(flags: Mapping[str, object]) -> tuple[Settings, Finder]:
     app = process_settings.current().app
     finder = Finder(app)
     settings = process_settings.read_again()
+    _refuse_to_miss_django()
     return settings, finder if settings.app == app else Finder((*app, *settings.app))
+
+
+def _refuse_to_miss_django() -> None:
+    """Beside manage.py, the default file is not the queue, even if a mistake has created it."""
+    if (
+        framework.installed
+        or not Path("manage.py").is_file()
+        or process_settings.names_a_database()
+    ):
+        return
+    files = (file for pattern in _DJANGO_SETTINGS for file in Path().glob(pattern))
+    if any(b"queuety.contrib.django" in file.read_bytes() for file in files):
+        raise SettingsError(
+            "this Django project's queue is not in queuety.db; run `python manage.py queuety`, or "
+            "set DJANGO_SETTINGS_MODULE"
+        )
 
 
 def _set_up_django() -> None:

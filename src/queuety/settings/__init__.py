@@ -1,6 +1,6 @@
 """Settings, and the places they come from."""
 
-from queuety.settings.process import FormerChoice, process_settings
+from queuety.settings.process import Doubts, FormerChoice, process_settings
 from queuety.settings.sources import (
     LOG_FORMATS,
     URL_VARIABLE,
@@ -17,6 +17,7 @@ from queuety.settings.sources import (
 __all__ = [
     "LOG_FORMATS",
     "URL_VARIABLE",
+    "Doubts",
     "FormerChoice",
     "SettingKeywords",
     "Settings",

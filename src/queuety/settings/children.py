@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from msgspec import json
 
@@ -49,8 +50,10 @@ def has_started_as_a_child() -> bool:
 
 def share_with_programs(database_url: str, table_prefix: str) -> None:
     """For those that a job starts. They are never given a password."""
-    shown = without_password(database_url)
-    os.environ[_VARIABLE] = json.encode([shown, table_prefix, shown != database_url]).decode()
+    parts = urlsplit(database_url)
+    has_password = bool(parts.password or "password=" in parts.query.lower())
+    shown = without_password(database_url) if has_password else database_url
+    os.environ[_VARIABLE] = json.encode([shown, table_prefix, has_password]).decode()
 
 
 def from_a_job() -> ParentSettings | None:

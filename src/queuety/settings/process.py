@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from queuety.model import framework
 from queuety.model.errors import SettingsError
+from queuety.model.text import without_password
 from queuety.settings import children
 from queuety.settings.children import ParentSettings
 from queuety.settings.sources import (
@@ -16,10 +17,14 @@ from queuety.settings.sources import (
     Source,
     check_settings,
     chosen_settings,
+    default_database_url,
     load_settings,
 )
 
-_MOVE_IT = "run its jobs and then remove it, or name the database that you mean with {}"
+_MOVE_IT = (
+    "run its jobs with `queuety drain --database-url` and then remove it, or name the database "
+    "that you mean with {}"
+)
 
 
 class FormerChoice(NamedTuple):
@@ -28,20 +33,28 @@ class FormerChoice(NamedTuple):
     settings: Settings
     cause: str
     remedy: str
+    is_a_guess: bool = False  # so it may well be a place that cannot be reached
+
+
+class Doubts(NamedTuple):
+    """What must be settled before the database is used."""
+
+    former: FormerChoice | None = None  # which must hold no queue
+    problem: str | None = None
 
 
 class ProcessSettings:
     """Flags, `configure()`, a framework's, the environment, pyproject.toml, then the parent's."""
 
     def __init__(self) -> None:
-        self.former: FormerChoice | None = None  # as of the last call of `current`
+        self.doubts = Doubts()  # as of the last call of `current`
         self._overrides: dict[str, object] = {}
         self._flags: dict[str, object] = {}
         self._configured: dict[str, object] = {}
         self._frameworks: Source = ("", {})
         self._parent = children.from_a_job()
-        self._names_a_database = False  # by a flag or a call of its own, and not its parent's
-        self._arriving: ParentSettings | None = None
+        self._has_own_url = False  # by a flag or a call of its own, and not its parent's
+        self._is_starting = False  # as a child of multiprocessing
         self._variable: str | None = None  # as it was when the settings were last read
         self._current: Settings | None = None
 
@@ -52,26 +65,23 @@ class ProcessSettings:
     def set_flags(self, flags: Mapping[str, object]) -> None:
         self._flags = check_settings(("a flag", flags))
         self._current = None
-        self._names_a_database |= "database_url" in self._flags
+        self._has_own_url |= "database_url" in self._flags
         if self._flags:
             self.share()
 
     def configure(self, given: Mapping[str, object]) -> None:
         self._hear_from_the_parent()
         kept = {key: value for key, value in self._configured.items() if key not in given}
-        self._configured = kept | check_settings(("configure()", given))
-        self._names_a_database |= "database_url" in given
+        self._configured = kept | self._without_overruled(check_settings(("configure()", given)))
+        self._has_own_url |= "database_url" in given
         self._current = None
         self.share()
-        if url := self.configured_url:
-            for each in framework.installed:
-                each.note_configured(url)
 
     def pin_database(self) -> None:
         """For a runner: its jobs, and the processes that they start, use the worker's queue."""
         it = self.current()
         place = {"database_url": it.database_url, "table_prefix": it.table_prefix}
-        self.set_flags(self._flags | place)
+        self.configure({key: value for key, value in place.items() if key not in self._flags})
         children.share_with_programs(it.database_url, it.table_prefix)
 
     def share(self) -> None:
@@ -98,63 +108,73 @@ class ProcessSettings:
             self._flags, self._current = before, None
 
     def current(self) -> Settings:
-        if self._arriving:
+        if self._is_starting:
             self._hear_from_the_parent()
         for each in framework.installed:  # whose test runner may have changed the database
             if (theirs := each.settings()) is not self._frameworks[1]:
                 self._frameworks, self._current = (each.name, theirs), None
         if self._current is None:
-            self._current, self.former = self._load()
+            self._current, self.doubts = self._load()
         elif (variable := os.environ.get(URL_VARIABLE)) and variable != self._variable:
             return self.read_again()
         return self._current
 
     def read_again(self) -> Settings:
         """The app may have set variables since they were read, as `load_dotenv()` does."""
-        before, former = self._current, self.former
+        before, former = self._current, self.doubts.former
         self._current = None
         after = self.current()
-        if before and _place(before) != _place(after):
+        if before and _place(before) != _place(after) and not self.doubts.problem:
             remedy = _MOVE_IT.format("configure() or --database-url")
             former = former or FormerChoice(before, "a variable that the app has set", remedy)
-        self.former = former or self.former
+        self.doubts = self.doubts._replace(former=former or self.doubts.former)
         return after
 
     def for_own_client(self, given: Mapping[str, object]) -> Settings:
         """For `Queuety(...)`, which must not take the default file where the queue is elsewhere."""
         source = ("Queuety()", given)
-        settings = load_settings(source)
-        is_named_elsewhere = framework.installed or "database_url" in self._flags or self._parent
         is_default = not self._overrides and "database_url" not in chosen_settings(source)
-        if (
-            is_named_elsewhere
-            and is_default
-            and self.current().database_url != settings.database_url
-        ):
+        is_named = self.names_a_database()
+        if is_default and is_named and self.current().database_url != default_database_url():
             raise SettingsError(
                 "Queuety() would use queuety.db, and this process's queue is elsewhere; call "
                 "the functions of the module queuety, or give it a database_url"
             )
-        return settings
+        return load_settings(source)
 
-    def _load(self) -> tuple[Settings, FormerChoice | None]:
+    def names_a_database(self) -> bool:
+        """Rather than take the default file."""
+        return bool(self._parent) or "database_url" in chosen_settings(*self._sources())
+
+    def _sources(self) -> tuple[Source, ...]:
+        return ("", self._overrides), ("", self._flags), ("", self._configured), self._frameworks
+
+    def _load(self) -> tuple[Settings, Doubts]:
         self._variable = os.environ.get(URL_VARIABLE)
-        ours = ("", self._overrides), ("", self._flags), ("", self._configured)
-        settings = load_settings(*ours, self._frameworks)
-        is_named = any("database_url" in given for _, given in ours)
+        sources = self._sources()
+        settings = load_settings(*sources)
+        is_named = any("database_url" in given for _, given in sources[:-1])
         for each in framework.installed:
             if url := each.test_database(settings.database_url):
-                return replace(settings, database_url=url), None
-            if not is_named and (former := each.former_database()):
-                was = load_settings(("", {"database_url": former[0]}), *ours, self._frameworks)
-                return settings, FormerChoice(was, *former[1:])
-        if (parent := self._parent) and self._needs_the_parent():
-            return _with_the_parents(parent, chosen_settings(*ours))
-        return settings, None
+                return replace(settings, database_url=url), Doubts()
+            if not is_named and (it := each.former_database()):
+                was = load_settings(("", {"database_url": it.url}), *sources)
+                return settings, Doubts(FormerChoice(was, it.cause, it.remedy, it.is_a_guess))
+        return self._with_the_parents(self._parent) if self._parent else (settings, Doubts())
 
-    def _needs_the_parent(self) -> bool:
-        """Whether it would have taken the default file without its parent."""
-        return not (self._names_a_database or "database_url" in chosen_settings(self._frameworks))
+    def _with_the_parents(self, parent: ParentSettings) -> tuple[Settings, Doubts]:
+        chosen, url = chosen_settings(*self._sources()), str(parent.in_effect["database_url"])
+        if without_password(chosen.get("database_url", url)) != without_password(url):
+            return load_settings(("", chosen)), Doubts()
+        settings = load_settings(("", {**parent.in_effect, **chosen}))
+        has_own_url = self._has_own_url or "database_url" in chosen_settings(self._frameworks)
+        if has_own_url or parent.is_a_test or url == default_database_url():
+            return settings, Doubts()
+        if parent.lacks_password:
+            problem = f"a job started this program, and its queue is {url}; give it that"
+            return settings, Doubts(problem=f"{problem} with the password, in {URL_VARIABLE}")
+        remedy = _MOVE_IT.format("configure()")
+        return settings, Doubts(FormerChoice(load_settings(), "the parent process", remedy))
 
     def _for_a_child(self) -> ParentSettings | None:
         with suppress(SettingsError):  # the child will get that error itself, if it uses a queue
@@ -164,24 +184,16 @@ class ProcessSettings:
 
     def _hear_from_the_parent(self) -> None:
         """Not at once, or a `configure()` at import would undo the parent's later ones."""
-        if (parent := self._arriving) and children.has_started_as_a_child():
-            self._parent, self._arriving, self._current = parent, None, None
-            self._flags = {**parent.flags, **self._flags}
-            self._configured = {**self._configured, **parent.configured}
+        if self._is_starting and self._parent and children.has_started_as_a_child():
+            self._is_starting, self._current = False, None
+            self._configured = {**self._configured, **self._parent.configured, **self._parent.flags}
 
-
-def _with_the_parents(
-    parent: ParentSettings, chosen: Mapping[str, object]
-) -> tuple[Settings, FormerChoice | None]:
-    if parent.lacks_password:
-        raise SettingsError(
-            f"a job started this program, and its queue is {parent.in_effect['database_url']}; "
-            f"give it that with the password, in {URL_VARIABLE}"
-        )
-    settings, own = load_settings(("", {**parent.in_effect, **chosen})), load_settings()
-    if parent.is_a_test or settings.database_url == own.database_url:
-        return settings, None
-    return settings, FormerChoice(own, "the parent process", _MOVE_IT.format("configure()"))
+    def _without_overruled(self, given: dict[str, object]) -> dict[str, object]:
+        """A child that imports the app late repeats calls that its parent's flags overruled."""
+        flags, repeats = (self._parent.flags, self._parent.configured) if self._parent else ({}, {})
+        return {
+            key: flags.get(key, it) if repeats.get(key) == it else it for key, it in given.items()
+        }
 
 
 def _place(settings: Settings) -> tuple[str, str]:
@@ -193,7 +205,8 @@ def _describe() -> ParentSettings | None:
 
 
 def _receive(parent: ParentSettings) -> None:
-    process_settings._arriving = parent
+    process_settings._parent, process_settings._is_starting = parent, True
+    process_settings._current = None
 
 
 process_settings = ProcessSettings()

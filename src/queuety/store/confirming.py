@@ -1,10 +1,10 @@
 """Telling the queue how a transaction in another database ended, for a dispatch made inside it."""
 
-import logging
 import os
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -19,10 +19,15 @@ from queuety.store import uncommitted
 from queuety.store.database import Database
 from queuety.store.transaction import Transaction
 
-log = logging.getLogger("queuety")
-
 _LOOK_SECONDS = 0.2
 _RENEWALS_IN_A_LEASE = 3
+
+_WRITES: dict[TransactionEnd, Callable[[Transaction, uncommitted.Uncommitted], object]] = {
+    TransactionEnd.COMMITTED: uncommitted.confirm,
+    TransactionEnd.ROLLED_BACK: uncommitted.remove,
+    TransactionEnd.IN_DOUBT: lambda tx, it: uncommitted.bury(tx, it.token),
+    TransactionEnd.TEST_ENDED: uncommitted.remove_confirmed,
+}
 
 # Both are weak, so that a thread which ends in the middle of a transaction leaves nothing behind.
 _leased: WeakValueDictionary[str, "Confirmation"] = WeakValueDictionary()  # by token
@@ -37,6 +42,7 @@ class Confirmation(Write):
         self.process = os.getpid()
         self.renewed_at = time.monotonic()
         self._dispatch = uncommitted.Uncommitted()
+        self._end = TransactionEnd.IN_DOUBT
         self._ids_by_key: dict[str, int] = {}
         self.ids = database.write(self._store_waiting, submission, self._earlier_ids(submission))
         self._note_keys(submission)
@@ -46,22 +52,15 @@ class Confirmation(Write):
 
     def report(self, end: TransactionEnd) -> None:
         self._ids_by_key.clear()
-        if end is TransactionEnd.COMMITTED:
+        with self.lock:
+            self._end = end
+            if end is not TransactionEnd.COMMITTED:
+                self.name = f"the rollback of {self.name}"
             self.store_or_keep()
-            return
-        self.drop()
-        write = {
-            TransactionEnd.ROLLED_BACK: uncommitted.remove,
-            TransactionEnd.IN_DOUBT: lambda tx, it: uncommitted.bury(tx, it.token),
-            TransactionEnd.TEST_ENDED: uncommitted.remove_confirmed,
-        }[end]
-        try:
-            self.database.write(write, self._dispatch)
-        except DatabaseError as error:
-            log.warning("%s will be buried, since its transaction failed: %s", self.name, error)
 
     def store(self, patience: float | None) -> None:
-        self.database.write_repeatable(lambda tx: uncommitted.confirm(tx, self._dispatch), patience)
+        write = _WRITES[self._end]
+        self.database.write_repeatable(lambda tx: write(tx, self._dispatch), patience)
         self.drop()
 
     def drop(self) -> None:

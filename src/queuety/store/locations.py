@@ -1,6 +1,7 @@
 """Making sure, before a database is used, that it is the one that was meant."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from queuety.model import framework
 from queuety.model.errors import DatabaseError, OptionError, SettingsError
@@ -18,10 +19,17 @@ def require_no_move(settings: Settings, former: FormerChoice) -> None:
     """Raise if these settings would leave a queue behind in the former database."""
     with closing(Database(settings)) as new:
         try:
-            old = Database(former.settings)
-            with closing(old):
+            with closing(old := Database(_impatient(former.settings))):
                 has_queue, was_at = holds_a_queue(old), old.location()
-        except (DatabaseError, SettingsError):  # so no worker can be serving it either
+        except SettingsError:  # so no queue can ever have been there
+            return
+        except DatabaseError as error:
+            if error.is_temporary and not former.is_a_guess and not holds_a_queue(new):
+                raise DatabaseError(
+                    f"{former.cause} would start a new queue in {new.engine.label}, and there may "
+                    f"be one in {error}; to start it anyway, run `queuety migrate --database-url`",
+                    is_temporary=True,
+                ) from error
             return
         is_alike = type(old.engine) is type(new.engine) and old.engine.prefix == new.engine.prefix
         if is_alike and new.location() == was_at:
@@ -44,6 +52,12 @@ def require_same_database(settings: Settings, frameworks_connection: object) -> 
                 f"Django's connection does not lead to {database.engine.label}: {error}; give "
                 "its HOST, PORT and NAME in DATABASES"
             ) from None
+
+
+def _impatient(settings: Settings) -> Settings:
+    """A database that is no longer used must not hold up the one that is."""
+    url = settings.database_url
+    return replace(settings, database_url=f"{url}{'&' if '?' in url else '?'}timeout=2")
 
 
 def _has_tables(tx: Transaction) -> bool:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import queuety.store as store
 from queuety.model import framework
 from queuety.model.batches import BatchRecord
+from queuety.model.errors import SettingsError
 from queuety.model.submission import Submission
-from queuety.settings import FormerChoice, Settings
+from queuety.settings import Doubts, Settings
 
 if TYPE_CHECKING:
     from queuety.store.database import Database
@@ -19,9 +20,9 @@ class DatabaseSink:
 
     def __init__(self, settings: Settings, successor_of: "DatabaseSink | None" = None) -> None:
         self.settings = settings
-        self.former: FormerChoice | None = None  # which must hold no queue
+        self.doubts = Doubts()
         self._database: Database | None = None
-        self._checked: set[FormerChoice | None] = set()
+        self._checked: set[Doubts] = set()
         self._tables_may_vanish = False
         self.clock_offset = 0  # which a test's `travel()` keeps across a `configure()`
         if successor_of and successor_of.settings.database_url == settings.database_url:
@@ -33,15 +34,17 @@ class DatabaseSink:
 
     def check_location(self) -> None:
         """Raise if this may be another database than was meant. Mostly that opens nothing."""
-        if (former := self.former) in self._checked:
+        if (doubts := self.doubts) in self._checked:
             return
-        if former:
-            store.locations.require_no_move(self.settings, former)
+        if doubts.problem:
+            raise SettingsError(doubts.problem)
+        if doubts.former:
+            store.locations.require_no_move(self.settings, doubts.former)
         for each in framework.installed:
             with each.connection_to_compare(self.settings.database_url) as theirs:
                 if theirs is not None:
                     store.locations.require_same_database(self.settings, theirs)
-        self._checked.add(former)
+        self._checked.add(doubts)
 
     def open(self) -> "Database":
         self.check_location()

@@ -4,8 +4,16 @@ from collections.abc import Iterator
 
 import pytest
 
+from queuety.model import framework
 from queuety.testing.clients import TemporaryClient, temporary_client
 from queuety.testing.faking import Fake, fake
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """So that a dispatch during collection does not reach a Django project's real queue."""
+    if config.pluginmanager.has_plugin("django"):
+        framework.test_sessions.append(config)
+        config.add_cleanup(framework.test_sessions.clear)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from django.db import transaction
+from django.db import IntegrityError, connections, transaction
 from django.test import TestCase, TransactionTestCase
 
 import queuety
@@ -57,6 +57,23 @@ class InATenantsTransaction(TransactionTestCase):
         del held
         assert stored() == []
         self.assertRaises(queuety.NotFound, queuety.find_batch, batch.id)
+
+    def test_a_held_job_goes_if_the_commit_is_refused(self):
+        child = "CREATE TABLE lines (id REFERENCES orders_order DEFERRABLE INITIALLY DEFERRED)"
+        with self.assertRaises(IntegrityError), atomic(), connections["tenant"].cursor() as cursor:
+            cursor.execute(child)
+            cursor.execute("INSERT INTO lines VALUES (404404)")
+            held = place.dispatch("held")
+        del held
+        assert stored() == []
+
+    def test_a_unique_job_that_was_rolled_back_absorbs_no_other(self):
+        with transaction.atomic():
+            for rolls_back in (True, False):
+                with atomic():
+                    place.dispatch("a").unique()
+                    transaction.set_rollback(rolls_back, using="tenant")
+        assert (stored(), queuety.drain()) == (["a"], 1)
 
     def test_a_savepoint_takes_only_its_own(self):
         with atomic():

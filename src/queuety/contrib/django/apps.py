@@ -28,7 +28,7 @@ class QueuetyConfig(AppConfig):
         framework.installed[:] = [_django]
         process_settings.share()
         if url := process_settings.configured_url:  # by the settings module, or an earlier app
-            _django.note_configured(url)
+            _django.note_configured(url, is_at_import=True)
         pre_migrate.connect(_migrate, sender=self)
         connection_created.connect(note_place)
         connection_created.connect(_let_go_of_the_database)

@@ -15,8 +15,6 @@ from queuety.model.framework import FollowTransaction, TransactionEnd
 
 Report = Callable[[TransactionEnd], object]
 
-_WORST_FIRST = [TransactionEnd.ROLLED_BACK, TransactionEnd.IN_DOUBT, TransactionEnd.COMMITTED]
-
 
 def in_transaction(connection: Any) -> bool:
     is_ending = vars(connection).get("queuety_is_ending")
@@ -30,7 +28,12 @@ def open_transactions(queues: BaseDatabaseWrapper | None) -> list[BaseDatabaseWr
     queue's own connection, only an `atomic()` block counts.
     """
     every = connections.all(initialized_only=True)
-    return [it for it in every if in_transaction(it) and (it is queues or it.in_atomic_block)]
+    return [it for it in every if in_transaction(it) and (it is queues or _is_in_a_block(it))]
+
+
+def _is_in_a_block(connection: Any) -> bool:
+    """Django leaves the outermost one just before it commits."""
+    return bool(connection.in_atomic_block or vars(connection).get("queuety_is_committing"))
 
 
 class _Place:
@@ -96,14 +99,18 @@ def elsewhere_than(queues: BaseDatabaseWrapper | None) -> FollowTransaction | No
 
 
 def _follow(transactions: Sequence[Any], report: Report, *, undoes_with_a_test: bool) -> None:
-    """Report once they have all ended. It is a commit only if each of them was."""
+    """Report the first rollback, or else the end of the last of them."""
     ends: list[TransactionEnd] = []
     apps = [it for it in transactions if _is_in_the_apps_block(it)]
 
     def ended(end: TransactionEnd) -> None:
+        if TransactionEnd.ROLLED_BACK in ends:
+            return
         ends.append(end)
-        if len(ends) == len(apps):
-            report(min(ends, key=_WORST_FIRST.index))
+        if end is TransactionEnd.ROLLED_BACK:
+            report(end)
+        elif len(ends) == len(apps):
+            report(TransactionEnd.IN_DOUBT if TransactionEnd.IN_DOUBT in ends else end)
 
     for connection in apps:
         _Place(connection, ended).ends_with_the_apps_block = _is_in_a_test(connection)
@@ -156,12 +163,15 @@ def _end(connection: Any, places: Sequence[_Place], end: TransactionEnd, *, is_w
 def _commit(connection: Any, commit: Callable[[], None]) -> None:
     connection.validate_no_atomic_block()
     try:
+        connection.queuety_is_committing = True
         for place in list(connection.queuety_places):
             if place.before_commit:
                 place.before_commit()
     except BaseException:
         connection.rollback()  # the data must not be there without its job
         raise
+    finally:
+        connection.queuety_is_committing = False
     try:
         commit()
     except BaseException as error:

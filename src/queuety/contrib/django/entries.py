@@ -27,22 +27,18 @@ class Entry:
     @property
     def is_real(self) -> bool:
         """Rather than a test database."""
-        return self._place == self._first_place
+        return self.place == self._first_place
 
     def follow_the_test_runner(self) -> None:
         place = place_of(self.settings)
-        if place != self._place and (place == self._first_place or self._names_a_test_database()):
+        if place != self.place and (place == self._first_place or self._names_a_test_database()):
             self._read()
 
-    def leads_to_the_queue(self, connection: BaseDatabaseWrapper) -> bool:
-        opened_at = connection.connection and vars(connection).get("queuety_place")
-        return (opened_at or place_of(connection.settings_dict)) == self._place
-
     def url_if_renamed(self) -> str | None:
-        return self._url_now() if place_of(self.settings) != self._place else None
+        return self._url_now() if place_of(self.settings) != self.place else None
 
     def _read(self) -> None:
-        self._place = place_of(self.settings)
+        self.place = place_of(self.settings)
         self.problem = (
             f"DATABASES[{self.alias!r}] is not SQLite, PostgreSQL or MySQL; "
             "give QUEUETY a database or a database_url that is"
@@ -71,6 +67,11 @@ class Entry:
 
 def place_of(entry: Mapping[str, Any]) -> tuple[object, ...]:
     return entry["NAME"], entry["HOST"], entry["PORT"]
+
+
+def where_it_leads(connection: BaseDatabaseWrapper) -> object:
+    opened_at = connection.connection and vars(connection).get("queuety_place")
+    return opened_at or place_of(connection.settings_dict)
 
 
 def note_place(connection: BaseDatabaseWrapper, **details: object) -> None:

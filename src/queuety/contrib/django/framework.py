@@ -11,11 +11,11 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from queuety.contrib.django import blocks
 from queuety.contrib.django.addresses import depends_on_the_driver
-from queuety.contrib.django.entries import Entry
+from queuety.contrib.django.entries import Entry, place_of, where_it_leads
 from queuety.contrib.django.project import SOURCE, Project
 from queuety.contrib.django.testing import is_testing, temporary_database_url
 from queuety.model.errors import DatabaseError
-from queuety.model.framework import FollowTransaction
+from queuety.model.framework import FollowTransaction, FormerDatabase
 
 T = TypeVar("T")
 
@@ -32,16 +32,19 @@ class Django:
     @property
     def project(self) -> Project:
         if self._project is None or self._project.is_outdated:
-            self._project = Project(self._entries)
-            if self._project.own_url and not is_testing():
+            is_first, self._project = self._project is None, Project(self._entries)
+            if self._project.own_url and (is_first or not is_testing()):
                 self._real_urls.add(self._project.own_url)
         return self._project
 
     def settings(self) -> Mapping[str, object]:
         return self.project.settings
 
-    def former_database(self) -> tuple[str, str, str] | None:
+    def former_database(self) -> FormerDatabase | None:
         return self.project.former
+
+    def is_testing(self) -> bool:
+        return is_testing()
 
     def test_database(self, database_url: str) -> str | None:
         project = self.project
@@ -50,8 +53,8 @@ class Django:
             return project.test_url or temporary_database_url()
         return None
 
-    def note_configured(self, database_url: str) -> None:
-        if not apps.ready:  # later, it may be a test's own choice
+    def note_configured(self, database_url: str, is_at_import: bool) -> None:
+        if is_at_import or not apps.ready:  # otherwise it may be a test's own choice
             self._real_urls.add(database_url)
 
     def note_same_database(self, database_url: str, other_url: str) -> None:
@@ -60,10 +63,14 @@ class Django:
     def connection_to(self, database_url: str) -> BaseDatabaseWrapper | None:
         """This thread's, if Django has one that leads there."""
         project = self.project
-        if database_url == project.url or (project.url, database_url) in self._same:
-            connection = connections[project.entry.alias]
-            return connection if project.entry.leads_to_the_queue(connection) else None
-        return None
+        if _is_alike(database_url, project.url) or (project.url, database_url) in self._same:
+            place = project.entry.place
+        elif _is_alike(database_url, project.renamed_url):
+            place = place_of(project.entry.settings)
+        else:
+            return None
+        connection = connections[project.entry.alias]
+        return connection if where_it_leads(connection) == place else None
 
     def connection(self, database_url: str) -> object:
         wrapper = self.connection_to(database_url)
@@ -114,3 +121,8 @@ class Django:
             finally:
                 with suppress(Error):
                     await sync_to_async(connections.close_all)()
+
+
+def _is_alike(url: str, other: str | None) -> bool:
+    """A SQLite URL may have a timeout as well."""
+    return url == other or (url.startswith("sqlite") and url.partition("?")[0] == other)

@@ -14,6 +14,7 @@ from queuety.contrib.django.entries import Entry, place_of
 from queuety.contrib.django.testing import is_testing
 from queuety.model import values
 from queuety.model.errors import SettingsError
+from queuety.model.framework import FormerDatabase
 from queuety.settings import URL_VARIABLE, Settings, check_settings, chosen_settings
 
 SOURCE = "Django's QUEUETY setting"
@@ -36,9 +37,10 @@ class Project:
         discovers = values.checked("autodiscover", values.flag, ours.pop("autodiscover", True))
         self.test_url = _url(ours.pop("test_database_url", None))
         schema = values.optional("schema", values.name, ours.pop("schema", None))
-        self.url = self.entry.url and _with_schema(self.entry.url, schema)  # of that entry
-        self.former: tuple[str, str, str] | None = None
-        self.own_url = _url(ours.get("database_url"))
+        self.url = _with_schema(self.entry.url, schema)  # of that entry
+        self.renamed_url = _with_schema(self.entry.url_if_renamed(), schema)
+        self.former: FormerDatabase | None = None
+        self.own_url = _with_schema(_url(ours.get("database_url")), schema)
         ours["database_url"] = self.own_url or self._choose_url(is_named, schema)
         checked = Settings(**cast(Any, check_settings((SOURCE, ours))))
         self.modules = [*(_job_modules() if discovers else ()), *checked.app]
@@ -64,16 +66,18 @@ class Project:
     def _choose_url(self, is_named: bool, schema: str | None) -> str | None:
         if is_testing():
             return self.url
-        outside = None if is_named else chosen_settings().get("database_url")
+        outside = None if is_named else _with_schema(chosen_settings().get("database_url"), schema)
         if outside and outside != self.url:
             cause = f"{URL_VARIABLE} or pyproject.toml"
-            self.former = (self.url, cause, _CHOOSE.format("database_url")) if self.url else None
-            return str(outside)
-        if not is_named and (renamed := self.entry.url_if_renamed()):
+            remedy = _CHOOSE.format("database_url")
+            self.former = FormerDatabase(self.url, cause, remedy) if self.url else None
+            return outside
+        if not is_named and self.renamed_url:
             cause = f"the NAME that DATABASES[{self.entry.alias!r}] had at the start"
-            self.former = renamed, cause, _CHOOSE.format("database")
+            self.former = FormerDatabase(self.renamed_url, cause, _CHOOSE.format("database"))
         elif not schema and (former := self.entry.former_url):
-            self.former = former, "Django's OPTIONS", _CHOOSE.format("database_url")
+            remedy = _CHOOSE.format("database_url")
+            self.former = FormerDatabase(former, "Django's OPTIONS", remedy, is_a_guess=True)
         return self.url
 
 
@@ -94,9 +98,10 @@ def _url(given: object) -> str | None:
     return cast(str | None, check_settings((SOURCE, {"database_url": given})).get("database_url"))
 
 
-def _with_schema(url: str, schema: str | None) -> str:
-    is_wanted = schema and url.startswith("postgres")  # a test may use SQLite in its place
-    return f"{url}{'&' if '?' in url else '?'}{urlencode({'schema': schema})}" if is_wanted else url
+def _with_schema(url: str | None, schema: str | None) -> str | None:
+    if not (url and schema and url.startswith("postgres")):  # a test may use SQLite in its place
+        return url
+    return f"{url}{'&' if '?' in url else '?'}{urlencode({'schema': schema})}"
 
 
 def _job_modules() -> list[str]:

@@ -8,11 +8,13 @@ import tempfile
 from functools import cache
 from urllib.parse import quote
 
+from queuety.model.framework import test_sessions
+
 
 def is_testing() -> bool:
-    """Whether `setup_test_environment()` is in force, as it is under any of its test runners."""
+    """Any of its test runners calls `setup_test_environment()`, though pytest does so late."""
     utils = sys.modules.get("django.test.utils")
-    return hasattr(getattr(utils, "_TestState", None), "saved_data")
+    return bool(test_sessions) or hasattr(getattr(utils, "_TestState", None), "saved_data")
 
 
 def temporary_database_url() -> str:

@@ -130,6 +130,8 @@ class SQLite(Engine):
         super().abandon(connection)
 
     def is_contention(self, error: Exception) -> bool:
+        if self._is_in_memory and _code(error) == sqlite3.SQLITE_LOCKED:  # it locks by table
+            return True
         return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
     def is_refusal(self, error: Exception) -> bool:
