@@ -1,7 +1,7 @@
 """Encoding payloads, and refusing those that a worker could not rebuild."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
 import msgspec
@@ -89,6 +89,17 @@ class TypedPayload:
             each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
             for each in self._parameters.values()
         )
+        self._positional = [
+            name for name, it in self._parameters.items() if it.kind is it.POSITIONAL_OR_KEYWORD
+        ]
+
+    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments:
+        """Every parameter's value, in order. Raises TypeError, as a call would."""
+        if not kwargs and len(args) == len(self._positional) == len(self._fields):
+            return dict(zip(self._positional, args, strict=True))  # in a tenth of the time
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return dict(bound.arguments)
 
     def encode(self, arguments: Mapping[str, object], limit: int) -> bytes:
         for name, value in arguments.items():

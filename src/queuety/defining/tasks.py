@@ -128,11 +128,9 @@ class Task(Generic[P, R]):
         """This call as a job instance, for `enqueue`, `batch` or `chain`."""
         definition = self.__queuety__
         try:
-            bound = definition.payload.signature.bind(*args, **kwargs)
+            return TaskJob(definition, definition.payload.bind(args, kwargs))
         except TypeError as error:
             raise _BadArguments(f"{definition.name}: {error}") from None
-        bound.apply_defaults()
-        return TaskJob(definition, dict(bound.arguments))
 
     def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> PendingJob:
         return start_dispatch(self.job(*args, **kwargs))

@@ -36,7 +36,7 @@ class Draft(kept.Write):
         self.armed = True
         self.id: int | None = None
         self.owner: object = _current_owner()  # None once the builder is gone
-        self._process = os.getpid()
+        self.process = os.getpid()
         self._is_dropped = False
         self._receipt: Receipt | None = None
         self._block = sink.block(self._send_before_commit, self._roll_back)
@@ -44,7 +44,7 @@ class Draft(kept.Write):
 
     @property
     def is_open(self) -> bool:
-        return not self._is_dropped and self._process == os.getpid()
+        return not self._is_dropped and self.process == os.getpid()
 
     @property
     def is_due_here(self) -> bool:
@@ -73,8 +73,9 @@ class Draft(kept.Write):
         with self.lock:
             try:
                 return self._try_to_send(connection, None)
-            finally:
+            except BaseException:
                 self.drop()
+                raise
 
     def send_for_a_task(self) -> int | Exception:
         """A failure is kept as well as returned, since the task may have been cancelled."""

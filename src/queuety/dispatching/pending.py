@@ -1,6 +1,5 @@
 """The builder that `dispatch` returns."""
 
-import os
 import sys
 from collections.abc import Generator
 from datetime import datetime
@@ -31,11 +30,12 @@ class PendingJob:
 
     def __init__(self, job: PreparedJob, sink: Sink, chained_calls: int | None = None) -> None:
         """`chained_calls` is how many options a bare statement sets, if this is made by one."""
-        self._draft = Draft(job, sink)
-        if watch_process(os.getpid()) and chained_calls is None:
-            delay_sigterm()  # a pool may end this process while it still holds the job
+        self._draft = draft = Draft(job, sink)
         self._calls_left = chained_calls
-        self._send_if_complete()
+        if watch_process(draft.process) and chained_calls is None:
+            delay_sigterm()  # a pool may end this process while it still holds the job
+        elif chained_calls == 0:
+            _send_as_the_statement_ends(draft)
 
     def on_queue(self, name: str) -> Self:
         return self._set(queue=name)
@@ -118,21 +118,18 @@ class PendingJob:
         draft.options.pop(replacing, None)
         draft.options |= checked
         draft.armed = True
-        if self._calls_left:
-            self._calls_left -= 1
-            self._send_if_complete()
+        if calls_left := self._calls_left:
+            self._calls_left = calls_left - 1
+            if calls_left == 1:
+                _send_as_the_statement_ends(draft)
         return self
-
-    def _send_if_complete(self) -> None:
-        if self._calls_left == 0 and not is_collecting():
-            self._draft.send()
 
     if not TYPE_CHECKING:  # or type checkers would accept any misspelt method
 
         def __getattribute__(self, name: str) -> Any:
             # From here until the option is set, anything may raise: the name, an argument or the
             # value. If it does, the job stays disarmed and is not sent half configured.
-            is_option = not name.startswith("_") and name not in ("id", "discard")
+            is_option = name[:1] != "_" and name not in ("id", "discard")
             if is_option and (hasattr(PendingJob, name) or not is_in_a_call(sys._getframe(1))):
                 object.__getattribute__(self, "_draft").armed = False
             return object.__getattribute__(self, name)
@@ -149,10 +146,15 @@ class PendingJob:
 
     def __del__(self) -> None:
         try:
-            if hasattr(self, "_draft"):  # or making it was interrupted
-                self._draft.abandon()
+            if draft := getattr(self, "_draft", None):  # or making it was interrupted
+                draft.abandon()
                 stop_delaying_sigterm()
         except BaseException as interrupt:
             if (dropped_in := sys._getframe().f_back) is None:
                 raise
             raise_in(dropped_in, interrupt)
+
+
+def _send_as_the_statement_ends(draft: Draft) -> None:
+    if not is_collecting():  # or a finalizer is dispatching, and Python would ignore the error
+        draft.send()
