@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from msgspec.structs import replace
 
@@ -14,12 +14,13 @@ from queuety.defining.roundtrip import fingerprint
 from queuety.dispatching import kept
 from queuety.dispatching.awaiting import make_way
 from queuety.dispatching.chains import ChainBuilder, Link
+from queuety.dispatching.finalizers import is_collecting
 from queuety.dispatching.pending import PendingJob
 from queuety.dispatching.sinks import Destination, Sink, current_sink
 from queuety.dispatching.specs import PreparedJob, check_dispatch_options, specify
 from queuety.dispatching.statements import chained_calls
 from queuety.model.errors import DefinitionError, OptionError, PayloadError, QueuetyError
-from queuety.model.submission import JobSpec
+from queuety.model.submission import JobSpec, Submission
 
 
 class JobInstance(Protocol):
@@ -43,6 +44,9 @@ def start_dispatch(
         (pending := PendingJob(prepared, sink)).using(connection)
         return pending
     calls = chained_calls(sys._getframe(1)) if may_block else None
+    if calls == 0 and not is_collecting():
+        sink.submit(Submission([specify(prepared, {})]))
+        return cast(PendingJob, None)  # which the caller throws away
     if calls is None:  # a bare statement raises its failure, so it is never kept
         kept.require_room(prepared.handler)
     if may_block:

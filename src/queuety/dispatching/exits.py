@@ -13,7 +13,6 @@ from typing import Any
 
 from queuety.dispatching import kept
 from queuety.dispatching.drafts import has_unstored_jobs, sealed_jobs, send_each, unsent_jobs
-from queuety.dispatching.finalizers import watch_the_collector
 from queuety.model.current import current_job
 from queuety.model.errors import DatabaseError, DispatchError
 
@@ -26,7 +25,6 @@ _sigterm_handlers: list[Any] = []  # the one that ours stands in for
 @cache
 def watch_process(process: int) -> bool:
     """Call this before a process holds a job. Return whether it is a worker of a pool."""
-    watch_the_collector()
     if not (multiprocessing := _multiprocessing_if_in_its_child()):
         return False
     if multiprocessing.util.is_exiting():  # this thread has outlived the child's target

@@ -13,12 +13,8 @@ _this_thread = threading.local()
 
 # The collector calls each with a phase and a new dict. None is written in Python, since a Ctrl-C
 # during a collection would be raised in it, and the collector ignores what a callback raises.
-_CALLBACKS: list[Any] = [_phases.__setitem__, _phases.move_to_end, partial(setattr, _this_thread)]
-
-
-def watch_the_collector() -> None:
-    if _CALLBACKS[-1] not in gc.callbacks:
-        gc.callbacks.extend(_CALLBACKS)
+_callbacks: list[Any] = [_phases.__setitem__, _phases.move_to_end, partial(setattr, _this_thread)]
+gc.callbacks.extend(_callbacks)
 
 
 def is_collecting() -> bool:

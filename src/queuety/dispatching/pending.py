@@ -34,8 +34,6 @@ class PendingJob:
         self._calls_left = chained_calls
         if watch_process(draft.process) and chained_calls is None:
             delay_sigterm()  # a pool may end this process while it still holds the job
-        elif chained_calls == 0:
-            _send_as_the_statement_ends(draft)
 
     def on_queue(self, name: str) -> Self:
         return self._set(queue=name)
@@ -120,8 +118,8 @@ class PendingJob:
         draft.armed = True
         if calls_left := self._calls_left:
             self._calls_left = calls_left - 1
-            if calls_left == 1:
-                _send_as_the_statement_ends(draft)
+            if calls_left == 1 and not is_collecting():  # or Python would ignore the error
+                draft.send()
         return self
 
     if not TYPE_CHECKING:  # or type checkers would accept any misspelt method
@@ -153,8 +151,3 @@ class PendingJob:
             if (dropped_in := sys._getframe().f_back) is None:
                 raise
             raise_in(dropped_in, interrupt)
-
-
-def _send_as_the_statement_ends(draft: Draft) -> None:
-    if not is_collecting():  # or a finalizer is dispatching, and Python would ignore the error
-        draft.send()

@@ -3,9 +3,11 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct, field, json
+from msgspec.structs import replace
 
 from queuety.dispatching.traces import current_trace
 from queuety.model import values
@@ -104,6 +106,20 @@ def check_dispatch_options(given: Mapping[str, object]) -> dict[str, Any]:
 
 def specify(job: PreparedJob, options: Mapping[str, Any]) -> JobSpec:
     """Apply checked options over those that the job's definition declares."""
+    if not (options or job.trace) and (model := _plain_spec(job.handler, job.declared)):
+        return replace(model, payload=job.payload, subject=job.subject)
+    return _specify(job, options)
+
+
+@lru_cache(maxsize=1024)
+def _plain_spec(handler: str, declared: Options | None) -> JobSpec | None:
+    """For a dispatch with no options, unless that has something to warn of."""
+    if declared and ignored_options(handler, NO_OPTIONS, declared):
+        return None
+    return _specify(PreparedJob(handler, b"", declared, None, bytes, trace=()), {})
+
+
+def _specify(job: PreparedJob, options: Mapping[str, Any]) -> JobSpec:
     declared = job.declared or NO_OPTIONS
     for_worker = _for_worker(options, job.trace)
     if job.declared and (ignored := ignored_options(job.handler, for_worker, declared)):
