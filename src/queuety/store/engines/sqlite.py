@@ -183,7 +183,10 @@ class SQLite(Engine):
         """`connect` would create the file, or switch someone else's to write-ahead logging."""
         if self._is_in_memory or not self._path.exists():
             return self._is_in_memory
-        with suppress(self.error), closing(sqlite3.connect(self._path, self.timeout)) as connection:
+        with (
+            suppress(self.error),
+            closing(sqlite3.connect(self._path, timeout=self.timeout)) as connection,
+        ):
             return _has_table(connection, f"{self.prefix}schema")
         return True  # so that connecting says what is wrong with it
 

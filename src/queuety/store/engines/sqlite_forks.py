@@ -36,7 +36,7 @@ class FileConnection(sqlite3.Connection):
         self.pid, self.path = os.getpid(), path.resolve()
         _open.add(ref(self, _open.discard))
         try:
-            super().__init__(path, timeout, isolation_level=None, check_same_thread=False)
+            super().__init__(path, timeout=timeout, isolation_level=None, check_same_thread=False)
         except BaseException:
             _open.discard(ref(self))
             raise
