@@ -278,6 +278,23 @@ def test_and_so_they_do_with_a_database_url(manage):
     assert not Path("real.db").exists()
 
 
+@pytest.mark.engines("postgres")
+@pytest.mark.parametrize("failing", ["1 / 0", "pg_terminate_backend(pg_backend_pid())"])
+def test_an_error_that_rolls_back_both_transactions_can_be_handled(script, database, failing):
+    program = f"""
+        queuety.migrate()
+        try:
+            with transaction.atomic(), transaction.atomic(using="tenant"):
+                place.dispatch("rolled back")
+                connection.cursor().execute("SELECT {failing}")
+        except django.db.Error:
+            place.dispatch("after")
+    """
+    others = json.dumps({"tenant": on_file("tenant.db")})
+    assert "be stored" not in script(program, SITE_OTHER_DATABASES=others).succeed()
+    assert labels(database.url) == ["after"]
+
+
 IN_A_LONG_BLOCK = """
     import sys
     with transaction.atomic():

@@ -5,6 +5,7 @@ connection on which a job is dispatched inside a transaction.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -94,11 +95,11 @@ def elsewhere_than(queues: BaseDatabaseWrapper | None) -> FollowTransaction | No
     others = (it for it in transactions if it is not queues)
     # On a connection of Django's, a job goes with the test's own transaction anyway.
     if any(not is_lent or _is_in_the_apps_block(it) for it in others):
-        return partial(_follow, transactions, undoes_with_a_test=not is_lent)
+        return partial(_follow, transactions, queues if is_lent else None)
     return None
 
 
-def _follow(transactions: Sequence[Any], report: Report, *, undoes_with_a_test: bool) -> None:
+def _follow(transactions: Sequence[Any], lent: Any, report: Report) -> None:
     """Report the first rollback, or else the end of the last of them."""
     ends: list[TransactionEnd] = []
     apps = [it for it in transactions if _is_in_the_apps_block(it)]
@@ -108,16 +109,38 @@ def _follow(transactions: Sequence[Any], report: Report, *, undoes_with_a_test: 
             return
         ends.append(end)
         if end is TransactionEnd.ROLLED_BACK:
-            report(end)
+            _report_rollback(lent, report)
         elif len(ends) == len(apps):
             report(TransactionEnd.IN_DOUBT if TransactionEnd.IN_DOUBT in ends else end)
 
     for connection in apps:
         _Place(connection, ended).ends_with_the_apps_block = _is_in_a_test(connection)
-    if undoes_with_a_test and (test := next(filter(_is_in_a_test, transactions), None)):
+    if lent is None and (test := next(filter(_is_in_a_test, transactions), None)):
         _follow_the_test(test, report)
     if not apps:
         report(TransactionEnd.COMMITTED)
+
+
+def _report_rollback(lent: Any, report: Report) -> None:
+    """Not on the lent connection if that has failed: its own rollback will remove the job."""
+    if lent is None or not in_transaction(lent) or _answers(lent):
+        report(TransactionEnd.ROLLED_BACK)
+        return
+    lent.queuety_is_ending = True
+    try:
+        report(TransactionEnd.ROLLED_BACK)
+    finally:
+        lent.queuety_is_ending = False
+
+
+def _answers(connection: Any) -> bool:
+    """Django's `is_usable` would let some MySQL drivers connect again, outside the transaction."""
+    try:
+        with closing(connection.connection.cursor()) as cursor:
+            cursor.execute("SELECT 1")
+    except connection.Database.Error:
+        return False
+    return True
 
 
 def _follow_the_test(connection: Any, report: Report) -> None:
@@ -175,7 +198,7 @@ def _commit(connection: Any, commit: Callable[[], None]) -> None:
     try:
         commit()
     except BaseException as error:
-        if not (isinstance(error, Error) and connection.is_usable()):  # or it was refused
+        if not (isinstance(error, Error) and _answers(connection)):  # or it was refused
             _end(connection, [*connection.queuety_places], TransactionEnd.IN_DOUBT, is_whole=True)
         raise
     _end(connection, [*connection.queuety_places], TransactionEnd.COMMITTED, is_whole=True)
