@@ -104,6 +104,49 @@ def test_the_descendants_of_a_configured_process_use_its_database(processes):
     assert (files(), results_in("real.db")) == (["real.db"], [("pending", None)])
 
 
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize(
+    ("before", "after", "file"),
+    [("", "", "queuety.db"), ("", "real.db", "real.db"), ("old.db", "real.db", "real.db")],
+)
+def test_and_so_do_those_of_one_that_changes_its_folder_or_variable(
+    processes, method, before, after, file
+):
+    program = """
+        import multiprocessing, os, sys
+        import queuety
+
+        def start_child(target, *arguments):
+            child = multiprocessing.get_context(sys.argv[1]).Process(target=target, args=arguments)
+            child.start()
+            child.join()
+
+        def dispatch():
+            queuety.enqueue("leaf")
+
+        def use(file):
+            os.environ["QUEUETY_DATABASE_URL"] = file and f"sqlite:///{file}"
+
+        def dispatch_to(file):
+            use(file)
+            dispatch()
+
+        if __name__ == "__main__":
+            use(sys.argv[2])
+            start_child(print)
+            use(sys.argv[3])
+            dispatch()
+            os.chdir("elsewhere")
+            start_child(dispatch)
+            start_child(dispatch_to, "own.db")
+    """
+    write("program.py", program)
+    Path("elsewhere").mkdir()
+    processes.script("program.py", method, before, after).succeed()
+    assert sorted(map(str, Path().rglob("*.db"))) == ["elsewhere/own.db", file]
+    assert results_in(file) == [("pending", None)] * 2
+
+
 def test_a_child_does_not_leave_its_former_queue_in_silence(processes):
     write("jobs.py", WITH_CHILDREN)
     queuety.migrate()

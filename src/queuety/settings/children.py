@@ -19,6 +19,7 @@ class ParentSettings(NamedTuple):
     in_effect: Mapping[str, object]  # for whatever the child finds no other source of
     is_a_test: bool = False
     lacks_password: bool = False
+    variable: str | None = None  # its QUEUETY_DATABASE_URL
 
 
 _Describe = Callable[[], ParentSettings | None]

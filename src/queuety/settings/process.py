@@ -56,6 +56,7 @@ class ProcessSettings:
         self._has_own_url = False  # by a flag or a call of its own, and not its parent's
         self._is_starting = False  # as a child of multiprocessing
         self._variable: str | None = None  # as it was when the settings were last read
+        self._inherited_variables: tuple[str | None, ...] = ()  # by a child of multiprocessing
         self._current: Settings | None = None
 
     @property
@@ -115,6 +116,7 @@ class ProcessSettings:
                 self._frameworks, self._current = (each.name, theirs), None
         if self._current is None:
             self._current, self.doubts = self._load()
+            self.share()
         elif (variable := os.environ.get(URL_VARIABLE)) and variable != self._variable:
             return self.read_again()
         return self._current
@@ -164,6 +166,10 @@ class ProcessSettings:
 
     def _with_the_parents(self, parent: ParentSettings) -> tuple[Settings, Doubts]:
         chosen, url = chosen_settings(*self._sources()), str(parent.in_effect["database_url"])
+        is_named = any("database_url" in given for _, given in self._sources())
+        if not is_named and self._variable in self._inherited_variables:
+            # It may be a fork server's old one, or a path that the parent read in another folder.
+            chosen.pop("database_url", None)
         if without_password(chosen.get("database_url", url)) != without_password(url):
             return load_settings(("", chosen)), Doubts()
         settings = load_settings(("", {**parent.in_effect, **chosen}))
@@ -179,7 +185,9 @@ class ProcessSettings:
     def _for_a_child(self) -> ParentSettings | None:
         with suppress(SettingsError):  # the child will get that error itself, if it uses a queue
             in_effect, flags = asdict(self.current()), self._flags | self._overrides
-            return ParentSettings(flags, self._configured, in_effect, bool(self._overrides))
+            return ParentSettings(
+                flags, self._configured, in_effect, bool(self._overrides), variable=self._variable
+            )
         return None
 
     def _hear_from_the_parent(self) -> None:
@@ -206,6 +214,7 @@ def _describe() -> ParentSettings | None:
 
 def _receive(parent: ParentSettings) -> None:
     process_settings._parent, process_settings._is_starting = parent, True
+    process_settings._inherited_variables = parent.variable, os.environ.get(URL_VARIABLE)
     process_settings._current = None
 
 
