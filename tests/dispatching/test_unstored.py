@@ -219,21 +219,27 @@ def test_a_commit_that_is_still_on_its_way_is_waited_for(database):
 PARENTS = """
     import sqlite3, threading
     from concurrent.futures import ThreadPoolExecutor
+    from contextlib import contextmanager
 
     import queuety
     from sample_jobs import record
 
-    def lock():
+    @contextmanager
+    def locked_until_after(seconds):
+        queuety.stats()  # or the lock could end while a busy machine was still connecting
         connection = sqlite3.connect("test.db", timeout=30, check_same_thread=False)
         connection.execute("BEGIN IMMEDIATE")
-        return connection
-
-    def lock_for(seconds):
-        threading.Timer(seconds, lock().close).start()
+        try:
+            yield
+        finally:
+            threading.Timer(seconds, connection.close).start()
 
     @queuety.task(max_attempts=1)
     def parent(way, seconds):
-        lock_for(seconds)
+        with locked_until_after(seconds):
+            dispatch(way)
+
+    def dispatch(way):
         if way == "bare":
             record.dispatch("child")
         elif way == "listed":
@@ -251,8 +257,8 @@ PARENTS = """
 
     @queuety.task(max_attempts=1)
     async def async_parent(way, seconds):
-        lock_for(seconds)
-        record.dispatch("child")
+        with locked_until_after(seconds):
+            record.dispatch("child")
 """
 
 
@@ -263,7 +269,7 @@ PARENTS = """
 def test_an_attempt_fails_if_its_dispatch_is_not_stored(impatient, processes, way, slots):
     write("parents.py", PARENTS)
     name = "parents.async_parent" if way == "async" else "parents.parent"
-    queuety.enqueue(name, {"way": way, "seconds": 1.5})
+    queuety.enqueue(name, {"way": way, "seconds": 2})
     processes.worker("--concurrency", slots, app="parents")
     with pytest.raises(queuety.JobError, match=r"DatabaseError.*locked") as caught:
         queuety.wait(1, timeout=30)
@@ -275,7 +281,7 @@ def test_an_attempt_fails_if_its_dispatch_is_not_stored(impatient, processes, wa
 def test_an_attempt_waits_for_its_dispatch(sqlite, processes, monkeypatch, way, slots):
     monkeypatch.setenv("QUEUETY_DATABASE_URL", with_timeout(sqlite, 1))
     write("parents.py", PARENTS)
-    queuety.enqueue("parents.parent", {"way": way, "seconds": 1.4})
+    queuety.enqueue("parents.parent", {"way": way, "seconds": 0.2})
     processes.worker("--concurrency", slots, app="parents")
     queuety.wait(1, timeout=30)
     assert queuety.wait(2, timeout=30) == "child"
@@ -413,6 +419,57 @@ def test_nor_does_uvicorn_when_it_is_stopped(sqlite, processes):
         with pytest.raises(subprocess.TimeoutExpired):
             server.wait(patience=1)
     assert (server.wait(), labels()) == (-signal.SIGTERM, ["a"])
+
+
+@pytest.mark.parametrize(
+    "wait", ["await asyncio.sleep(1)", "queuety.wait(pending.id(), timeout=0)"]
+)
+def test_an_event_loop_hears_of_one_sigterm_once(sqlite, processes, wait):
+    program = f"""
+        import asyncio, contextlib, os, signal, sqlite3, threading, queuety
+        from sample_jobs import record
+
+        async def main():
+            calls = []
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, calls.append, "call")
+            queuety.migrate()
+            other = sqlite3.connect("test.db", check_same_thread=False)
+            other.execute("BEGIN IMMEDIATE")
+            record.dispatch("a")
+            pending = record.dispatch("b")
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGTERM)).start()
+            threading.Timer(0.8, other.close).start()
+            with contextlib.suppress(TimeoutError):
+                {wait}
+            await asyncio.sleep(0.1)
+            print(calls)
+
+        asyncio.run(main())
+    """
+    assert processes.python(program).succeed().splitlines()[-1] == "['call']"
+    assert sorted(labels()) == ["a", "b"]
+
+
+def test_sigterm_is_given_back_once_the_kept_jobs_are_stored(impatient, processes):
+    program = """
+        import signal, sqlite3, queuety
+        from sample_jobs import record
+        from support.events import until
+
+        other = sqlite3.connect("test.db")
+        other.execute("BEGIN IMMEDIATE")
+        [record.dispatch("a")]
+        assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+        other.close()
+
+        def is_given_back():
+            record.dispatch("b")
+            return signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+        until(queuety.list_jobs)
+        until(is_given_back)
+    """
+    processes.python(program).succeed()
 
 
 def test_a_signal_handler_that_dispatches_doubles_no_job(sqlite, processes):

@@ -19,6 +19,7 @@ from queuety.dispatching.drafts import (
     send_each,
     send_held_jobs,
 )
+from queuety.dispatching.exits import stop_delaying_sigterm
 from queuety.dispatching.sinks import Sink
 from queuety.model import framework
 from queuety.model.current import CurrentJob
@@ -78,6 +79,7 @@ def make_way() -> bool:
 
     In `gather(a.dispatch(), b.dispatch())` it may not, so there the first sets off by itself.
     """
+    stop_delaying_sigterm()
     if running_task() is None:
         send_held_jobs()
         return True

@@ -55,11 +55,13 @@ def stop_delaying_sigterm() -> None:
 
 
 def _on_sigterm(number: int, frame: object) -> None:
-    if any(it.is_being_stored for it in (*unsent_jobs(), *kept.kept_writes())):
-        # This may have interrupted that very write, which must be let finish.
-        _thread.start_new_thread(_signal_again, (number,))
-        return
     theirs = _sigterm_handlers[0] if _sigterm_handlers else signal.SIG_DFL
+    if any(map(_was_interrupted, (*unsent_jobs(), *kept.kept_writes()))):
+        if callable(theirs) and _has_woken_a_loop():  # which would count a repeat as a new signal
+            theirs(number, frame)
+        else:
+            _thread.start_new_thread(_signal_again, (number,))  # to let that write finish
+        return
     signal.signal(number, theirs)
     if callable(theirs):  # so the process may go on for a while, and keeps what is left
         send_each(sealed_jobs())
@@ -68,6 +70,21 @@ def _on_sigterm(number: int, frame: object) -> None:
     else:
         _at_exit()
         signal.raise_signal(number)
+
+
+def _was_interrupted(write: kept.Write) -> bool:
+    """Whether this very thread was storing it. Its lock keeps out any other."""
+    if not write.lock.acquire(blocking=False):
+        return False
+    try:
+        return write.is_being_stored
+    finally:
+        write.lock.release()
+
+
+def _has_woken_a_loop() -> bool:
+    signal.set_wakeup_fd(descriptor := signal.set_wakeup_fd(-1))
+    return descriptor != -1
 
 
 def _signal_again(number: int) -> None:
