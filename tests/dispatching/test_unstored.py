@@ -18,6 +18,7 @@ from support.servers import free_port
 
 import queuety
 from queuety import DatabaseError, JobNotFound, Queuety
+from queuety.settings import with_option
 
 LOCKS = {
     "sqlite": "BEGIN IMMEDIATE",
@@ -34,7 +35,7 @@ def locked(database):
 
 
 def with_timeout(database, seconds):
-    return f"{database.url}{'&' if '?' in database.url else '?'}timeout={seconds}"
+    return with_option(database.url, "timeout", seconds)
 
 
 @pytest.fixture

@@ -143,7 +143,7 @@ def test_and_so_do_those_of_one_that_changes_its_folder_or_variable(
     write("program.py", program)
     Path("elsewhere").mkdir()
     processes.script("program.py", method, before, after).succeed()
-    assert sorted(map(str, Path().rglob("*.db"))) == ["elsewhere/own.db", file]
+    assert files() == ["elsewhere/own.db", file]
     assert results_in(file) == [("pending", None)] * 2
 
 

@@ -14,6 +14,7 @@ from support.events import await_event, labels, open_gate, until
 
 import queuety
 from queuety import DatabaseError, Queuety
+from queuety.settings import with_option
 
 pytestmark = pytest.mark.engines("postgres", "mysql")
 
@@ -191,7 +192,7 @@ def test_the_connections_character_set_does_no_harm(database, connection):
 def test_what_must_have_a_locked_job_raises_at_the_deadline(database, connection):
     parent = record.dispatch("parent").id()
     record.dispatch("child").after(parent).using(connection)
-    url = f"{database.url}{'&' if '?' in database.url else '?'}timeout=2"
+    url = with_option(database.url, "timeout", 2)
     with Queuety(url) as client, pytest.raises(DatabaseError, match="locked for 2 s"):
         client.cancel(parent)
 

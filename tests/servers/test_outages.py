@@ -13,6 +13,7 @@ from support.servers import find_program
 
 import queuety
 from queuety import DatabaseError, Queuety
+from queuety.settings import with_option
 
 pytestmark = [pytest.mark.engines("postgres", "mysql"), pytest.mark.usefixtures("database")]
 
@@ -105,7 +106,7 @@ def test_silent_connections_are_replaced_and_polling_alone_drains_the_queue(prox
 
 
 def test_a_client_replaces_a_silent_connection(proxy):
-    with Queuety(f"{proxy.url}{'&' if '?' in proxy.url else '?'}timeout=2") as client:
+    with Queuety(with_option(proxy.url, "timeout", 2)) as client:
         first = client.enqueue("x")
         proxy.go_silent()
         assert client.enqueue("x") > first

@@ -13,6 +13,7 @@ from support.databases import run
 from support.events import labels
 
 import queuety
+from queuety.settings import with_option
 
 COMPLETED = 5
 
@@ -120,7 +121,7 @@ def test_a_caller_holds_up_neither_other_dispatches_nor_a_run_that_it_finds(data
         newer = start()
         assert start(connection=connection) == newer
         healed = unique(connection=connection)
-        with queuety.Queuety(f"{database.url}{'&' if '?' in database.url else '?'}timeout=2") as it:
+        with queuety.Queuety(with_option(database.url, "timeout", 2)) as it:
             it.enqueue(record.job("other"), unique=True)
             assert it.drain() == 2
         connection.commit()

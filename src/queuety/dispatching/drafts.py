@@ -86,10 +86,6 @@ class Draft(kept.Write):
                 self.keep(error)
                 return error
 
-    def give_up(self) -> None:
-        with self.lock:
-            self.drop()
-
     def send_or_keep(self) -> None:
         """Send on nobody's behalf, so with nobody to raise to."""
         with self.lock:

@@ -76,6 +76,13 @@ class Write(ABC):
     def may_succeed(self) -> bool:
         return isinstance(self.error, DatabaseError) and self.error.is_temporary
 
+    def give_up(self) -> bool:
+        """Drop it if it is still kept, and return whether it was."""
+        with self.lock:  # a try on another thread may be about to succeed
+            if was_kept := self.is_kept:
+                self.drop()
+            return was_kept
+
     def store_or_keep(self) -> None:
         """Raise only an interrupt, such as Ctrl-C."""
         with self.lock:
@@ -179,7 +186,7 @@ def store_or_raise(writes: Sequence[Write]) -> None:
     try:
         _keep_trying(writes)
     finally:
-        unstored = [*filter(_give_up, writes)]
+        unstored = [it for it in writes if it.give_up()]
     if unstored:
         raise failure_of(unstored)
 
@@ -214,14 +221,6 @@ def _keep_trying(writes: Sequence[Write]) -> None:
 
 def _has_time(write: Write, began: float) -> bool:
     return time.monotonic() - began < write.sink.timeout
-
-
-def _give_up(write: Write) -> bool:
-    """Return whether it was still unstored."""
-    with write.lock:  # a try on another thread may be about to succeed
-        if is_unstored := write.is_kept:
-            write.drop()
-        return is_unstored
 
 
 def _try_each(writes: Sequence[Write], waiting_since: float = math.inf) -> None:

@@ -10,9 +10,8 @@ import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote
 
-from queuety.settings import engine_of
+from queuety.settings import engine_of, split_sqlite_url
 
 _LOCK_BYTE = 120
 _HEADER_BYTES = 48  # every commit changes them
@@ -40,8 +39,7 @@ class Writer(NamedTuple):
 
 class WriteLock:
     def __init__(self, database_url: str) -> None:
-        path = unquote(database_url.removeprefix("sqlite:///").partition("?")[0])
-        self.path = Path(path).resolve()
+        self.path = split_sqlite_url(database_url)[0].resolve()
         self._index = Path(f"{self.path}-shm")
         self._opened, self._check_at = -1, 0.0
 

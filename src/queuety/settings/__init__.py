@@ -12,6 +12,8 @@ from queuety.settings.sources import (
     engine_of,
     load_settings,
     project_root,
+    split_sqlite_url,
+    with_option,
 )
 
 __all__ = [
@@ -28,4 +30,6 @@ __all__ = [
     "load_settings",
     "process_settings",
     "project_root",
+    "split_sqlite_url",
+    "with_option",
 ]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlencode
 
 import msgspec
 
@@ -105,6 +105,16 @@ def engine_of(url: str) -> str:
     """The kind of database in a URL, or nothing. A driver, as in `mysql+pymysql`, is ignored."""
     scheme, found, _ = url.partition("://")
     return _ENGINES.get(scheme.partition("+")[0], "") if found else ""
+
+
+def with_option(url: str, name: str, value: object) -> str:
+    return f"{url}{'&' if '?' in url else '?'}{urlencode({name: value})}"
+
+
+def split_sqlite_url(url: str) -> tuple[Path, str]:
+    """Its file and its query, once `check_settings` has accepted it."""
+    path, _, query = url.removeprefix("sqlite:///").partition("?")
+    return Path(unquote(path)), query
 
 
 def project_root() -> Path:

@@ -44,8 +44,9 @@ class Confirmation(Write):
         self._dispatch = uncommitted.Uncommitted()
         self._end = TransactionEnd.IN_DOUBT
         self._ids_by_key: dict[str, int] = {}
-        self.ids = database.write(self._store_waiting, submission, self._earlier_ids(submission))
-        self._note_keys(submission)
+        earlier = self._earlier_ids(submission)
+        self.ids = database.write(self._store_waiting, submission, earlier)
+        self._note_keys(submission, earlier)
         watch_process(self.process)
         _leased[self._dispatch.token] = self
         _renewing.start()
@@ -79,8 +80,8 @@ class Confirmation(Write):
         earlier = {key: _by_key.get(self._place_of(key)) for key in submission.unique_keys}
         return {key: it._ids_by_key[key] for key, it in earlier.items() if it and it._ids_by_key}
 
-    def _note_keys(self, submission: Submission) -> None:
-        new, earlier = submission.composition, self._earlier_ids(submission)
+    def _note_keys(self, submission: Submission, earlier: dict[str, int]) -> None:
+        new = submission.composition
         keys = (
             [new.unique_key] if isinstance(new, NewRun) else [j.unique_key for j in submission.jobs]
         )

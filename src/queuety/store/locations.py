@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from queuety.model import framework
 from queuety.model.errors import DatabaseError, OptionError, SettingsError
-from queuety.settings import FormerChoice, Settings
+from queuety.settings import FormerChoice, Settings, with_option
 from queuety.store.database import Database
-from queuety.store.transaction import Transaction
+from queuety.store.migrations import has_tables
 
 
 def holds_a_queue(database: Database) -> bool:
     """This creates nothing."""
-    return database.engine.may_hold_a_queue() and database.read(_has_tables)
+    return database.engine.may_hold_a_queue() and database.read(has_tables)
 
 
 def require_no_move(settings: Settings, former: FormerChoice) -> None:
@@ -56,12 +56,7 @@ def require_same_database(settings: Settings, frameworks_connection: object) -> 
 
 def _impatient(settings: Settings) -> Settings:
     """A database that is no longer used must not hold up the one that is."""
-    url = settings.database_url
-    return replace(settings, database_url=f"{url}{'&' if '?' in url else '?'}timeout=2")
-
-
-def _has_tables(tx: Transaction) -> bool:
-    return tx.engine.has_table(tx, f"{tx.engine.prefix}schema")
+    return replace(settings, database_url=with_option(settings.database_url, "timeout", 2))
 
 
 def _place(database: Database, other: Database) -> str:

@@ -18,7 +18,7 @@ from sqlalchemy import case, insert, null, select, update
 from queuety.model.changes import Change, StoredJob
 from queuety.model.errors import JobStateError, NotFound
 from queuety.model.owners import OF_A_BATCH
-from queuety.model.statuses import LIVE, State
+from queuety.model.statuses import State
 from queuety.model.submission import JobSpec, NewRun, NewSignal, Submission
 from queuety.model.times import micros
 from queuety.model.workflows import commands
@@ -27,12 +27,10 @@ from queuety.store.rows import insert_rows
 from queuety.store.sql import OneOf, Param, now
 from queuety.store.tables import (
     dependencies,
-    in_state,
     jobs,
     marks,
     runs,
     through,
-    unique_keys,
 )
 from queuety.store.transaction import Transaction
 from queuety.store.transitions import transition
@@ -74,15 +72,6 @@ _SET_KEY = (
     .values(unique_key=Param("key"), unique_until_start=Param("until_start"))
 )
 _SET_RUN_KEY = update(runs).where(runs.c.id == Param("id")).values(unique_key=Param("key"))
-_JOB_TWINS, _RUN_TWINS = (
-    select(unique_keys.c.unique_key, table.c.id).where(
-        OneOf(unique_keys.c.unique_key, "keys"),
-        table.c.id == unique_keys.c.job_id,
-        table.c.unique_key == unique_keys.c.unique_key,
-        *conditions,
-    )
-    for table, conditions in ((jobs, [in_state(*sorted(LIVE))]), (runs, []))
-)
 _PARENTS = select(dependencies.c.parent_id).where(OneOf(dependencies.c.parent_id, "ids"))
 _RENEW = insert(marks).values(
     gate=Param("token"), job_id=0, claim=0, marked_at=now, expires_at=now + Param("lease")
@@ -207,7 +196,7 @@ def _store_unique(
     )
     it.keyed = {job_id: specs[at] for at, job_id in id_at.items() if specs[at].unique_key}
     own = {spec.unique_key or "": job_id for job_id, spec in it.keyed.items()}
-    twins = dict(tx.rows(_JOB_TWINS, keys=list(own))) if own else {}
+    twins = uniqueness.holders_of(tx, jobs, own)
     it.has_twin = {own[key] for key in twins}
     given |= own | twins
     return [
@@ -244,8 +233,8 @@ def _take_keys(tx: Transaction, it: Uncommitted, found: Sequence[StoredJob]) -> 
 
 
 def _store_run(tx: Transaction, it: Uncommitted, new: NewRun) -> int:
-    for _, twin in tx.rows(_RUN_TWINS, keys=[new.unique_key]) if new.unique_key else ():
-        return int(twin)
+    if (key := new.unique_key) and (twins := uniqueness.holders_of(tx, runs, [key])):
+        return twins[key]
     it.run_id, it.run_key = acting.start_paused(tx, new), new.unique_key
     _add_placeholder(tx, _RUN, new.plan.first_queue, json.encode({"run_id": it.run_id}))
     return it.run_id

@@ -80,6 +80,11 @@ def take(tx: Transaction, keys: Iterable[str]) -> dict[str, int]:
     return _take(tx, runs, set(keys))
 
 
+def holders_of(tx: Transaction, table: TableClause, keys: Collection[str]) -> dict[str, int]:
+    """The jobs or runs that hold any of these keys. This locks nothing."""
+    return _held(dict(tx.rows(_sound(table, shares=False), keys=list(keys)))) if keys else {}
+
+
 def take_from(tx: Transaction, key: str, job_id: int) -> bool:
     """Take a key from the live job that holds it, to be `assign`ed. False if it no longer does."""
     if is_holder := _locked(tx, [key]).get(key) == job_id:
@@ -117,8 +122,8 @@ def release_keys(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]
 
 def _take(tx: Transaction, table: TableClause, wanted: set[str]) -> dict[str, int]:
     found: dict[str, int | None] = {}
-    if wanted and not tx.is_borrowed:  # then a plain read is up to date, and holds up no twin
-        found.update(_held(dict(tx.rows(_sound(table, shares=False), keys=list(wanted)))))
+    if not tx.is_borrowed:  # then a plain read is up to date, and holds up no twin
+        found.update(holders_of(tx, table, wanted))
     while missing := sorted(wanted - found.keys()):  # again if a twin ended between the steps
         _add_rows(tx, missing)
         found.update(_as_text(tx.rows(_sound(table, shares=True), keys=missing)))

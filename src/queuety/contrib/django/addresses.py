@@ -51,10 +51,8 @@ def _url_of(connection: BaseDatabaseWrapper, as_formerly: bool) -> str | None:
 def _sqlite(
     connection: BaseDatabaseWrapper, arguments: Mapping[str, Any], as_formerly: bool
 ) -> str | None:
-    path, query = (
-        str(connection.settings_dict["NAME"] if as_formerly else arguments["database"]),
-        "",
-    )
+    path = str(connection.settings_dict["NAME"] if as_formerly else arguments["database"])
+    query = ""
     if path.startswith("file:") and as_formerly:
         path, _, query = path.removeprefix("file:").partition("?")
     elif path.startswith("file:"):

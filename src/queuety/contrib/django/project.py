@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from typing import Any, cast
-from urllib.parse import urlencode
 
 from django.apps import apps
 from django.conf import settings
@@ -15,7 +14,7 @@ from queuety.contrib.django.testing import is_testing
 from queuety.model import values
 from queuety.model.errors import SettingsError
 from queuety.model.framework import FormerDatabase
-from queuety.settings import URL_VARIABLE, Settings, check_settings, chosen_settings
+from queuety.settings import URL_VARIABLE, Settings, check_settings, chosen_settings, with_option
 
 SOURCE = "Django's QUEUETY setting"
 
@@ -101,7 +100,7 @@ def _url(given: object) -> str | None:
 def _with_schema(url: str | None, schema: str | None) -> str | None:
     if not (url and schema and url.startswith("postgres")):  # a test may use SQLite in its place
         return url
-    return f"{url}{'&' if '?' in url else '?'}{urlencode({'schema': schema})}"
+    return with_option(url, "schema", schema)
 
 
 def _job_modules() -> list[str]:

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cache, lru_cache, partial
 from itertools import chain
-from pathlib import Path
 from threading import Event
 from typing import Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl
 
 from msgspec import Struct, convert, json
 from sqlalchemy import Insert, Select, TableClause, case, func, select
@@ -19,7 +18,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from queuety.model.errors import DatabaseError, OptionError, SettingsError
-from queuety.settings import Settings
+from queuety.settings import Settings, split_sqlite_url
 from queuety.store.engines.base import Engine, T, blob_positions, timeout_in, wrong_connection
 from queuety.store.engines.file_writes import FileWrites
 from queuety.store.engines.guests import Guest
@@ -66,9 +65,8 @@ class SQLite(Engine):
 
     def __init__(self, settings: Settings, for_worker: bool) -> None:
         super().__init__(settings, for_worker)
-        path, _, query = settings.database_url.removeprefix("sqlite:///").partition("?")
+        self._path, query = split_sqlite_url(settings.database_url)
         options = dict(parse_qsl(query, keep_blank_values=True))
-        self._path = Path(unquote(path))
         self.label, self.file = str(self._path), self._path.resolve()
         self.timeout = timeout_in(options)
         # Shared by this process's connections, as Django's test database is.

@@ -56,6 +56,10 @@ def script(engine: Engine) -> str:
     ).rstrip()
 
 
+def has_tables(tx: Transaction) -> bool:
+    return tx.engine.has_table(tx, f"{tx.engine.prefix}schema")
+
+
 def _statements(engine: Engine, version: int) -> list[str]:
     migration = MIGRATIONS[version - 1]
     record = f"INSERT INTO {schema.name} VALUES ({version}, {migration.oldest_code})"
@@ -73,9 +77,9 @@ def _apply_missing(tx: Transaction) -> int:
 
 
 def _usable_version(tx: Transaction) -> int:
-    has_tables = tx.engine.has_table(tx, f"{tx.engine.prefix}schema")
+    is_set_up = has_tables(tx)
     tx.engine.check_location(tx)  # second, so that it sees any tables that were found
-    if not has_tables:
+    if not is_set_up:
         return 0
     ((version, oldest_code),) = tx.rows(_VERSION)
     if (oldest_code or 0) > len(MIGRATIONS):
