@@ -23,7 +23,7 @@ class _DefaultClient(Queuety):
         sink = self._latest
         if sink is None or (sink.settings is not settings and sink.settings != settings):
             sink = self._latest = DatabaseSink(settings, successor_of=sink)
-        sink.settings, sink.doubts = settings, process_settings.doubts
+        sink.settings, sink.checks = settings, process_settings.checks
         return sink
 
     @property

@@ -425,7 +425,7 @@ def test_nor_does_uvicorn_when_it_is_stopped(sqlite, processes):
 @pytest.mark.parametrize(
     "wait", ["await asyncio.sleep(1)", "queuety.wait(pending.id(), timeout=0)"]
 )
-def test_an_event_loop_hears_of_one_sigterm_once(sqlite, processes, wait):
+def test_an_event_loop_gets_one_sigterm_once(sqlite, processes, wait):
     program = f"""
         import asyncio, contextlib, os, signal, sqlite3, threading, queuety
         from sample_jobs import record

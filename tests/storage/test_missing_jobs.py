@@ -1,4 +1,4 @@
-"""Whatever names a job that was deleted with SQL heals, or is named by `doctor` and repaired."""
+"""Whatever names a job that was deleted with SQL is freed, or is named by `doctor` and repaired."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -59,7 +59,7 @@ def status(job_id):
 # Unique keys
 
 
-def test_a_key_heals_at_the_next_dispatch_or_retry(database, delete):
+def test_a_key_is_freed_at_the_next_dispatch_or_retry(database, delete):
     delete(first := unique())
     second = unique()
     assert first < second == unique()
@@ -71,14 +71,14 @@ def test_a_key_heals_at_the_next_dispatch_or_retry(database, delete):
     assert queuety.retry(third) == third == unique()
 
 
-def test_a_key_heals_when_its_id_has_gone_to_another_job(database):
+def test_a_key_is_freed_when_its_id_has_gone_to_another_job(database):
     old = unique("a")
     truncate(database)
     assert unique("b") == old
     assert queuety.get_job(unique("a")).payload == {"label": "a"}
 
 
-def test_a_key_heals_inside_the_transaction_that_deleted_its_holder(database):
+def test_a_key_is_freed_inside_the_transaction_that_deleted_its_holder(database):
     job_id, run_id = unique(), start()
     with closing(database.connect()) as connection:
         run(connection, "DELETE FROM queuety_jobs")
@@ -88,7 +88,7 @@ def test_a_key_heals_inside_the_transaction_that_deleted_its_holder(database):
     assert (job_id, run_id) != new == (unique(), start())
 
 
-def test_the_key_of_a_deleted_run_heals(database):
+def test_the_key_of_a_deleted_run_is_freed(database):
     first = start()
     database.execute("DELETE FROM queuety_runs")
     assert first < start() == start()
@@ -120,12 +120,12 @@ def test_a_caller_holds_up_neither_other_dispatches_nor_a_run_that_it_finds(data
         run(connection, "SELECT count(*) FROM queuety_jobs")
         newer = start()
         assert start(connection=connection) == newer
-        healed = unique(connection=connection)
+        new_holder = unique(connection=connection)
         with queuety.Queuety(with_option(database.url, "timeout", 2)) as it:
             it.enqueue(record.job("other"), unique=True)
             assert it.drain() == 2
         connection.commit()
-    assert status(healed) == "pending"
+    assert status(new_holder) == "pending"
 
 
 # The rest
@@ -181,15 +181,15 @@ def test_a_compensation(database, delete, doctor):
     assert ("compensation" in queuety.find_workflow(flow.id).error, doctor()) == (True, {})
 
 
-@pytest.mark.parametrize("healer", ["the next tick", "recover"])
-def test_a_buffered_job(database, delete, doctor, travel, healer):
+@pytest.mark.parametrize("repaired_by", ["the next tick", "recover"])
+def test_a_buffered_job(database, delete, doctor, travel, repaired_by):
     queuety.schedule(tick, every=60, overlap="buffer", queue="slow")
     for _ in range(3):
         queuety.drain("default")
         travel(61)
     delete(1)
     assert "composed_jobs.tick" in doctor()["buffered_behind_missing"]
-    if healer == "recover":
+    if repaired_by == "recover":
         queuety.recover()
         assert doctor() == {}
     assert queuety.drain() == 2

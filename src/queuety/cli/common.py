@@ -29,8 +29,8 @@ def queue_names(flags: Sequence[str]) -> list[str]:
     return [values.checked("--queue", values.queue_name, name) for name in dict.fromkeys(names)]
 
 
-def lack_of_a_queue() -> tuple[str, str] | None:
-    """If the database has none: that, and a remedy."""
+def missing_queue() -> tuple[str, str] | None:
+    """The problem and its remedy, if the database holds no queue."""
     (sink := default_client._sink).check_location()
     with closing(store.database.Database(sink.settings)) as database:
         if store.locations.holds_a_queue(database):
@@ -73,8 +73,8 @@ def client_command(name: str, *, needs_a_queue: bool = True) -> Callable[[Callba
         @functools.wraps(function)
         def run(flags: dict[str, object], **arguments: Any) -> None:
             load_app(flags)
-            if needs_a_queue and (lack := lack_of_a_queue()):
-                raise click.ClickException("; ".join(lack))
+            if needs_a_queue and (problem_and_remedy := missing_queue()):
+                raise click.ClickException("; ".join(problem_and_remedy))
             function(**arguments)
 
         return command(name)(run)

@@ -10,7 +10,7 @@ import click
 
 import queuety.store as store
 from queuety.cli.alembic_check import alembic_problems
-from queuety.cli.common import client_command, lack_of_a_queue, queue_names
+from queuety.cli.common import client_command, missing_queue, queue_names
 from queuety.cli.lock_check import lock_problems
 from queuety.cli.output import format_option, print_rows, say
 from queuety.front import default_client as client
@@ -79,8 +79,8 @@ def _unmigrated() -> "Database":
 
 
 def _pending_migrations(database: "Database") -> list["Problem"]:
-    if lack := lack_of_a_queue():
-        return [store.diagnosis.Problem("pending_migrations", *lack)]
+    if problem_and_remedy := missing_queue():
+        return [store.diagnosis.Problem("pending_migrations", *problem_and_remedy)]
     if not (missing := store.migrations.missing(database)):
         return []
     problem = f"{database.engine.label} lacks {plural(missing, 'migration')}"

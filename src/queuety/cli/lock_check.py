@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from queuety.store.diagnosis import Problem
 
 _STOPPED_SECONDS = 4.0  # by then, a worker has ended a transaction that its own job left open
-_LOOK_SECONDS = 0.01
+_POLL_SECONDS = 0.01
 
 
 def lock_problems(url: str) -> Iterator["Problem"]:
@@ -20,7 +20,7 @@ def lock_problems(url: str) -> Iterator["Problem"]:
         return
     deadline = time.monotonic() + _STOPPED_SECONDS
     while time.monotonic() < deadline:
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
         if lock.writer() != writer:
             return
     who = f"process {writer.pid}" if writer.pid > 0 else "another process"

@@ -1,4 +1,4 @@
-"""Keeping Queuety's tables out of Alembic's autogenerate, which would drop them for want of models.
+"""Keeping Queuety's tables out of Alembic's autogenerate, which drops tables that have no models.
 
 Alembic imports this module while it is itself being imported, so Alembic is imported only in
 functions. No setting is read: the database that Alembic compares says which tables are Queuety's.

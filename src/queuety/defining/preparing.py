@@ -36,7 +36,7 @@ Leader = tuple[Definition, Callable[..., JobInstance]]
 def start_dispatch(
     job: object, payload: object = None, own: Sink | None = None, connection: object = None
 ) -> PendingJob:
-    """To be called directly by the function that the user has called, whose caller it looks at."""
+    """Call this directly from a public function: it inspects that function's caller."""
     may_block = make_way()
     sink = current_sink(own)
     prepared = prepare(job, payload, sink)

@@ -47,7 +47,7 @@ class Draft(kept.Write):
         return not self._is_dropped and self.process == os.getpid()
 
     @property
-    def is_due_here(self) -> bool:
+    def may_store_here(self) -> bool:
         return self._block is None or self._block.is_current
 
     @property
@@ -116,9 +116,9 @@ class Draft(kept.Write):
         if not self.armed:
             self.drop()
             log.warning("%s was discarded: setting one of its options failed", self.name)
-        elif not self.is_for_any_thread and (is_collecting() or not self.is_due_here):
+        elif not self.is_for_any_thread and (is_collecting() or not self.may_store_here):
             return  # until its transaction is about to commit
-        elif is_collecting() or running_task() or not self.is_due_here:
+        elif is_collecting() or running_task() or not self.may_store_here:
             earlier = [draft for draft in [*_leaving] if draft.owner == owner]
             _send_from_another_thread([*earlier, self])
         else:
@@ -207,7 +207,7 @@ def send_each(drafts: Iterable[Draft]) -> None:
 def _send_from_another_thread(drafts: list[Draft]) -> None:
     # The lock that the send needs may be held by code that the collector has interrupted, or by
     # another task of this loop. Another thread can wait for it; this one must go on and release it.
-    # Nor is another thread in this one's transaction, which the job was not dispatched in.
+    # Another thread is also outside any transaction that this one has begun since the dispatch.
     sent = _thread.allocate_lock()
     sent.acquire()
 
@@ -228,13 +228,13 @@ def unsent_jobs(*, with_sealed: bool = True) -> list[Draft]:
 
 
 def held_jobs(*, with_sealed: bool = True) -> list[Draft]:
-    """Those that may go unasked: not half configured, nor into another's transaction."""
+    """Those that any call may send now: fully configured, and in the right transaction."""
     drafts = unsent_jobs(with_sealed=with_sealed)
     caller = drafts and _current_owner()
     return [
         it
         for it in drafts
-        if (it.owner == caller or _is_gone(it.owner)) and it.armed and it.is_due_here
+        if (it.owner == caller or _is_gone(it.owner)) and it.armed and it.may_store_here
     ]
 
 
@@ -245,7 +245,7 @@ def sealed_jobs() -> list[Draft]:
 
 class Unstored(NamedTuple):
     error: Exception
-    is_surely_its_own: bool
+    is_from_this_job: bool
 
 
 def finish_dispatches(job: CurrentJob, since: float) -> Unstored | None:
@@ -264,9 +264,9 @@ def finish_dispatches(job: CurrentJob, since: float) -> Unstored | None:
     try:
         kept.store_or_raise([it for it in kept.kept_writes() if it.made_by is job])
     except QueuetyError as error:
-        return Unstored(error, is_surely_its_own=True)
+        return Unstored(error, is_from_this_job=True)
     failure = kept.wait_for([*filter(has_no_job, kept.kept_writes())])
-    return Unstored(failure, is_surely_its_own=False) if failure else None
+    return Unstored(failure, is_from_this_job=False) if failure else None
 
 
 def has_unstored_jobs() -> bool:

@@ -28,19 +28,19 @@ def watch_process(process: int) -> bool:
     if not (multiprocessing := _multiprocessing_if_in_its_child()):
         return False
     if multiprocessing.util.is_exiting():  # this thread has outlived the child's target
-        _wait_at_once()
+        _wait_after_each_dispatch()
     else:  # such a child may not run atexit's handlers
         multiprocessing.util.Finalize(None, _at_exit, exitpriority=_LAST)
     return bool(multiprocessing.current_process().daemon)
 
 
 def delay_sigterm() -> None:
-    """Until the unstored jobs are stored, since it often ends a process without its exit handlers.
+    """Make SIGTERM wait for the unstored jobs.
 
-    That is how uvicorn ends, and how a pool ends its workers.
+    Under uvicorn or in a pool's worker, it ends the process without running the exit handlers.
     """
     theirs = signal.getsignal(signal.SIGTERM)
-    is_in_a_job = current_job().id and not _multiprocessing_if_in_its_child()  # which waits itself
+    is_in_a_job = current_job().id and not _multiprocessing_if_in_its_child()  # the attempt waits
     if _is_main_thread() and not is_in_a_job and theirs not in (None, signal.SIG_IGN, _on_sigterm):
         _sigterm_handlers[:] = [theirs]
         signal.signal(signal.SIGTERM, _on_sigterm)
@@ -57,7 +57,7 @@ def stop_delaying_sigterm() -> None:
 def _on_sigterm(number: int, frame: object) -> None:
     theirs = _sigterm_handlers[0] if _sigterm_handlers else signal.SIG_DFL
     if any(map(_was_interrupted, (*unsent_jobs(), *kept.kept_writes()))):
-        if callable(theirs) and _has_woken_a_loop():  # which would count a repeat as a new signal
+        if callable(theirs) and _has_wakeup_fd():  # an event loop would count a repeat too
             theirs(number, frame)
         else:
             _thread.start_new_thread(_signal_again, (number,))  # to let that write finish
@@ -82,7 +82,7 @@ def _was_interrupted(write: kept.Write) -> bool:
         write.lock.release()
 
 
-def _has_woken_a_loop() -> bool:
+def _has_wakeup_fd() -> bool:
     signal.set_wakeup_fd(descriptor := signal.set_wakeup_fd(-1))
     return descriptor != -1
 
@@ -102,14 +102,14 @@ def _at_exit() -> None:
                 continue
             if not draft.armed:
                 draft.abandon()
-            elif draft.is_due_here or draft.is_for_any_thread:
+            elif draft.may_store_here or draft.is_for_any_thread:
                 draft.send_or_keep()
     finally:
-        _wait_at_once()
+        _wait_after_each_dispatch()
         _store_or_fail()
 
 
-def _wait_at_once() -> None:
+def _wait_after_each_dispatch() -> None:
     """For what a later exit handler or a thread dispatches, since nothing will wait after it."""
     kept.on_keep[:] = [_store_or_fail]
 

@@ -26,7 +26,7 @@ MOST_WRITES = 10_000
 MOST_BYTES = 64 << 20
 
 _PAUSE_SECONDS = 0.1
-_LOCK_SECONDS = 0.5  # that each try waits for a lock, so that whoever waits for it can give up
+_LOCK_SECONDS = 0.5  # the wait for a lock in each try; short, so that giving up is quick
 _MOST_NAMED = 5
 
 
@@ -54,13 +54,13 @@ class Write(ABC):
         return True
 
     @property
-    def is_due_here(self) -> bool:
+    def may_store_here(self) -> bool:
         """Whether this thread may store it now."""
         return True
 
     @property
     def is_for_any_thread(self) -> bool:
-        """Rather than for the one whose transaction it belongs to."""
+        """False if it belongs to one thread's open transaction."""
         return True
 
     def drop(self) -> None:
@@ -154,7 +154,7 @@ on_keep: list[Callable[[], object]] = []
 
 
 def note_unstored() -> None:
-    """A dispatch is left to another thread."""
+    """Call this when a dispatch is left for another thread to store."""
     for hook in on_keep:
         hook()
 
@@ -213,7 +213,7 @@ def _kept() -> _Kept:
 def _keep_trying(writes: Sequence[Write]) -> None:
     began = time.monotonic()
     while True:
-        _try_each([it for it in writes if it.is_due_here], began)
+        _try_each([it for it in writes if it.may_store_here], began)
         if not any(it.is_kept and it.may_succeed and _has_time(it, began) for it in writes):
             return
         time.sleep(_PAUSE_SECONDS)
@@ -224,7 +224,7 @@ def _has_time(write: Write, began: float) -> bool:
 
 
 def _try_each(writes: Sequence[Write], waiting_since: float = math.inf) -> None:
-    """In order, passing over those whose database has just failed to answer."""
+    """In order, skipping those whose database has just failed to answer."""
     down: set[Sink] = set()
     for write in writes:
         if write.sink not in down and not _try(write) and write.may_succeed:

@@ -30,7 +30,7 @@ class TransactionEnd(Enum):
     TEST_ENDED = auto()  # after COMMITTED, when the test's own transaction rolls back
 
 
-# Takes the function to tell of the end.
+# Takes a callback, which is told how the transaction ended.
 FollowTransaction = Callable[[Callable[[TransactionEnd], object]], None]
 
 
@@ -73,7 +73,7 @@ class Framework(Protocol):
         """If this thread has a transaction open in another database than that one."""
 
     def connection_to_compare(self, database_url: str) -> AbstractContextManager[object]:
-        """A new one of the framework's, if that URL is only our reading of how it connects."""
+        """A new connection made by the framework, if that may lead elsewhere than the URL."""
 
     def note_same_database(self, database_url: str, other_url: str) -> None:
         """These have been found to lead to the same tables."""
@@ -89,4 +89,4 @@ class Framework(Protocol):
 
 
 installed: list[Framework] = []  # at most one
-test_sessions: list[object] = []  # of pytest's, which begin before a framework knows of them
+test_sessions: list[object] = []  # pytest's, which begin before a framework's own

@@ -121,7 +121,7 @@ class Executor:
         if not isinstance(upshot, Outcome | DeferJob):
             upshot.add_note(f"Also, {unstored.error}")
             return upshot
-        if unstored.is_surely_its_own or not isinstance(self.interrupter, SlotInterrupter):
+        if unstored.is_from_this_job or not isinstance(self.interrupter, SlotInterrupter):
             return unstored.error
         return Outcome(job.id, job.claim, Verdict.SUSPECTED)  # so it runs again alone
 

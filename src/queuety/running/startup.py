@@ -22,11 +22,11 @@ def load_app(flags: Mapping[str, object]) -> tuple[Settings, Finder]:
     app = process_settings.current().app
     finder = Finder(app)
     settings = process_settings.read_again()
-    _refuse_to_miss_django()
+    _refuse_default_file_in_django_project()
     return settings, finder if settings.app == app else Finder((*app, *settings.app))
 
 
-def _refuse_to_miss_django() -> None:
+def _refuse_default_file_in_django_project() -> None:
     """Beside manage.py, the default file is not the queue, even if a mistake has created it."""
     if (
         framework.installed

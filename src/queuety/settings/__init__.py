@@ -1,6 +1,6 @@
 """Settings, and the places they come from."""
 
-from queuety.settings.process import Doubts, FormerChoice, process_settings
+from queuety.settings.process import FormerChoice, LocationChecks, process_settings
 from queuety.settings.sources import (
     LOG_FORMATS,
     URL_VARIABLE,
@@ -19,8 +19,8 @@ from queuety.settings.sources import (
 __all__ = [
     "LOG_FORMATS",
     "URL_VARIABLE",
-    "Doubts",
     "FormerChoice",
+    "LocationChecks",
     "SettingKeywords",
     "Settings",
     "check_settings",

@@ -26,7 +26,7 @@ _Describe = Callable[[], ParentSettings | None]
 _Receive = Callable[[ParentSettings], None]
 
 
-class _Carrier:
+class _SettingsForChild:
     """multiprocessing pickles this with each child that it spawns, which passes on the settings."""
 
     def __init__(self, describe: _Describe, receive: _Receive) -> None:
@@ -34,14 +34,16 @@ class _Carrier:
         self._receive = receive
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _arrive, (self._describe(), self._describe, self._receive)
+        return _unpickle, (self._describe(), self._describe, self._receive)
 
 
 def share_with_multiprocessing(describe: _Describe, receive: _Receive) -> None:
-    """Not by a variable: every program would see the password, and a fork server an old value."""
+    """A variable would show the password to every program, and be out of date in a fork server."""
     import multiprocessing
 
-    vars(multiprocessing.current_process())["_config"]["queuety"] = _Carrier(describe, receive)
+    vars(multiprocessing.current_process())["_config"]["queuety"] = _SettingsForChild(
+        describe, receive
+    )
 
 
 def has_started_as_a_child() -> bool:
@@ -66,7 +68,9 @@ def from_a_job() -> ParentSettings | None:
     return ParentSettings({}, {}, in_effect, lacks_password=lacks_password)
 
 
-def _arrive(parent: ParentSettings | None, describe: _Describe, receive: _Receive) -> _Carrier:
+def _unpickle(
+    parent: ParentSettings | None, describe: _Describe, receive: _Receive
+) -> _SettingsForChild:
     if parent:
         receive(parent)
-    return _Carrier(describe, receive)  # for the child's own children
+    return _SettingsForChild(describe, receive)  # for the child's own children

@@ -33,11 +33,11 @@ class FormerChoice(NamedTuple):
     settings: Settings
     cause: str
     remedy: str
-    is_a_guess: bool = False  # so it may well be a place that cannot be reached
+    is_a_guess: bool = False  # then failing to connect to it is not an error
 
 
-class Doubts(NamedTuple):
-    """What must be settled before the database is used."""
+class LocationChecks(NamedTuple):
+    """What must be checked before the database is used."""
 
     former: FormerChoice | None = None  # which must hold no queue
     problem: str | None = None
@@ -47,7 +47,7 @@ class ProcessSettings:
     """Flags, `configure()`, a framework's, the environment, pyproject.toml, then the parent's."""
 
     def __init__(self) -> None:
-        self.doubts = Doubts()  # as of the last call of `current`
+        self.checks = LocationChecks()  # as of the last call of `current`
         self._overrides: dict[str, object] = {}
         self._flags: dict[str, object] = {}
         self._configured: dict[str, object] = {}
@@ -71,7 +71,7 @@ class ProcessSettings:
             self.share()
 
     def configure(self, given: Mapping[str, object]) -> None:
-        self._hear_from_the_parent()
+        self._apply_parent_settings()
         kept = {key: value for key, value in self._configured.items() if key not in given}
         self._configured = kept | self._without_overruled(check_settings(("configure()", given)))
         self._has_own_url |= "database_url" in given
@@ -110,12 +110,12 @@ class ProcessSettings:
 
     def current(self) -> Settings:
         if self._is_starting:
-            self._hear_from_the_parent()
+            self._apply_parent_settings()
         for each in framework.installed:  # whose test runner may have changed the database
             if (theirs := each.settings()) is not self._frameworks[1]:
                 self._frameworks, self._current = (each.name, theirs), None
         if self._current is None:
-            self._current, self.doubts = self._load()
+            self._current, self.checks = self._load()
             self.share()
         elif (variable := os.environ.get(URL_VARIABLE)) and variable != self._variable:
             return self.read_again()
@@ -123,13 +123,13 @@ class ProcessSettings:
 
     def read_again(self) -> Settings:
         """The app may have set variables since they were read, as `load_dotenv()` does."""
-        before, former = self._current, self.doubts.former
+        before, former = self._current, self.checks.former
         self._current = None
         after = self.current()
-        if before and _place(before) != _place(after) and not self.doubts.problem:
+        if before and _place(before) != _place(after) and not self.checks.problem:
             remedy = _MOVE_IT.format("configure() or --database-url")
             former = former or FormerChoice(before, "a variable that the app has set", remedy)
-        self.doubts = self.doubts._replace(former=former or self.doubts.former)
+        self.checks = self.checks._replace(former=former or self.checks.former)
         return after
 
     def for_own_client(self, given: Mapping[str, object]) -> Settings:
@@ -145,42 +145,48 @@ class ProcessSettings:
         return load_settings(source)
 
     def names_a_database(self) -> bool:
-        """Rather than take the default file."""
+        """False if this process would use the default file."""
         return bool(self._parent) or "database_url" in chosen_settings(*self._sources())
 
     def _sources(self) -> tuple[Source, ...]:
         return ("", self._overrides), ("", self._flags), ("", self._configured), self._frameworks
 
-    def _load(self) -> tuple[Settings, Doubts]:
+    def _load(self) -> tuple[Settings, LocationChecks]:
         self._variable = os.environ.get(URL_VARIABLE)
         sources = self._sources()
         settings = load_settings(*sources)
         is_named = any("database_url" in given for _, given in sources[:-1])
         for each in framework.installed:
             if url := each.test_database(settings.database_url):
-                return replace(settings, database_url=url), Doubts()
+                return replace(settings, database_url=url), LocationChecks()
             if not is_named and (it := each.former_database()):
                 was = load_settings(("", {"database_url": it.url}), *sources)
-                return settings, Doubts(FormerChoice(was, it.cause, it.remedy, it.is_a_guess))
-        return self._with_the_parents(self._parent) if self._parent else (settings, Doubts())
+                return settings, LocationChecks(
+                    FormerChoice(was, it.cause, it.remedy, it.is_a_guess)
+                )
+        return (
+            self._merge_with_parent(self._parent) if self._parent else (settings, LocationChecks())
+        )
 
-    def _with_the_parents(self, parent: ParentSettings) -> tuple[Settings, Doubts]:
+    def _merge_with_parent(self, parent: ParentSettings) -> tuple[Settings, LocationChecks]:
         chosen, url = chosen_settings(*self._sources()), str(parent.in_effect["database_url"])
         is_named = any("database_url" in given for _, given in self._sources())
         if not is_named and self._variable in self._inherited_variables:
             # It may be a fork server's old one, or a path that the parent read in another folder.
             chosen.pop("database_url", None)
         if without_password(chosen.get("database_url", url)) != without_password(url):
-            return load_settings(("", chosen)), Doubts()
+            return load_settings(("", chosen)), LocationChecks()
         settings = load_settings(("", {**parent.in_effect, **chosen}))
         has_own_url = self._has_own_url or "database_url" in chosen_settings(self._frameworks)
         if has_own_url or parent.is_a_test or url == default_database_url():
-            return settings, Doubts()
+            return settings, LocationChecks()
         if parent.lacks_password:
             problem = f"a job started this program, and its queue is {url}; give it that"
-            return settings, Doubts(problem=f"{problem} with the password, in {URL_VARIABLE}")
+            return settings, LocationChecks(
+                problem=f"{problem} with the password, in {URL_VARIABLE}"
+            )
         remedy = _MOVE_IT.format("configure()")
-        return settings, Doubts(FormerChoice(load_settings(), "the parent process", remedy))
+        return settings, LocationChecks(FormerChoice(load_settings(), "the parent process", remedy))
 
     def _for_a_child(self) -> ParentSettings | None:
         with suppress(SettingsError):  # the child will get that error itself, if it uses a queue
@@ -190,8 +196,8 @@ class ProcessSettings:
             )
         return None
 
-    def _hear_from_the_parent(self) -> None:
-        """Not at once, or a `configure()` at import would undo the parent's later ones."""
+    def _apply_parent_settings(self) -> None:
+        """Only after the child's imports, or a `configure()` in them would undo the parent's."""
         if self._is_starting and self._parent and children.has_started_as_a_child():
             self._is_starting, self._current = False, None
             self._configured = {**self._configured, **self._parent.configured, **self._parent.flags}

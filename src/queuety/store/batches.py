@@ -119,7 +119,7 @@ def sweep(tx: Transaction, batch_id: int) -> list[Change]:
 
 
 def recount(tx: Transaction, batch_id: int) -> None:
-    """Count as cancelled its live and buried jobs that have gone without its hearing of it."""
+    """Count as cancelled its live and buried jobs that were deleted or ended with SQL."""
     for row in _lock(tx, [batch_id]):
         states = [job.state for job in owned.open_jobs(tx, _MEMBERS, batch_id)]
         count, failed = row.count, states.count(State.BURIED)

@@ -19,7 +19,7 @@ from queuety.store import uncommitted
 from queuety.store.database import Database
 from queuety.store.transaction import Transaction
 
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 _RENEWALS_IN_A_LEASE = 3
 
 _WRITES: dict[TransactionEnd, Callable[[Transaction, uncommitted.Uncommitted], object]] = {
@@ -120,4 +120,4 @@ def _renew_leases() -> None:
                 it.renewed_at = began
 
 
-_renewing = Poller(lambda: bool(_own_leases()), _renew_leases, _LOOK_SECONDS)
+_renewing = Poller(lambda: bool(_own_leases()), _renew_leases, _POLL_SECONDS)

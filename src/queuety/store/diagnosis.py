@@ -97,10 +97,10 @@ def _of_dependents(tx: Transaction) -> Iterator[Problem]:
 
 
 def _of_missing_jobs(tx: Transaction) -> Iterator[Problem]:
-    for damage in repairs.DAMAGES:
-        if found := damage.find(tx):
-            remedy = f"run `queuety recover`, which {damage.remedy}"
-            yield Problem(damage.kind, damage.describe(found), remedy)
+    for repair in repairs.REPAIRS:
+        if found := repair.find(tx):
+            remedy = f"run `queuety recover`, which {repair.remedy}"
+            yield Problem(repair.kind, repair.describe(found), remedy)
 
 
 def _of_webhooks(tx: Transaction) -> Iterator[Problem]:

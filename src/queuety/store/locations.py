@@ -19,7 +19,7 @@ def require_no_move(settings: Settings, former: FormerChoice) -> None:
     """Raise if these settings would leave a queue behind in the former database."""
     with closing(Database(settings)) as new:
         try:
-            with closing(old := Database(_impatient(former.settings))):
+            with closing(old := Database(_with_short_timeout(former.settings))):
                 has_queue, was_at = holds_a_queue(old), old.location()
         except SettingsError:  # so no queue can ever have been there
             return
@@ -37,7 +37,7 @@ def require_no_move(settings: Settings, former: FormerChoice) -> None:
                 each.note_same_database(former.settings.database_url, settings.database_url)
         elif has_queue:
             raise SettingsError(
-                f"{former.cause} puts the queue in {_place(new, old)}, but {_place(old, new)} "
+                f"{former.cause} puts the queue in {_label(new, old)}, but {_label(old, new)} "
                 f"already holds one; {former.remedy}"
             )
 
@@ -54,11 +54,11 @@ def require_same_database(settings: Settings, frameworks_connection: object) -> 
             ) from None
 
 
-def _impatient(settings: Settings) -> Settings:
+def _with_short_timeout(settings: Settings) -> Settings:
     """A database that is no longer used must not hold up the one that is."""
     return replace(settings, database_url=with_option(settings.database_url, "timeout", 2))
 
 
-def _place(database: Database, other: Database) -> str:
+def _label(database: Database, other: Database) -> str:
     label, prefix = database.engine.label, database.engine.prefix
     return label if prefix == other.engine.prefix else f"the tables {prefix}* of {label}"

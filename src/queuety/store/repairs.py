@@ -1,7 +1,7 @@
 """What is left waiting, or counted, when jobs are deleted or ended with SQL.
 
 `doctor` names it and `recover` repairs it. Each kind is found in one snapshot, by queries that may
-read many jobs, and then looked at again under its locks. Stale unique keys heal when they are used.
+read many jobs, and then looked at again under its locks. A stale unique key is freed on use.
 """
 
 from collections import Counter
@@ -45,13 +45,13 @@ _MOST_NAMED = 10
 _OPEN = (*sorted(LIVE), State.BURIED)
 
 
-class Damage(NamedTuple):
+class Repair(NamedTuple):
     kind: str
     noun: str  # of what is found
     problem: str
     remedy: str
     find: Callable[[Transaction], Sequence[Any]]
-    repair: Callable[[Transaction, Sequence[Any]], None]
+    apply: Callable[[Transaction, Sequence[Any]], None]
     name: Callable[[Any], object] = str
 
     def describe(self, found: Sequence[Any]) -> str:
@@ -71,7 +71,7 @@ _open_parents = (
 )
 # Those that wait for a caller's transaction count that too.
 _waits_for_jobs = jobs.c.held_by.is_(None) | (func.substr(jobs.c.held_by, 1, len(WAITS)) != WAITS)
-_STRANDED = (
+_LACKING_PARENTS = (
     select(jobs.c.id)
     .where(in_state(State.WAITING), _waits_for_jobs, jobs.c.waiting_on > _open_parents)
     .order_by(jobs.c.id)
@@ -83,7 +83,7 @@ _PARENT_STATES = (
 )
 
 
-def _end_stranded(tx: Transaction, ids: Sequence[int]) -> None:
+def _release_or_cancel(tx: Transaction, ids: Sequence[int]) -> None:
     """Release a job whose parents were only completed with SQL, and cancel the others."""
     for job_id in ids:
         for job in locks.lock_jobs(tx, [job_id]):  # one at a time: the last may have cancelled it
@@ -161,7 +161,7 @@ _LIMITS_IN_USE = select(jobs.c.limits).where(
 _NUDGED = select(tables.nudges.c.gate).distinct()
 
 
-def _forgotten_fronts(tx: Transaction) -> list[tuple[int, str]]:
+def _needlessly_held(tx: Transaction) -> list[tuple[int, str]]:
     """The held jobs that a review would let go, although none is coming. Each with its gate."""
     coming, found = set(tx.column(_NUDGED)), []
     for limits in tx.column(_LIMITS_IN_USE):  # such a job leaves nudges as it starts or ends
@@ -174,7 +174,7 @@ def _forgotten_fronts(tx: Transaction) -> list[tuple[int, str]]:
     return sorted(found)
 
 
-# What holds nothing up, but gives wrong figures, and a wrong past to a job that gets the same id
+# Rows that block nothing, but make counts wrong, or would attach to a new job with the same id
 
 _OF_NO_JOB = [
     select(table.c.job_id)
@@ -203,16 +203,16 @@ def _miscounted_queues(tx: Transaction) -> list[tuple[str, int]]:
     return sorted((queue, number) for queue, number in missing.items() if number)
 
 
-DAMAGES = (
-    Damage(
+REPAIRS = (
+    Repair(
         "waiting_on_missing",
         "job",
         "a job waits for another that was deleted or ended with SQL",
         "cancels it, unless the other has completed",
-        lambda tx: tx.column(_STRANDED),
-        _end_stranded,
+        lambda tx: tx.column(_LACKING_PARENTS),
+        _release_or_cancel,
     ),
-    Damage(
+    Repair(
         "batch_lacks_jobs",
         "id",
         "a batch counts jobs that were deleted or ended with SQL",
@@ -220,7 +220,7 @@ DAMAGES = (
         lambda tx: tx.column(_SHORT_BATCHES),
         _recount_batches,
     ),
-    Damage(
+    Repair(
         "run_lacks_jobs",
         "run",
         "a workflow's run waits for a job that was deleted or ended with SQL",
@@ -228,7 +228,7 @@ DAMAGES = (
         _short_runs,
         _recount_runs,
     ),
-    Damage(
+    Repair(
         "buffered_behind_missing",
         "schedule",
         "a schedule's buffered job waits for one that was deleted or ended with SQL",
@@ -237,16 +237,16 @@ DAMAGES = (
         _release_buffered,
         lambda row: row.schedule.name,
     ),
-    Damage(
+    Repair(
         "held_behind_missing",
         "job",
         "a job is held although its limits have room, as when the job ahead is deleted with SQL",
         "lets it start",
-        _forgotten_fronts,
+        _needlessly_held,
         lambda tx, found: nudges.add_now(tx, [gate for _, gate in found]),
         itemgetter(0),
     ),
-    Damage(
+    Repair(
         "rows_of_missing",
         "job",
         "failures or dependencies are stored for a job that was deleted with SQL",
@@ -254,7 +254,7 @@ DAMAGES = (
         _leftovers,
         _remove_leftovers,
     ),
-    Damage(
+    Repair(
         "completed_miscounted",
         "queue",
         "the number of completed jobs is wrong, as when some are deleted with SQL",

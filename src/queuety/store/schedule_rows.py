@@ -55,7 +55,7 @@ def save(tx: Transaction, row: Row, *, redefine: bool = False) -> None:
 
 
 def live_jobs(tx: Transaction, row: Row) -> dict[int, State]:
-    """Oldest first. After a TRUNCATE, an id in its line may be that of someone else's job."""
+    """Oldest first. After a TRUNCATE, an id that it remembers may belong to another job."""
     found = tx.rows(_STATES, ids=list(row.standing.jobs)) if row.standing.jobs else []
     own = {job_id: State(state) for job_id, state, owner_id in found if owner_id == row.id}
     return {job_id: own[job_id] for job_id in sorted(own) if own[job_id] in LIVE}

@@ -9,7 +9,7 @@ from queuety.model import framework
 from queuety.model.batches import BatchRecord
 from queuety.model.errors import SettingsError
 from queuety.model.submission import Submission
-from queuety.settings import Doubts, Settings
+from queuety.settings import LocationChecks, Settings
 
 if TYPE_CHECKING:
     from queuety.store.database import Database
@@ -20,9 +20,9 @@ class DatabaseSink:
 
     def __init__(self, settings: Settings, successor_of: "DatabaseSink | None" = None) -> None:
         self.settings = settings
-        self.doubts = Doubts()
+        self.checks = LocationChecks()
         self._database: Database | None = None
-        self._checked: set[Doubts] = set()
+        self._checked: set[LocationChecks] = set()
         self._tables_may_vanish = False
         self.clock_offset = 0  # which a test's `travel()` keeps across a `configure()`
         if successor_of and successor_of.settings.database_url == settings.database_url:
@@ -34,17 +34,17 @@ class DatabaseSink:
 
     def check_location(self) -> None:
         """Raise if this may be another database than was meant. Mostly that opens nothing."""
-        if (doubts := self.doubts) in self._checked:
+        if (checks := self.checks) in self._checked:
             return
-        if doubts.problem:
-            raise SettingsError(doubts.problem)
-        if doubts.former:
-            store.locations.require_no_move(self.settings, doubts.former)
+        if checks.problem:
+            raise SettingsError(checks.problem)
+        if checks.former:
+            store.locations.require_no_move(self.settings, checks.former)
         for each in framework.installed:
             with each.connection_to_compare(self.settings.database_url) as theirs:
                 if theirs is not None:
                     store.locations.require_same_database(self.settings, theirs)
-        self._checked.add(doubts)
+        self._checked.add(checks)
 
     def open(self) -> "Database":
         self.check_location()
@@ -107,6 +107,6 @@ class DatabaseSink:
         self._tables_may_vanish |= is_lent and bool(store.migrations.missing(database))
         store.migrations.require_schema(database, auto_migrate=self.settings.auto_migrate)
         database.clock_offset, database.borrows = self.clock_offset, True
-        if not (is_lent and self._tables_may_vanish):  # with a rollback
+        if not (is_lent and self._tables_may_vanish):  # a rollback would drop the new tables
             self._database = database
         return database

@@ -60,7 +60,7 @@ def lock_successors(tx: Transaction, changes: Sequence[Change]) -> set[int]:
     return {parents[job_id] for job_id in locks.busy_ids(tx, parents)}
 
 
-def part_from_buried(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
+def unlink_from_buried(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
     """The buried job has the key in its row again, so that a retry will look for a live twin."""
     for change in [it for it in changes if it.dependents and it.state is _BURIED]:
         for successor in locks.lock_jobs(tx, change.dependents):

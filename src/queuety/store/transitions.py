@@ -32,7 +32,7 @@ CONSEQUENCES: tuple[Consequence, ...] = (
     record_failures,
     uniqueness.release_keys,
     successors.return_keys,
-    successors.part_from_buried,
+    successors.unlink_from_buried,
     dependencies.release_dependents,
     dependencies.cancel_dependents,
     marks.mark_endings,

@@ -122,7 +122,7 @@ def renew(tx: Transaction, tokens: Collection[str], lease: float) -> None:
 
 
 def confirm(tx: Transaction, it: Uncommitted) -> None:
-    """The transaction has committed. This also revives what was buried for want of a lease."""
+    """The transaction has committed. This also revives what was buried when its lease ran out."""
     found = _lock(tx, it.token)
     if found and (it.run_id or it.signal):
         _confirm_composition(tx, it, found[0])
@@ -205,7 +205,7 @@ def _store_unique(
 
 
 def _take_keys(tx: Transaction, it: Uncommitted, found: Sequence[StoredJob]) -> set[int]:
-    """Return the jobs that have made way for a twin."""
+    """Return the jobs that a twin has replaced."""
     keyed = [job for job in found if job.id in it.keyed]
     if again := [job for job in keyed if job.id in it.has_twin]:  # nobody has their own ids
         transition(tx, [Change(job, State.DELETED) for job in again])

@@ -82,7 +82,9 @@ def take(tx: Transaction, keys: Iterable[str]) -> dict[str, int]:
 
 def holders_of(tx: Transaction, table: TableClause, keys: Collection[str]) -> dict[str, int]:
     """The jobs or runs that hold any of these keys. This locks nothing."""
-    return _held(dict(tx.rows(_sound(table, shares=False), keys=list(keys)))) if keys else {}
+    return (
+        _held(dict(tx.rows(_valid_holders(table, shares=False), keys=list(keys)))) if keys else {}
+    )
 
 
 def take_from(tx: Transaction, key: str, job_id: int) -> bool:
@@ -126,7 +128,7 @@ def _take(tx: Transaction, table: TableClause, wanted: set[str]) -> dict[str, in
         found.update(holders_of(tx, table, wanted))
     while missing := sorted(wanted - found.keys()):  # again if a twin ended between the steps
         _add_rows(tx, missing)
-        found.update(_as_text(tx.rows(_sound(table, shares=True), keys=missing)))
+        found.update(_as_text(tx.rows(_valid_holders(table, shares=True), keys=missing)))
         if doubtful := wanted - found.keys():
             found.update(_free_stale(tx, table, doubtful))
     return _held(found)
@@ -145,7 +147,7 @@ def _free_stale(
 
 
 @cache
-def _sound(table: TableClause, *, shares: bool) -> ClauseElement:
+def _valid_holders(table: TableClause, *, shares: bool) -> ClauseElement:
     """Stale rows are not even locked: two callers that shared one would deadlock in freeing it.
 
     A lock finds the newest row, but its holder may be newer than the snapshot. So the row is read

@@ -86,13 +86,13 @@ def repair(database: Database) -> None:
     """Put right whatever still names or counts a job that was deleted with SQL."""
     if database.engine.has_gap_locks and database.lent() is not None:
         return  # the caller's snapshot may lack jobs that exist
-    for damage in repairs.DAMAGES:
-        if found := database.read(damage.find):
+    for each in repairs.REPAIRS:
+        if found := database.read(each.find):
             for start in range(0, len(found), repairs.PAGE):
                 began = time.monotonic()
-                database.write(damage.repair, found[start : start + repairs.PAGE])
+                database.write(each.apply, found[start : start + repairs.PAGE])
                 time.sleep(_rest_after(began))
-            log.warning("repaired: %s", damage.describe(found))
+            log.warning("repaired: %s", each.describe(found))
 
 
 def in_pages(database: Database, action: Work[[Sequence[int]], int], ids: Sequence[int]) -> int:

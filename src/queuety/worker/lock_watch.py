@@ -20,7 +20,7 @@ log = logging.getLogger("queuety")
 # Long enough for a write by one of the app's own threads, and well short of the 5 s after which
 # sqlite3 would fail the jobs that wait for the lock.
 _ABANDONED_SECONDS = 2.0
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 
 class LockWatch:
@@ -33,7 +33,7 @@ class LockWatch:
     def step(self, now: float, runners: Iterable[RunnerHandle]) -> float:
         """Return when to be called again, at the latest."""
         if now >= self._look_at:
-            self._look_at = now + _LOOK_SECONDS
+            self._look_at = now + _POLL_SECONDS
             self._look(now, runners)
         return self._look_at if self._writer else math.inf
 

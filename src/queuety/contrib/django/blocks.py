@@ -22,23 +22,24 @@ def in_transaction(connection: Any) -> bool:
     return connection.connection is not None and not connection.autocommit and not is_ending
 
 
-def open_transactions(queues: BaseDatabaseWrapper | None) -> list[BaseDatabaseWrapper]:
-    """This thread's, apart from those that a job cannot be part of or wait for.
+def open_transactions(queue_connection: BaseDatabaseWrapper | None) -> list[BaseDatabaseWrapper]:
+    """This thread's connections whose transactions a job can join or wait for.
 
     With AUTOCOMMIT off, a connection that is only read from may never commit. So on any but the
     queue's own connection, only an `atomic()` block counts.
     """
     every = connections.all(initialized_only=True)
-    return [it for it in every if in_transaction(it) and (it is queues or _is_in_a_block(it))]
+    begun = filter(in_transaction, every)
+    return [it for it in begun if it is queue_connection or _is_in_a_block(it)]
 
 
 def _is_in_a_block(connection: Any) -> bool:
-    """Django leaves the outermost one just before it commits."""
+    """Django clears `in_atomic_block` just before it commits the outermost block."""
     return bool(connection.in_atomic_block or vars(connection).get("queuety_is_committing"))
 
 
-class _Place:
-    """A place in one connection's transaction, which is told what becomes of that."""
+class _Listener:
+    """It is told whether one connection's current block commits or rolls back."""
 
     def __init__(
         self,
@@ -50,11 +51,11 @@ class _Place:
         self.ended = ended
         self.before_commit = before_commit
         self.inner: list[str] = []  # the savepoints made since, and not yet released
-        self.ends_with_the_apps_block = False  # since a test's own never commits
-        _places_of(connection)[self] = None
+        self.ends_with_app_block = False  # since a test's own never commits
+        _listeners_of(connection)[self] = None
 
     def leave(self) -> None:
-        self.connection.queuety_places.pop(self, None)
+        self.connection.queuety_listeners.pop(self, None)
 
 
 class AtomicBlock:
@@ -72,37 +73,37 @@ class AtomicBlock:
             self.release()
 
         self._find = find
-        self._places = [_Place(it, ended, before_commit) for it in find()]
+        self._listeners = [_Listener(it, ended, before_commit) for it in find()]
 
     @property
     def is_open(self) -> bool:
-        return bool(self._places)
+        return bool(self._listeners)
 
     @property
     def is_current(self) -> bool:
-        is_narrower = any(it.inner for it in self._places)
-        return not is_narrower and [it.connection for it in self._places] == self._find()
+        is_narrower = any(it.inner for it in self._listeners)
+        return not is_narrower and [it.connection for it in self._listeners] == self._find()
 
     def release(self) -> None:
-        while self._places:
-            self._places.pop().leave()
+        while self._listeners:
+            self._listeners.pop().leave()
 
 
-def elsewhere_than(queues: BaseDatabaseWrapper | None) -> FollowTransaction | None:
+def elsewhere_than(queue_connection: BaseDatabaseWrapper | None) -> FollowTransaction | None:
     """If a job must wait for a transaction on another connection than the queue's own."""
-    transactions = open_transactions(queues)
-    is_lent = queues in transactions
-    others = (it for it in transactions if it is not queues)
+    transactions = open_transactions(queue_connection)
+    is_lent = queue_connection in transactions
+    others = (it for it in transactions if it is not queue_connection)
     # On a connection of Django's, a job goes with the test's own transaction anyway.
-    if any(not is_lent or _is_in_the_apps_block(it) for it in others):
-        return partial(_follow, transactions, queues if is_lent else None)
+    if any(not is_lent or _is_in_app_block(it) for it in others):
+        return partial(_follow, transactions, queue_connection if is_lent else None)
     return None
 
 
 def _follow(transactions: Sequence[Any], lent: Any, report: Report) -> None:
     """Report the first rollback, or else the end of the last of them."""
     ends: list[TransactionEnd] = []
-    apps = [it for it in transactions if _is_in_the_apps_block(it)]
+    apps = [it for it in transactions if _is_in_app_block(it)]
 
     def ended(end: TransactionEnd) -> None:
         if TransactionEnd.ROLLED_BACK in ends:
@@ -114,7 +115,7 @@ def _follow(transactions: Sequence[Any], lent: Any, report: Report) -> None:
             report(TransactionEnd.IN_DOUBT if TransactionEnd.IN_DOUBT in ends else end)
 
     for connection in apps:
-        _Place(connection, ended).ends_with_the_apps_block = _is_in_a_test(connection)
+        _Listener(connection, ended).ends_with_app_block = _is_in_a_test(connection)
     if lent is None and (test := next(filter(_is_in_a_test, transactions), None)):
         _follow_the_test(test, report)
     if not apps:
@@ -123,7 +124,7 @@ def _follow(transactions: Sequence[Any], lent: Any, report: Report) -> None:
 
 def _report_rollback(lent: Any, report: Report) -> None:
     """Not on the lent connection if that has failed: its own rollback will remove the job."""
-    if lent is None or not in_transaction(lent) or _answers(lent):
+    if lent is None or not in_transaction(lent) or _is_usable(lent):
         report(TransactionEnd.ROLLED_BACK)
         return
     lent.queuety_is_ending = True
@@ -133,7 +134,7 @@ def _report_rollback(lent: Any, report: Report) -> None:
         lent.queuety_is_ending = False
 
 
-def _answers(connection: Any) -> bool:
+def _is_usable(connection: Any) -> bool:
     """Django's `is_usable` would let some MySQL drivers connect again, outside the transaction."""
     try:
         with closing(connection.connection.cursor()) as cursor:
@@ -144,15 +145,15 @@ def _answers(connection: Any) -> bool:
 
 
 def _follow_the_test(connection: Any, report: Report) -> None:
-    place = _Place(connection, lambda end: report(TransactionEnd.TEST_ENDED))
-    place.inner = _savepoints_of_the_app(connection)
+    listener = _Listener(connection, lambda end: report(TransactionEnd.TEST_ENDED))
+    listener.inner = _savepoints_of_the_app(connection)
 
 
 def _is_in_a_test(connection: Any) -> bool:
     return any(block._from_testcase for block in connection.atomic_blocks[:1])
 
 
-def _is_in_the_apps_block(connection: Any) -> bool:
+def _is_in_app_block(connection: Any) -> bool:
     return not _is_in_a_test(connection) or bool(_savepoints_of_the_app(connection))
 
 
@@ -162,23 +163,25 @@ def _savepoints_of_the_app(connection: Any) -> list[str]:
     return [savepoint for block, savepoint in blocks if savepoint and not block._from_testcase]
 
 
-def _places_of(connection: Any) -> dict[_Place, None]:
+def _listeners_of(connection: Any) -> dict[_Listener, None]:
     """In the order that they were made."""
-    if "queuety_places" not in vars(connection):
-        connection.queuety_places = {}
+    if "queuety_listeners" not in vars(connection):
+        connection.queuety_listeners = {}
         for name, wrapper in _WRAPPERS.items():
             setattr(connection, name, partial(wrapper, connection, getattr(connection, name)))
-    places: dict[_Place, None] = connection.queuety_places
-    return places
+    listeners: dict[_Listener, None] = connection.queuety_listeners
+    return listeners
 
 
-def _end(connection: Any, places: Sequence[_Place], end: TransactionEnd, *, is_whole: bool) -> None:
-    for place in places:
-        place.leave()
+def _end(
+    connection: Any, listeners: Sequence[_Listener], end: TransactionEnd, *, is_whole: bool
+) -> None:
+    for listener in listeners:
+        listener.leave()
     connection.queuety_is_ending = is_whole  # Django has yet to turn autocommit on again
     try:
-        for place in places:
-            place.ended(end)
+        for listener in listeners:
+            listener.ended(end)
     finally:
         connection.queuety_is_ending = False
 
@@ -187,9 +190,9 @@ def _commit(connection: Any, commit: Callable[[], None]) -> None:
     connection.validate_no_atomic_block()
     try:
         connection.queuety_is_committing = True
-        for place in list(connection.queuety_places):
-            if place.before_commit:
-                place.before_commit()
+        for listener in list(connection.queuety_listeners):
+            if listener.before_commit:
+                listener.before_commit()
     except BaseException:
         connection.rollback()  # the data must not be there without its job
         raise
@@ -198,35 +201,37 @@ def _commit(connection: Any, commit: Callable[[], None]) -> None:
     try:
         commit()
     except BaseException as error:
-        if not (isinstance(error, Error) and _answers(connection)):  # or it was refused
-            _end(connection, [*connection.queuety_places], TransactionEnd.IN_DOUBT, is_whole=True)
+        if not (isinstance(error, Error) and _is_usable(connection)):  # else it was refused
+            _end(
+                connection, [*connection.queuety_listeners], TransactionEnd.IN_DOUBT, is_whole=True
+            )
         raise
-    _end(connection, [*connection.queuety_places], TransactionEnd.COMMITTED, is_whole=True)
+    _end(connection, [*connection.queuety_listeners], TransactionEnd.COMMITTED, is_whole=True)
 
 
 def _roll_back(connection: Any, undo: Callable[..., None], *savepoint: str) -> None:
-    places = [
-        it for it in connection.queuety_places if not (savepoint and savepoint[0] in it.inner)
+    listeners = [
+        it for it in connection.queuety_listeners if not (savepoint and savepoint[0] in it.inner)
     ]
     try:
         undo(*savepoint)
     finally:
-        _end(connection, places, TransactionEnd.ROLLED_BACK, is_whole=not savepoint)
+        _end(connection, listeners, TransactionEnd.ROLLED_BACK, is_whole=not savepoint)
 
 
 def _make_savepoint(connection: Any, make: Callable[[], str | None]) -> str | None:
     savepoint = make()
-    for place in list(connection.queuety_places) if savepoint else ():
-        place.inner.append(savepoint)
+    for listener in list(connection.queuety_listeners) if savepoint else ():
+        listener.inner.append(savepoint)
     return savepoint
 
 
 def _release_savepoint(connection: Any, release: Callable[[str], None], savepoint: str) -> None:
     release(savepoint)
-    for place in list(connection.queuety_places):
-        del place.inner[place.inner.index(savepoint) if savepoint in place.inner else 0 :]
-    if not _is_in_the_apps_block(connection):
-        over = [it for it in connection.queuety_places if it.ends_with_the_apps_block]
+    for listener in list(connection.queuety_listeners):
+        del listener.inner[listener.inner.index(savepoint) if savepoint in listener.inner else 0 :]
+    if not _is_in_app_block(connection):
+        over = [it for it in connection.queuety_listeners if it.ends_with_app_block]
         _end(connection, over, TransactionEnd.COMMITTED, is_whole=False)
 
 

@@ -26,7 +26,7 @@ class Entry:
 
     @property
     def is_real(self) -> bool:
-        """Rather than a test database."""
+        """False for a test database."""
         return self.place == self._first_place
 
     def follow_the_test_runner(self) -> None:

@@ -64,7 +64,7 @@ def _options_in(
 
 
 def _lines(path: Path) -> list[str]:
-    with suppress(OSError):  # as the library passes over a file that it cannot read
+    with suppress(OSError):  # as the library skips a file that it cannot read
         lines = map(str.strip, path.read_text("utf-8-sig", "replace").split("\n"))
         return [line for line in lines if line and line[0] not in "#;"]
     return []

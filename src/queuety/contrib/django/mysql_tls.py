@@ -1,7 +1,7 @@
 """The TLS that Django's MySQL options ask for, as a URL's options.
 
 Every request goes into the URL, where the strongest wins. That can be stricter than the driver,
-which passes over some of them in silence, but is never weaker.
+which silently ignores some of them, but is never weaker.
 """
 
 import ssl

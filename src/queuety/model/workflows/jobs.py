@@ -36,7 +36,7 @@ def hear(books: Books, run: Run, change: Change) -> None:
 
 
 def recount(books: Books, run: Run, live: Sequence[int | None]) -> None:
-    """Given the numbers of its live jobs, take the others that it counts as deleted."""
+    """`live` has the numbers of its live jobs. Any other that it still counts was deleted."""
     progress, visit = run.progress, run.progress.visit
     if progress.open_jobs > len(live) and (progress.has_undone or progress.farewells):
         run.note(books.now, "undo_failed", detail=_MISSING)

@@ -44,7 +44,7 @@ _LOCK_TIMEOUT = "55P03"
 _CONTENTION = {"40001", "40P01", _LOCK_TIMEOUT}  # with serialization and deadlock
 _REFUSALS = {
     *("22", "23", "25", "42", "P0"),  # data, constraint, read-only, table or right, trigger
-    *("26", "0A"),  # a prepared statement that is gone or outdated, which a new connection cures
+    *("26", "0A"),  # a prepared statement that is gone or outdated, so a new connection is needed
 }
 
 # Under the default deadlock_timeout, so that we step back before a caller is made to.
@@ -265,7 +265,7 @@ class PostgreSQL(Server):
         else:  # notifications would go to whichever client had the pooler's session next
             super()._watch_on(connection, changed, stop)
 
-    def _lone_cursor(self, connection: ImpatientConnection) -> ThriftyCursor:
+    def _one_statement_cursor(self, connection: ImpatientConnection) -> ThriftyCursor:
         return self.begin(connection, _set("LOCAL", self._role))  # one message is one transaction
 
     def _get_acquainted(self, connection: ImpatientConnection) -> None:
@@ -278,7 +278,7 @@ class PostgreSQL(Server):
         query = "SELECT pg_backend_pid(), current_setting('max_prepared_transactions') <> '0'"
         ((session, self._allows_two_phases),) = connection.execute(query).fetchall()
         connection.is_direct = session == info.backend_pid
-        cursor = self._lone_cursor(connection)
+        cursor = self._one_statement_cursor(connection)
         if connection.is_direct:
             lasting = {"lock_timeout": _LOCK_MILLISECONDS, **self._role}
             cursor.later(";".join(_set("SESSION", lasting)))

@@ -89,7 +89,7 @@ def _holder_of(cursor: Any, table: str, schema: str | None = None) -> str | None
 
 
 def _first_of_the_path(cursor: Any) -> str:
-    """current_schema() would pass over one that is missing, perhaps to another app's queue."""
+    """current_schema() would skip one that is missing, perhaps to another app's queue."""
     query = "SELECT current_setting('search_path'), current_user, current_user = current_schema()"
     path, user, is_in_own_schema = cursor.execute(query).fetchone()
     for quoted, plain in _PATH_ENTRY.findall(os.fsdecode(path)):

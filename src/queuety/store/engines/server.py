@@ -72,9 +72,9 @@ class Server(Engine):
                 changed()
 
     def _poll(self, connection: Any) -> Poll:
-        return Poll(self.text(NEWEST), lambda: self._lone_cursor(connection))
+        return Poll(self.text(NEWEST), lambda: self._one_statement_cursor(connection))
 
-    def _lone_cursor(self, connection: Any) -> Any:
+    def _one_statement_cursor(self, connection: Any) -> Any:
         """For one statement on a connection of our own, outside any transaction."""
         return connection.cursor()
 

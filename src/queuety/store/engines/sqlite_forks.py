@@ -63,7 +63,7 @@ class FileConnection(sqlite3.Connection):
 
 
 def require_own_locks(path: Path) -> None:
-    """See to it that this process's connections to the file really hold their locks, or raise."""
+    """Ensure that this process's connections to the file really hold their locks, or raise."""
     if (key := (os.getpid(), path)) in _checked:
         return
     fork_gate.notice_fork()
