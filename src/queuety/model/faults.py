@@ -9,6 +9,7 @@ from typing import Self
 from msgspec import Struct
 
 from queuety.model.errors import JobError, QueuetyError, TimeoutException, WorkerLost
+from queuety.model.signals import BuryJob, DeferJob, RetryJob
 from queuety.model.text import storable
 
 MAX_MESSAGE = 8_000
@@ -23,11 +24,14 @@ class Fault(Struct, frozen=True):
 
     @classmethod
     def of(cls, exception: BaseException) -> Self:
+        """A group is named after the error that matters most in it. Its traceback has them all."""
+        cause, *others = errors_in(exception)
+        more = f" (and {len(others)} more)" if others else ""
         return cls(
-            storable(type(exception).__name__, 200),
-            storable(_message_of(exception), MAX_MESSAGE),
+            storable(type(cause).__name__, 200),
+            storable(_message_of(cause) + more, MAX_MESSAGE),
             storable(_traceback_of(exception), MAX_TRACEBACK),
-            storable(f"{type(exception).__module__}.{type(exception).__qualname__}", 400),
+            storable(f"{type(cause).__module__}.{type(cause).__qualname__}", 400),
         )
 
     @classmethod
@@ -50,11 +54,22 @@ class Fault(Struct, frozen=True):
         return JobError(self.message, self.type_name, self.traceback, job_id)
 
 
+def errors_in(exception: BaseException) -> list[BaseException]:
+    """What a group holds at any depth, or else the exception itself. The most severe is first."""
+    if not isinstance(exception, BaseExceptionGroup):
+        return [exception]
+    return sorted((it for each in exception.exceptions for it in errors_in(each)), key=_mildness)
+
+
 def stack_of(innermost_first: Iterable[tuple[FrameType, int]]) -> str:
     """Where a job's thread is, in the form of a traceback that lacks its last line."""
     frames = dropwhile(lambda it: _only_leads_to_the_job(it[0]), reversed([*innermost_first]))
     lines = "".join(tracebacks.StackSummary.extract(frames).format())
     return storable(f"Traceback (most recent call last):\n{lines}", MAX_TRACEBACK)
+
+
+def _mildness(error: BaseException) -> tuple[bool, ...]:
+    return not isinstance(error, BuryJob), isinstance(error, DeferJob), isinstance(error, RetryJob)
 
 
 def _message_of(exception: BaseException) -> str:

@@ -22,7 +22,7 @@ from queuety.dispatching.traces import is_tracing
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
 from queuety.model.current import CurrentJob, only_job, running_job
 from queuety.model.errors import PayloadError, TimeoutException, UnknownHandler
-from queuety.model.faults import Fault
+from queuety.model.faults import Fault, errors_in
 from queuety.model.limits import stored_limits
 from queuety.model.options import (
     NO_OPTIONS,
@@ -118,7 +118,7 @@ class Executor:
 
     def _with_unstored(self, job: ClaimedJob, upshot: Upshot, unstored: Unstored) -> Upshot:
         """The attempt fails, unless it has already, or the dispatch may be a neighbour's."""
-        if not isinstance(upshot, Outcome | DeferJob):
+        if not (isinstance(upshot, Outcome) or isinstance(errors_in(upshot)[0], DeferJob)):
             upshot.add_note(f"Also, {unstored.error}")
             return upshot
         if unstored.is_from_this_job or not isinstance(self.interrupter, SlotInterrupter):
@@ -236,23 +236,25 @@ class Executor:
                 self._observer.progressed(job, encoded)
 
     def _outcome_of(self, job: ClaimedJob, error: BaseException) -> Outcome:
-        match error:
+        errors = errors_in(error)
+        delay = max((it.delay for it in errors if isinstance(it, DeferJob)), default=0.0)
+        match errors[0]:
             case UnknownHandler():
                 fault = Fault(UnknownHandler.__name__, Fault.of(error).message)
                 return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
-            case DeferJob():
-                return Outcome(job.id, job.claim, Verdict.DEFERRED, wait=error.delay)
-        verdict = Verdict.GAVE_UP if isinstance(error, BuryJob) else Verdict.FAILED
+            case DeferJob():  # the mildest, so all the others are too
+                return Outcome(job.id, job.claim, Verdict.DEFERRED, wait=delay)
+        verdict = Verdict.GAVE_UP if isinstance(errors[0], BuryJob) else Verdict.FAILED
         outcome = self._failure(job, error, verdict, self._terms.has_hook)
-        if isinstance(error, RetryJob) and error.after is not None:
-            outcome.wait = error.after
+        asked = [it.after for it in errors if isinstance(it, RetryJob) and it.after is not None]
+        outcome.wait = max(delay, max(asked, default=outcome.wait))
         return outcome
 
     def _timed_out(self, job: ClaimedJob, upshot: Upshot) -> Outcome:
         """The attempt has failed, whatever the job made of the exception or the cancellation."""
         error = TimeoutException(timeout_message(self._terms.timeout))
         if isinstance(upshot, BaseException):
-            error = error.with_traceback(upshot.__traceback__)
+            _take_over_traceback(error, upshot)
         return self._failure(job, error, Verdict.FAILED, self._terms.has_hook)
 
     def _failure(
@@ -260,9 +262,20 @@ class Executor:
     ) -> Outcome:
         buries = verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
         if buries and (has_hook or dispatched_options(job.options).catch):
-            self._held, self.expects_hooks = (job.id, job.attempt, error), True
+            self._held, self.expects_hooks = (job.id, job.attempt, errors_in(error)[0]), True
         wait = self._terms.retry_wait
         return Outcome(job.id, job.claim, verdict, None, Fault.of(error), wait, has_hook)
+
+
+def _take_over_traceback(timeout: TimeoutException, raised: BaseException) -> None:
+    timeout.__traceback__ = raised.__traceback__
+    if isinstance(raised, TimeoutException) or not isinstance(raised, Exception):
+        # It is our own interrupt or cancellation, so it stands in that one's place in the chain.
+        timeout.__cause__, timeout.__context__ = raised.__cause__, raised.__context__
+        timeout.__suppress_context__ = raised.__suppress_context__
+        vars(timeout).update(vars(raised))  # its notes
+    else:
+        timeout.__context__ = raised
 
 
 def _resolve(job: ClaimedJob, declared: Options) -> Outcome | None:
