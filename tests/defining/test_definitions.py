@@ -265,14 +265,6 @@ def test_code_that_would_not_run_as_written_is_refused():
             define()
 
 
-def test_taking_over_a_name_warns():
-    queuety.register("contested", send_fax)
-    with pytest.warns(QueuetyWarning, match="belonged to"):
-        queuety.register("contested", SendSms)
-    with pytest.warns(QueuetyWarning):
-        queuety.register("contested", send_fax)
-
-
 def test_a_pinned_name_is_stored_and_not_inherited(fake):
     class Parent(Job):
         job_name = "billing.charge"

@@ -4,38 +4,43 @@ import threading
 
 from queuety.defining.definition import Definition
 from queuety.defining.names import dotted_name
-from queuety.model.warning import warn
+from queuety.defining.origins import Origin, origin_of
+from queuety.model.errors import DefinitionError
 
 _lock = threading.RLock()
 _named: dict[str, Definition] = {}
+_origins: dict[str, Origin] = {}
 # A class's qualified name is not final until its decorators have run, so it is named later.
-_unnamed: list[Definition] = []
+_unnamed: list[tuple[Definition, Origin]] = []
 
 
 def add(definition: Definition) -> None:
-    if definition.pinned_name:
-        _warn_of_rival(definition, _named.get(definition.pinned_name))
-        _named[definition.pinned_name] = definition
-    elif "<locals>" not in definition.target.__qualname__:
-        _unnamed.append(definition)
+    target = definition.target
+    with _lock:
+        if name := definition.pinned_name:
+            origin = origin_of(target)
+            if name in definitions():
+                _require_same_job(name, target, origin)
+            _named[name], _origins[name] = definition, origin
+        elif "<locals>" not in target.__qualname__:
+            name, origin = dotted_name(target), origin_of(target)
+            if name in _named and _named[name].pinned_name:
+                _require_same_job(name, target, origin)
+            _unnamed.append((definition, origin))
 
 
 def definitions() -> dict[str, Definition]:
     with _lock:
         while _unnamed:
-            definition = _unnamed.pop(0)
+            definition, origin = _unnamed.pop(0)
             if not definition.unreachable:
-                _named[definition.name] = definition
+                _named[definition.name], _origins[definition.name] = definition, origin
     return _named
 
 
-def _warn_of_rival(new: Definition, old: Definition | None) -> None:
-    # The same code comes twice when a class is rebuilt with slots, or a script imports itself.
-    if old is not None and _origin(old) != _origin(new):
-        warn(f"the name {new.name!r} belonged to {_origin(old)}, and now runs {_origin(new)}")
-
-
-def _origin(definition: Definition) -> str:
-    target = definition.target
-    named = target if hasattr(target, "__qualname__") else type(target)
-    return dotted_name(named).removesuffix(named.__qualname__) + str(named.__name__)
+def _require_same_job(name: str, target: object, origin: Origin) -> None:
+    """Another would run the jobs that were dispatched for the first."""
+    if target is not _named[name].target and not origin.redefines(_origins[name]):
+        raise DefinitionError(
+            f"two jobs have the name {name!r}: {_origins[name]} and {origin}; rename one of them"
+        )
