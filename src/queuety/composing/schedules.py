@@ -9,9 +9,9 @@ from typing import Any, Unpack, get_args
 from msgspec import Raw
 from msgspec.structs import replace
 
-from queuety.defining.definition import accepts
 from queuety.defining.names import importable
 from queuety.defining.preparing import JobInstance, prepare
+from queuety.defining.signatures import needs_arguments
 from queuety.defining.tasks import Task
 from queuety.dispatching.sinks import interceptor
 from queuety.dispatching.specs import ScheduleKeywords, check_dispatch_options, specify
@@ -107,7 +107,7 @@ def _instance(job: Any) -> object:
     """A task or a job class stands for its job with no arguments."""
     if not (callable(job) and hasattr(job, "__queuety__") and hasattr(job, "__name__")):
         return job
-    if not accepts(job, 0):
+    if needs_arguments(job):
         call = ".job(...)" if isinstance(job, Task) else "(...)"
         raise DefinitionError(f"give the job its arguments, as in {job.__name__}{call}")
     return job.job() if isinstance(job, Task) else job()

@@ -3,8 +3,17 @@
 import inspect
 from typing import Any
 
-from queuety.defining.definition import accepts
+from queuety.defining.signatures import (
+    Form,
+    bind_callback,
+    method_signature,
+    needs_arguments,
+    signature_of,
+)
+from queuety.model.errors import DefinitionError
 from queuety.model.records import JobRecord
+
+_FORMS: list[Form] = [("job", "exception"), ("job",), ()]
 
 # Those that this process has itself given to `catch()`, which its `drain()` then need not look for.
 given: dict[str, object] = {}
@@ -12,12 +21,21 @@ given: dict[str, object] = {}
 
 def is_catch_handler(target: Any) -> bool:
     if inspect.isclass(target):
-        handle = getattr(target, "handle", None)
-        return callable(handle) and accepts(target, 0) and any(accepts(handle, n) for n in range(4))
-    return inspect.isfunction(inspect.unwrap(target)) and any(accepts(target, n) for n in range(3))
+        if not callable(getattr(target, "handle", None)) or needs_arguments(target):
+            return False
+        signature = method_signature(target, "handle")
+    elif inspect.isfunction(inspect.unwrap(target)):
+        signature = signature_of(target)
+    else:
+        return False
+    try:
+        bind_callback("a catch handler", signature, _FORMS)
+    except DefinitionError:
+        return False
+    return True
 
 
 def call_catch_handler(target: Any, job: JobRecord, exception: BaseException) -> object:
     handle = target if inspect.isroutine(inspect.unwrap(target)) else target().handle
-    taken = next((n for n in (2, 1) if accepts(handle, n)), 0)
-    return handle(*(job, exception)[:taken])
+    binding = bind_callback("a catch handler", signature_of(handle), _FORMS)
+    return binding.call(handle, {"job": job, "exception": exception})

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from queuety.defining.definition import (
     CLASS_CHECKS,
     Definition,
+    call_hook,
     configuration,
     declared_options,
     option_attributes,
@@ -89,7 +90,7 @@ class ClassDefinition(Definition):
         return subject.handle()
 
     def run_hook(self, subject: Any, exception: BaseException) -> object:
-        return subject.failed(exception)
+        return call_hook(self.name, subject.failed, subject, exception)
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:

@@ -9,6 +9,7 @@ from typing import Any
 from queuety.defining.names import why_unreachable
 from queuety.defining.payloads import Arguments, PlainPayload, TypedPayload
 from queuety.defining.pipeline import Middleware
+from queuety.defining.signatures import Binding, bind_callback, signature_of
 from queuety.model import values
 from queuety.model.errors import DefinitionError, OptionError
 from queuety.model.options import OPTION_CHECKS, Checks, OptionKeywords, Options, check_options
@@ -103,24 +104,19 @@ def option_attributes(cls: type, fields: Container[str] = ()) -> dict[str, Any]:
     return {name: inspect.getattr_static(cls, name) for name in names}
 
 
-def call_hook(hook: Callable[..., object], subject: object, exception: BaseException) -> object:
-    """Call `hook(exception)` or, if it needs two arguments, `hook(subject, exception)`."""
-    return hook(exception) if accepts(hook, 1) else hook(subject, exception)
+def bind_hook(owner: str, hook: Callable[..., object]) -> Binding:
+    if not callable(hook):
+        raise DefinitionError(f"{owner}: failed must be a function, not {hook!r:.80}")
+    forms = [("exception",), ("job", "exception")]
+    return bind_callback(f"{owner}: failed", signature_of(hook), forms)
 
 
-def check_hook(owner: str, hook: Callable[..., object] | None) -> None:
-    if hook is not None and not (callable(hook) and (accepts(hook, 1) or accepts(hook, 2))):
-        raise DefinitionError(f"{owner}: failed must take (exception) or (job, exception)")
+def call_hook(
+    owner: str, hook: Callable[..., object], subject: object, exception: BaseException
+) -> object:
+    return bind_hook(owner, hook).call(hook, {"job": subject, "exception": exception})
 
 
 def refuse_generator(owner: str, function: object) -> None:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise DefinitionError(f"{owner} has a yield in it, so calling it would run none of it")
-
-
-def accepts(function: Callable[..., object], arguments: int) -> bool:
-    try:
-        inspect.signature(function).bind(*[None] * arguments)
-    except TypeError:
-        return False
-    return True

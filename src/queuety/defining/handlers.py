@@ -10,7 +10,6 @@ from queuety.defining.definition import (
     CLASS_CHECKS,
     Definition,
     DefinitionKeywords,
-    accepts,
     call_hook,
     configuration,
     declared_options,
@@ -21,6 +20,7 @@ from queuety.defining.keywords import Keywords
 from queuety.defining.names import chosen_name
 from queuety.defining.payloads import Arguments, PlainPayload
 from queuety.defining.pipeline import Middleware, checked_middleware
+from queuety.defining.signatures import Binding, bind_callback, needs_arguments, signature_of, takes
 from queuety.model.errors import DefinitionError
 from queuety.model.options import OPTION_CHECKS, Options
 
@@ -41,7 +41,7 @@ class HandlerDefinition(Definition):
     def __init__(self, name: str, target: HandlerLike, keywords: dict[str, Any]) -> None:
         self._name = chosen_name(name)
         super().__init__(target, self._name)
-        self._keywords = Keywords(name, keywords)
+        self._keywords = Keywords(name, keywords, _bind_payload)
         self._is_function = not hasattr(target, "handle")
         self._require_handler()
         refuse_generator(name, getattr(target, "handle", target))
@@ -67,15 +67,17 @@ class HandlerDefinition(Definition):
         return self._keywords.vary or hasattr(self.target, "middleware")
 
     def options_of(self, subject: Arguments) -> Options:
-        return self._keywords.for_job(self.options, lambda it: _with_payload(it, subject))
+        return self._keywords.for_job(self.options, {"payload": subject})
 
     def middleware_of(self, subject: Arguments) -> Sequence[Middleware]:
-        given = self._keywords.middleware(lambda it: _with_payload(it, subject))
+        given = self._keywords.middleware({"payload": subject})
         if not hasattr(self.target, "middleware"):
             return given
         own = self._instance().middleware
-        built = _with_payload(own, subject) if callable(own) else own
-        return [*given, *checked_middleware(self.name, built)]
+        if callable(own):
+            binding = _bind_payload(f"{self.name}: middleware", signature_of(own))
+            own = binding.call(own, {"payload": subject})
+        return [*given, *checked_middleware(self.name, own)]
 
     def arguments_of(self, subject: Arguments) -> Arguments:
         return subject
@@ -90,7 +92,8 @@ class HandlerDefinition(Definition):
         return (self.target if self._is_function else self._instance().handle)(*arguments)
 
     def run_hook(self, subject: Arguments, exception: BaseException) -> object:
-        return call_hook(self._keywords.hook or self._instance().failed, subject, exception)
+        hook = self._keywords.hook or self._instance().failed
+        return call_hook(self.name, hook, subject, exception)
 
     def _instance(self) -> Any:
         return self.target() if isinstance(self.target, type) else self.target
@@ -107,7 +110,7 @@ class HandlerDefinition(Definition):
         config = getattr(self.target, "config", None)
         if not callable(config):
             return {}
-        given = config() if accepts(config, 0) else self._instance().config()
+        given = self._instance().config() if needs_arguments(config) else config()
         return declared_options(self.name, configuration(self.name, given), OPTION_CHECKS)
 
     def _require_handler(self) -> None:
@@ -116,17 +119,17 @@ class HandlerDefinition(Definition):
             problem = "is already a job; to give it a name, use job_name or name="
         elif inspect.isclass(target) and self._is_function:
             problem = "has no handle(payload) method"
-        elif inspect.isclass(target) and not accepts(target, 0):
+        elif inspect.isclass(target) and needs_arguments(target):
             problem = "needs arguments to be built; register an instance of it instead"
-        elif self._is_function and not (callable(target) and accepts(target, 1)):
+        elif self._is_function and not (callable(target) and takes(target, ("payload",))):
             problem = "is not a function of one payload"
         else:
             return
         raise DefinitionError(f"{self.name}: {target!r} {problem}")
 
 
-def _with_payload(function: Callable[..., object], payload: Arguments) -> object:
-    return function() if accepts(function, 0) else function(payload)
+def _bind_payload(what: str, signature: inspect.Signature) -> Binding:
+    return bind_callback(what, signature, [(), ("payload",)])
 
 
 def register(name: str, handler: HandlerLike, **options: Unpack[DefinitionKeywords]) -> None:

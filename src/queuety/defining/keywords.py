@@ -1,45 +1,49 @@
 """The keywords of `task`, `handler` and `register`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from inspect import Signature
 from typing import Any
 
 from msgspec.structs import replace
 
-from queuety.defining.definition import check_hook, declared_options
+from queuety.defining.definition import bind_hook, declared_options
 from queuety.defining.pipeline import Middleware, checked_middleware, with_declarations
+from queuety.defining.signatures import Binding, signature_of
 from queuety.model.options import OPTION_CHECKS, Checks, Options
 
-# Calls a function with the arguments that one job's own code gets.
-Call = Callable[[Callable[..., Any]], Any]
+# Matches an option's function to the values of a job. It is given the option's name, for errors.
+Bind = Callable[[str, Signature], Binding]
 
 _CHECKS: Checks = {**OPTION_CHECKS, "middleware": lambda it: it, "failed": lambda it: it}
 
 
 class Keywords:
-    def __init__(self, owner: str, given: Mapping[str, Any]) -> None:
+    def __init__(self, owner: str, given: Mapping[str, Any], bind: Bind) -> None:
         self._owner = owner
         fixed = dict(given)
-        self._functions = {
-            name: fixed.pop(name)
-            for name in ("concurrency_group", "middleware")
-            if callable(fixed.get(name))
-        }
+        self._functions: dict[str, Callable[[Mapping[str, Any]], Any]] = {}
+        for name in ("concurrency_group", "middleware"):
+            if callable(function := fixed.get(name)):
+                binding = bind(f"{owner}: {name}", signature_of(function))
+                self._functions[name] = partial(binding.call, fixed.pop(name))
         self._options = declared_options(owner, fixed, _CHECKS)
         self._middleware = checked_middleware(owner, self._options.pop("middleware", ()))
         self.hook = self._options.pop("failed", None)
         self.vary = bool(self._functions)
-        check_hook(owner, self.hook)
+        if self.hook is not None:
+            bind_hook(owner, self.hook)
 
     def over(self, weaker: Mapping[str, Any]) -> Options:
         return with_declarations(Options(**{**weaker, **self._options}), self._middleware)
 
-    def for_job(self, options: Options, call: Call) -> Options:
+    def for_job(self, options: Options, values: Mapping[str, Any]) -> Options:
         if "concurrency_group" not in self._functions:
             return options
-        group = {"concurrency_group": call(self._functions["concurrency_group"])}
+        group = {"concurrency_group": self._functions["concurrency_group"](values)}
         return replace(options, **declared_options(self._owner, group, OPTION_CHECKS))
 
-    def middleware(self, call: Call) -> Sequence[Middleware]:
+    def middleware(self, values: Mapping[str, Any]) -> Sequence[Middleware]:
         if "middleware" not in self._functions:
             return self._middleware
-        return checked_middleware(self._owner, call(self._functions["middleware"]))
+        return checked_middleware(self._owner, self._functions["middleware"](values))

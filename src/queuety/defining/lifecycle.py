@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from queuety.defining.calling import finish
-from queuety.defining.definition import accepts, refuse_generator
+from queuety.defining.definition import refuse_generator
+from queuety.defining.signatures import needs_arguments
 from queuety.model.errors import DefinitionError
 
 log = logging.getLogger("queuety")
@@ -53,7 +54,7 @@ class Lifecycle:
 
 
 def _checked(decorator: str, hook: Hook) -> Hook:
-    if not (callable(hook) and accepts(hook, 0)):
+    if not callable(hook) or needs_arguments(hook):
         raise DefinitionError(f"@{decorator} goes on a function of no arguments, not {hook!r:.80}")
     refuse_generator(getattr(hook, "__qualname__", "the hook"), hook)
     return hook

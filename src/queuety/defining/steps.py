@@ -7,10 +7,11 @@ from typing import Any
 
 from queuety.defining import registry
 from queuety.defining.classes import ClassDefinition
-from queuety.defining.definition import Definition, accepts
+from queuety.defining.definition import Definition
 from queuety.defining.handlers import HandlerDefinition
 from queuety.defining.names import dotted_name, why_unreachable
 from queuety.defining.payloads import Arguments
+from queuety.defining.signatures import form_taken, method_signature, needs_arguments, signature_of
 from queuety.defining.tasks import TaskDefinition, TaskJob
 from queuety.model.errors import DefinitionError, UnknownHandler
 
@@ -41,22 +42,17 @@ class StepCode:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
         target = definition.target
-        if inspect.isclass(target) and not accepts(target, 0):
+        if inspect.isclass(target) and needs_arguments(target):
             raise DefinitionError(f"{definition.name} needs arguments to be built; it gets none")
         self.function: Callable[..., object] = getattr(target, "handle", target)
-        is_unbound = inspect.isclass(target) and inspect.isfunction(
-            inspect.getattr_static(target, "handle", None)
-        )
-        self._selves = int(is_unbound)
-        self.parameters = [*inspect.signature(self.function).parameters.values()][self._selves :]
-        self._counts = [n for n in (2, 1, 0) if accepts(self.function, n + self._selves)]
+        is_method = self.function is not target
+        self._signature = method_signature(target, "handle") if is_method else signature_of(target)
+        self.parameters = [*self._signature.parameters.values()]
 
     def takes(self, offered: Sequence[str]) -> int:
         """How many of these. It may do without the state or the batch, but not without an item."""
-        for count in self._counts:
-            if count == len(offered) or count + 1 == len(offered) == 1:
-                return count
-        raise DefinitionError(f"{self.definition.name} must take ({', '.join(offered)})")
+        forms = [tuple(offered), ()] if len(offered) == 1 else [tuple(offered)]
+        return len(form_taken(self.definition.name, self._signature, forms))
 
     def bind(self, arguments: Sequence[Any]) -> tuple[Any, Callable[[Any], object]]:
         """The subject that middleware and hooks get, and the function that runs it."""

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from queuety.defining import registry
@@ -18,6 +18,7 @@ from queuety.defining.names import chosen_name, dotted_name
 from queuety.defining.payloads import Arguments, TypedPayload
 from queuety.defining.pipeline import Middleware
 from queuety.defining.preparing import Dispatchable, start_chain, start_dispatch
+from queuety.defining.signatures import bind_arguments, signature_of
 from queuety.dispatching.chains import ChainBuilder
 from queuety.dispatching.pending import PendingJob
 from queuety.model.errors import DefinitionError, PayloadError
@@ -37,7 +38,11 @@ class TaskDefinition(Definition):
         refuse_generator(self.name, function)
         if inspect.ismethod(function) and name is None:
             raise DefinitionError(f"{self.name} is a method, whose name others share; give name=")
-        self._keywords = Keywords(self.name, keywords)
+        signature = signature_of(function)
+        self._keywords = Keywords(self.name, keywords, partial(bind_arguments, task=signature))
+        unbound = signature.bind_partial()
+        unbound.apply_defaults()
+        self._defaults = dict(unbound.arguments)
         self._options = self._keywords.over({})
 
     @cached_property
@@ -61,32 +66,23 @@ class TaskDefinition(Definition):
         return self._keywords.vary
 
     def options_of(self, subject: "TaskJob") -> Options:
-        return self._keywords.for_job(self._options, lambda it: self._call(it, subject))
+        return self._keywords.for_job(self._options, vars(subject))
 
     def middleware_of(self, subject: "TaskJob") -> Sequence[Middleware]:
-        return self._keywords.middleware(lambda it: self._call(it, subject))
+        return self._keywords.middleware(vars(subject))
 
     def arguments_of(self, subject: "TaskJob") -> Arguments:
         return vars(subject)
 
     def rebuild(self, stored: bytes) -> "TaskJob":
-        return TaskJob(self, self.payload.decode(stored))
+        # A job that was stored before a parameter was added has it too, for hooks and keys.
+        return TaskJob(self, self._defaults | self.payload.decode(stored))
 
     def run(self, subject: "TaskJob") -> object:
         return self.payload.call(self.target, vars(subject))
 
     def run_hook(self, subject: "TaskJob", exception: BaseException) -> object:
-        return call_hook(self._keywords.hook, subject, exception)
-
-    def _call(self, function: Callable[..., object], subject: "TaskJob") -> object:
-        """With the arguments that it names or, if it has its own names for them, with them all."""
-        arguments = vars(subject)
-        named = inspect.signature(function).parameters
-        if named.keys() <= arguments.keys():
-            return function(**{name: arguments[name] for name in named})
-        if any(it.kind is it.VAR_KEYWORD for it in named.values()):
-            return self.payload.call(function, arguments)
-        return function(*arguments.values())
+        return call_hook(self.name, self._keywords.hook, subject, exception)
 
 
 class TaskJob:
@@ -109,7 +105,8 @@ class TaskJob:
         return same_task and vars(other) == vars(self)
 
     def __repr__(self) -> str:
-        arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        names = self.__queuety__.payload.signature.parameters
+        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
         return f"{self.__queuety__.target.__name__}({arguments})"
 
 
