@@ -37,6 +37,12 @@ def record(label):
 
 
 @queuety.task
+def record_slowly(label, seconds):
+    started(label)
+    time.sleep(seconds)
+
+
+@queuety.task
 def nothing(number=0):
     pass
 

@@ -17,6 +17,7 @@ from sample_jobs import (
     nap,
     overrun,
     record,
+    record_slowly,
     report,
     swell,
     terminate_a_child,
@@ -55,6 +56,16 @@ def test_queues_are_drained_in_strict_order_and_the_rest_are_named(processes):
     assert "queues: critical, default, with 1 runner" in output
     assert "sample_jobs.Fail" in output
     assert "no worker serves the jobs in: forgotten" in output
+
+
+@pytest.mark.engines("postgres")
+def test_jobs_taken_back_during_a_claim_are_not_overtaken_by_it(proxy, processes):
+    """The slow job has those behind it taken back, and ends, while the next claim is under way."""
+    jobs = [("critical", 0.08 * (number == 7)) for number in range(12)] + [("default", 0)] * 12
+    queuety.batch({"handler": record_slowly.job(*job), "queue": job[0]} for job in jobs)
+    proxy.rewrite = lambda answer: time.sleep(0.06 * bool(events("start"))) or answer
+    processes.drain("--queue", "critical,default", database_url=proxy.url)
+    assert labels("start") == ["critical"] * 12 + ["default"] * 12
 
 
 def test_once_runs_one_job_with_its_hook(processes):

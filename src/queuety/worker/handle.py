@@ -170,6 +170,7 @@ class RunnerHandle(ABC):
         self._overdue_at = {}
         for ticket in self.process.withdraw_tickets():
             self._ledger.give_back(self.jobs.pop(ticket))
+            self._ledger.taken_back_from.add(self.number)
 
     def stop_any_of(self, claims: Container[Claim], grace: float) -> None:
         """Stop those of these jobs that are running, and start none of the others."""
@@ -236,7 +237,8 @@ class RunnerHandle(ABC):
         """Only a runner with several slots sends this."""
 
     def _takes_more(self) -> bool:
-        return not self.retiring
+        # A claim that did not know of the jobs taken back would put later ones ahead of them.
+        return not (self.retiring or self.number in self._ledger.taken_back_from)
 
     def _is_held_up(self) -> bool:
         """Whether its next free slot may be a long time coming."""

@@ -11,6 +11,7 @@ class Ledger:
     def __init__(self) -> None:
         self.outcomes: list[Outcome] = []
         self.deferred: list[Outcome] = []  # told once, but another transaction was in the way
+        self.taken_back_from: set[int] = set()  # the runners whose unstarted jobs are in `outcomes`
         self.progress: dict[Claim, bytes] = {}
         self.durations: dict[str, float] = {}
         self.history = History()
@@ -34,6 +35,7 @@ class Ledger:
     def take(self) -> tuple[list[Outcome], dict[Claim, bytes]]:
         taken = self.deferred + self.outcomes, self.progress
         self.deferred, self.outcomes, self.progress, self.since = [], [], {}, math.inf
+        self.taken_back_from.clear()
         return taken
 
     def put_back(self, outcomes: list[Outcome], progress: dict[Claim, bytes]) -> None:

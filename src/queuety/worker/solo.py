@@ -22,7 +22,7 @@ class SoloHandle(RunnerHandle):
         return next(iter(self._running.values()), None)
 
     def _takes_more(self) -> bool:
-        return not (self.retiring or self.awaits_hooks_of)
+        return super()._takes_more() and not self.awaits_hooks_of
 
     def _stop(self, ticket: int, now: float, grace: float) -> None:
         self.take_back()
