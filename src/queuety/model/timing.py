@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import islice
 
 from msgspec import Struct
 
 from queuety.model import values
 from queuety.model.errors import OptionError
-from queuety.model.times import from_stored, micros, to_stored
+from queuety.model.times import MINUTE, SECOND, from_stored, micros, to_stored
 
 _UNITS = {"week": 604800, "day": 86400, "hour": 3600, "minute": 60, "second": 1}
 _SPELLINGS = {
@@ -25,6 +27,10 @@ _MACROS = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
+
+# Each field of a cron expression, with how many values it has.
+_FIELDS = {"second": 60, "minute": 60, "hour": 24, "day": 31, "month": 12, "weekday": 7}
+_STEP = re.compile(r"/([0-9]+)")
 
 
 class Every(Struct, frozen=True, tag="every"):
@@ -49,8 +55,8 @@ class Cron(Struct, frozen=True, tag="cron"):
     zone: str
 
     def first_after(self, now: int) -> int | None:
-        # In an hour that repeats, the library may offer a time from the first round of it.
-        return next((tick for tick in self._ticks(now) if tick > now), None)
+        before_this_minute = now - now % MINUTE - SECOND
+        return next((tick for tick in self._ticks(before_this_minute) if tick > now), None)
 
     def catch_up(self, due: int, now: int) -> tuple[int, int | None]:
         last = max(due, next((it for it in self._ticks(now, reverse=True) if it <= now), due))
@@ -58,14 +64,31 @@ class Cron(Struct, frozen=True, tag="cron"):
             last = following
         return last, following
 
+    def step_mistake(self) -> tuple[str, str] | None:
+        """A step that cannot mean what it says, and what to write instead."""
+        fields = self.expression.split()
+        if len(fields) == len(_FIELDS) and _has_seconds_last(fields):
+            meant = " ".join([fields[-1], *fields[:-1]])
+            return "has its seconds last, where the weekday goes", f"write {meant!r}"
+        for (unit, size), field in zip(reversed(_FIELDS.items()), reversed(fields), strict=False):
+            if (step := max(map(int, _STEP.findall(field)), default=0)) > size:
+                problem = f"has a step of {step} in its {unit} field, which has only {size} values"
+                return problem, _instead_of_step(step, unit)
+        return None
+
     def __str__(self) -> str:
         return f"{self.expression} ({self.zone})"
 
     def _ticks(self, start: int, *, reverse: bool = False) -> Iterator[int]:
         from cronsim import CronSim
 
+        # The library allows for daylight saving only with five fields, so seconds are added here.
+        fields = self.expression.split()
+        seconds = _seconds(fields.pop(0)) if len(fields) == len(_FIELDS) else [0]
         local = _in_zone(from_stored(start), self.zone)
-        return map(to_stored, CronSim(self.expression, local, reverse=reverse))
+        for minute in map(to_stored, CronSim(" ".join(fields), local, reverse=reverse)):
+            for second in reversed(seconds) if reverse else seconds:
+                yield minute + second * SECOND
 
 
 Timing = Every | Cron
@@ -95,9 +118,37 @@ def _checked(cron: Cron, now: datetime) -> Cron:
     except CronSimError as error:
         problem = f"{str(error).lower()}; it takes minute, hour, day, month and weekday"
         raise OptionError(f"cron {cron.expression!r} cannot be read: {problem}") from None
+    if mistake := cron.step_mistake():
+        raise OptionError(f"cron {cron.expression!r} {'; '.join(mistake)}")
     if first is None:
         raise OptionError(f"cron {cron.expression!r} would never tick")
     return cron
+
+
+@lru_cache(maxsize=64)
+def _seconds(field: str) -> list[int]:
+    from cronsim import CronSim
+
+    ticks = CronSim(f"{field} * * * * *", from_stored(MINUTE - SECOND))
+    return sorted({tick.second for tick in islice(ticks, _FIELDS["second"])})
+
+
+def _has_seconds_last(fields: list[str]) -> bool:
+    """Some libraries put them there. Nobody means every second of every fifth weekday."""
+    if not (found := re.fullmatch(r"(?:\*|0)/([0-9]+)", fields[-1])):
+        return False
+    step = int(found[1])
+    if fields[0] == "*":
+        return 1 < step <= _FIELDS["second"]
+    return step > _FIELDS["weekday"] and _FIELDS["second"] % step == 0
+
+
+def _instead_of_step(step: int, unit: str) -> str:
+    if unit == "month":  # which has no fixed length
+        return "tick more often, and have the job check current_job().scheduled_for"
+    length = str(Every(step * _UNITS.get(unit, _UNITS["day"]))).removeprefix("every ")
+    in_cron = ", or put the step in a larger field" if unit in ("second", "minute") else ""
+    return f"use every={length!r}{in_cron}"
 
 
 def _in_zone(instant: datetime, zone: str) -> datetime:
