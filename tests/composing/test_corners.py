@@ -1,7 +1,6 @@
 """Workflows and schedules at their edges: refused results, old snapshots and runs that stall."""
 
 from contextlib import closing, contextmanager
-from datetime import UTC
 
 import pytest
 from composed_jobs import a, b, break_step, count, mend_step, study, swell, tick, undo_a
@@ -122,12 +121,6 @@ def test_a_fakes_ids_lead_to_no_real_run(sqlite):
 def test_a_mistake_points_to_what_was_meant(mistake, message):
     with pytest.raises(OptionError, match=message):
         mistake()
-
-
-def test_a_second_schedule_of_a_job_is_asked_for_a_name():
-    queuety.schedule(tick.job("one"), cron="@daily", tz=UTC)
-    with pytest.warns(QueuetyWarning, match="give each a name"):
-        queuety.schedule(tick.job("two"), cron="@daily")
 
 
 @pytest.mark.engines("mysql")

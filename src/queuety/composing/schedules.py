@@ -1,6 +1,5 @@
 """Declaring schedules. That touches no database: a worker stores them as it starts."""
 
-import itertools
 import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -17,9 +16,9 @@ from queuety.dispatching.sinks import interceptor
 from queuety.dispatching.specs import ScheduleKeywords, check_dispatch_options, specify
 from queuety.model import values
 from queuety.model.errors import DefinitionError, OptionError
+from queuety.model.schedule_names import default_names
 from queuety.model.schedules import Overlap, Schedule
 from queuety.model.timing import timing
-from queuety.model.warning import warn
 from queuety.settings import process_settings
 
 Schedulable = str | JobInstance | type[JobInstance] | Task[[], object]
@@ -55,17 +54,13 @@ def schedule(
     if isinstance(payload, str | int | float | timedelta):
         raise OptionError(f"give the timing by keyword, as in every={payload!r} or cron=...")
     new = described(job, payload, (every, cron, tz), name, overlap, options)
-    new = replace(new, module=importable(sys._getframe(1).f_globals.get("__name__", "__main__")))
+    module = importable(sys._getframe(1).f_globals.get("__name__", "__main__"))
+    new = replace(new, module=module, is_unnamed=not name)
     if fake := interceptor():
         fake.declare(new)
         return
-    more = () if name else (f"{new.name:.240}#{number}" for number in itertools.count(2))
-    for free in itertools.chain([new.name], more):
+    for free in default_names(new.name) if new.is_unnamed else [new.name]:
         if _declared.setdefault(free, named := replace(new, name=free)) == named:
-            if free != new.name:
-                warn(
-                    f"{new.name} has several schedules, known only by their order; give each a name"
-                )
             return
     raise OptionError(f"another schedule is already called {name!r}")
 

@@ -25,6 +25,7 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
     unique_key: str | None = None
     unique_until_start: bool = False
     module: str | None = None  # that declares it, unless it was added at run time
+    is_unnamed: bool = False  # declared with no name, so it takes one as it is stored
 
     def job_for(self, tick: int) -> JobSpec:
         spec = JobSpec.of(self.job, bytes(self.payload), Owner.SCHEDULE, schedule_id(self.name))

@@ -10,8 +10,10 @@ from queuety.model.errors import UnknownHandler
 from queuety.model.owners import Owner
 from queuety.model.statuses import State
 from queuety.model.text import plural, span
-from queuety.store import census, fleet, owned, repairs, webhooks
-from queuety.store.sql import Param
+from queuety.model.times import MINUTE, SECOND, to_stored
+from queuety.model.timing import Cron
+from queuety.store import census, fleet, owned, repairs, schedule_rows, webhooks
+from queuety.store.sql import Param, now
 from queuety.store.tables import dependencies, in_state, jobs
 from queuety.store.transaction import Transaction
 
@@ -23,6 +25,8 @@ _is_unknown = func.substr(jobs.c.error, 1, len(_UNKNOWN)) == _UNKNOWN
 _by_handler = select(jobs.c.handler, func.count(), func.max(jobs.c.error)).group_by(jobs.c.handler)
 _OFFERED_AGAIN = _by_handler.where(in_state(State.SCHEDULED), jobs.c.unknown_since.is_not(None))
 _GIVEN_UP = _by_handler.where(in_state(State.BURIED), _is_unknown)
+
+_NOW = select(now)
 
 _dependents = jobs.alias("dependents")
 _BLOCKING = (
@@ -50,6 +54,8 @@ def problems(tx: Transaction) -> list[Problem]:
         _of_handlers,
         _of_dependents,
         _of_missing_jobs,
+        _of_cron_steps,
+        _of_overdue_schedules,
         _of_webhooks,
         _of_vacuum,
     )
@@ -101,6 +107,30 @@ def _of_missing_jobs(tx: Transaction) -> Iterator[Problem]:
         if found := repair.find(tx):
             remedy = f"run `queuety recover`, which {repair.remedy}"
             yield Problem(repair.kind, repair.describe(found), remedy)
+
+
+def _of_cron_steps(tx: Transaction) -> Iterator[Problem]:
+    for it in (row.schedule for row in schedule_rows.read_all(tx)):
+        if isinstance(it.timing, Cron) and (mistake := it.timing.step_mistake()):
+            problem = f"the cron {it.timing.expression!r} of the schedule {it.name} {mistake[0]}"
+            how = f"edit {it.module}" if it.module else "remove it and add it again"
+            yield Problem("cron_step", problem, f"{how}: {mistake[1]}")
+
+
+def _of_overdue_schedules(tx: Transaction) -> Iterator[Problem]:
+    """Those that a running worker has left alone for a minute."""
+    clock = int(tx.scalar(_NOW))
+    starts = [to_stored(worker.started_at) for worker in fleet.every(tx) if worker.is_alive]
+    for row in schedule_rows.read_all(tx) if starts else ():
+        it, due = row.schedule, row.standing.next_tick
+        if due and not row.standing.is_paused and max(due, min(starts)) < clock - MINUTE:
+            problem = f"the schedule {it.name} has been due for {span((clock - due) / SECOND)}"
+            if it.module:
+                remedy = f"start a worker whose app has {it.module}"
+            else:
+                remedy = "see the workers' log"
+            remedy += f", or run `queuety schedule remove {quote(it.name)}`"
+            yield Problem("overdue_schedule", problem, remedy)
 
 
 def _of_webhooks(tx: Transaction) -> Iterator[Problem]:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import delete, func, select, update
+from msgspec import json
+from sqlalchemy import delete, func, select
 
 from queuety.model import values
 from queuety.model.changes import Change
 from queuety.model.errors import NotFound, OptionError
+from queuety.model.schedule_names import with_stored_names
 from queuety.model.schedules import Schedule, Standing, schedule_id, speaks_for
 from queuety.model.statuses import State
 from queuety.model.submission import Submission
@@ -20,15 +22,13 @@ from queuety.store.tables import schedules
 from queuety.store.transaction import Transaction
 from queuety.store.transitions import transition
 
-_UNUSABLE_SECONDS = 60
-
 _is_it = schedules.c.id == Param("id")
 _wake_at = schedules.c.wake_at
 
 _NOW = select(now)
-_DUE = select(schedules.c.id).where(_wake_at <= now).order_by(_wake_at)
+_DUE = select(schedules.c.definition).where(_wake_at <= now).order_by(_wake_at)
 _NEXT = select(func.min(_wake_at) - now).where(_wake_at.is_not(None))
-_PUT_OFF = update(schedules).where(_is_it).values(wake_at=now + _UNUSABLE_SECONDS * SECOND)
+_NEXT_NOT_DUE = _NEXT.where(_wake_at > now)
 _REMOVE = delete(schedules).where(_is_it)
 
 
@@ -37,16 +37,26 @@ class Tick(NamedTuple):
     behind: int | None  # the live job that it waits for, or was dropped for
 
 
-def sync(tx: Transaction, declared: Sequence[Schedule], app: Sequence[str]) -> list[str]:
-    """Store what is declared, remove what this app no longer declares, and return their names."""
-    wanted = {schedule_id(each.name): each for each in declared}
+class Synced(NamedTuple):
+    declared: list[Schedule]  # under the names that they are stored with
+    removed: list[str]
+
+
+def sync(tx: Transaction, declared: Sequence[Schedule], app: Sequence[str]) -> Synced:
+    """Store what is declared, and remove what this app no longer declares."""
     stored = {row.id: row for row in schedule_rows.read_all(tx)}
+    own = {it: row for it, row in stored.items() if speaks_for(app, row.schedule, row.standing)}
+    named = with_stored_names(
+        declared,
+        [row.schedule for row in stored.values()],
+        {row.schedule.name for row in own.values()},
+    )
+    wanted = {schedule_id(each.name): each for each in named}
     same = {it for it, row in stored.items() if _is_synced(row, wanted.get(it), app)}
-    gone = {it for it, row in stored.items() if speaks_for(app, row.schedule, row.standing)}
-    locked = _make_room(tx, wanted.keys() - same, gone - wanted.keys())
+    locked = _make_room(tx, wanted.keys() - same, own.keys() - wanted.keys())
     for row_id in wanted.keys() - same:
         _define(tx, wanted[row_id], locked.get(row_id), tuple(app))
-    return [_remove(tx, row) for row in locked.values() if row.id not in wanted]
+    return Synced(named, [_remove(tx, row) for row in locked.values() if row.id not in wanted])
 
 
 def add(tx: Transaction, schedule: Schedule) -> Row:
@@ -74,10 +84,13 @@ def run_now(tx: Transaction, name: str) -> Tick:
     return _dispatch(tx, _lock(tx, name), _now(tx))
 
 
-def due(tx: Transaction) -> tuple[list[int], float]:
-    """Those that are due, and the seconds until one is."""
-    wait = math.inf if (soonest := tx.scalar(_NEXT)) is None else max(int(soonest), 0) / SECOND
-    return [] if wait else tx.column(_DUE), wait
+def due(tx: Transaction) -> tuple[list[Schedule], float]:
+    """Those that are due, and the seconds until another is."""
+    found = []
+    if (soonest := tx.scalar(_NEXT)) is not None and soonest <= 0:
+        soonest = tx.scalar(_NEXT_NOT_DUE)  # first, so that none falls between the two
+        found = [json.decode(it, type=Schedule) for it in tx.column(_DUE)]
+    return found, math.inf if soonest is None else int(soonest) / SECOND
 
 
 def tick(tx: Transaction, row_id: int) -> None:
@@ -87,10 +100,6 @@ def tick(tx: Transaction, row_id: int) -> None:
         if not standing.is_paused and standing.next_tick and standing.next_tick <= clock:
             last, standing.next_tick = row.schedule.timing.catch_up(standing.next_tick, clock)
             _dispatch(tx, row, last)
-
-
-def put_off(tx: Transaction, row_id: int) -> None:
-    tx.execute(_PUT_OFF, id=row_id)
 
 
 def _dispatch(tx: Transaction, row: Row, tick: int) -> Tick:

@@ -1,10 +1,16 @@
-"""Keeping schedules going. It has a thread of its own, since a unique job's dispatch may wait."""
+"""Keeping schedules going. It has a thread of its own, since a unique job's dispatch may wait.
+
+A worker ticks a declared schedule only if its own app declares it. It cannot tell a deleted module
+from another app's, so it leaves the others as they are, for any worker that does have them.
+"""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 
 from queuety.model.errors import OptionError
-from queuety.model.schedules import Schedule
+from queuety.model.schedule_names import work_of
+from queuety.model.schedules import Schedule, schedule_id
 from queuety.running.protocol import Ready
 from queuety.store import schedules
 from queuety.store.database import Database
@@ -12,12 +18,16 @@ from queuety.store.database import Database
 log = logging.getLogger("queuety")
 
 _PAUSE_SECONDS = (0.02, 1.0)  # the longer is how soon a schedule added elsewhere is noticed
+_RETRY_SECONDS = 60.0
 
 
 class Ticker:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._synced: Ready | None = None
+        self._declared_names: set[str] = set()
+        self._declared_work: set[object] = set()  # another worker may store it under a new name
+        self._retry_at: dict[str, float] = {}  # by name, for those that cannot tick here
 
     def follow(self, ready: Ready | None) -> float:
         """One step of a worker's. It syncs at first, and again after a reload."""
@@ -33,16 +43,26 @@ class Ticker:
 
     def _sync(self, declared: Sequence[Schedule], app: Sequence[str]) -> None:
         if declared or app:
-            for name in self._database.write(schedules.sync, declared, app):
+            declared, removed = self._database.write(schedules.sync, declared, app)
+            for name in removed:
                 log.info("removed the schedule %s, which the app no longer declares", name)
+        self._declared_names = {it.name for it in declared}
+        self._declared_work = set(map(work_of, declared))
 
     def _tick(self, write: Callable[..., object]) -> float:
         due, wait = self._database.read(schedules.due)
-        for schedule_id in due:
+        names = [it.name for it in due if self._may_tick(it)]
+        for name in names:
             try:
-                write(schedules.tick, schedule_id)
+                write(schedules.tick, schedule_id(name))
             except OptionError as error:  # this machine lacks its time zone, and another may not
-                log.error("a schedule cannot tick here: %s", error)
-                write(schedules.put_off, schedule_id)
+                log.error("the schedule %s cannot tick here: %s", name, error)
+                self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
         shortest, longest = _PAUSE_SECONDS
-        return shortest if due else min(wait, longest)
+        return shortest if names else min(wait, longest)
+
+    def _may_tick(self, it: Schedule) -> bool:
+        if it.name in self._retry_at and time.monotonic() < self._retry_at[it.name]:
+            return False
+        is_declared = it.name in self._declared_names or work_of(it) in self._declared_work
+        return is_declared or it.module is None

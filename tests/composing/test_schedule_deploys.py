@@ -1,0 +1,149 @@
+"""What a deploy does to schedules: which stored one a declaration is, and who ticks it."""
+
+import json
+from itertools import permutations
+
+import pytest
+from composed_jobs import tick
+from support.events import labels
+from support.processes import write
+
+import queuety
+from queuety.composing import schedules as declarations
+from queuety.front import default_client
+from queuety.running.protocol import Ready
+from queuety.settings import Settings
+from queuety.store import diagnosis, schedule_rows, schedules
+from queuety.worker.heartbeat import Heartbeat
+from queuety.worker.ticking import Ticker
+
+A, B, C = ("a", 600), ("b", 600), ("c", 600)
+
+
+def start_worker(**modules):
+    """Its app has these modules, each with unnamed schedules. Return a function that ticks."""
+    for module, declared in modules.items():
+        for label, every in declared:
+            scope = {"__name__": module, "queuety": queuety, "job": tick.job(label)}
+            exec(f"queuety.schedule(job, every={every})", scope)
+    ready = Ready(Settings(), {}, declarations.declared_schedules(), list(modules))
+    declarations._declared.clear()
+    ticker = Ticker(default_client._open())
+    ticker.follow(ready)
+    return lambda: ticker.follow(ready)
+
+
+def rows():
+    found = default_client._open().read(schedule_rows.read_all)
+    by_work = {
+        (json.loads(bytes(it.schedule.payload))["label"], it.schedule.timing.seconds): it
+        for it in found
+    }
+    assert len(by_work) == len(found)
+    return by_work
+
+
+def pause(which):
+    default_client._open().write(schedules.set_paused, rows()[which].schedule.name, True)
+
+
+def paused():
+    return [which for which, row in rows().items() if row.standing.is_paused]
+
+
+def after(seconds, *workers):
+    """The labels of the jobs that these workers have dispatched by then."""
+    before = len(queuety.list_jobs())
+    default_client._open().travel(seconds)
+    for step in workers:
+        step()
+    return sorted(job.payload["label"] for job in queuety.list_jobs()[::-1][before:])
+
+
+@pytest.mark.parametrize("later", [[B], [A], [B, A], [C, A, B], [B, C], [C, A]])
+def test_unnamed_schedules_keep_their_own_pause_and_ticks(sqlite, later):
+    worker = start_worker(clock=[A, B])
+    pause(A)
+    assert after(601, worker) == ["b"]
+    before = rows()
+    start_worker(clock=later)
+    now = rows()
+    assert sorted(now) == sorted(later)
+    for which in now.keys() & before.keys():
+        assert now[which].standing == before[which].standing
+        assert now[which].schedule.name == before[which].schedule.name
+    assert C not in now or (now[C].standing.is_paused, now[C].standing.last_tick) == (False, None)
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ([A], [("z", 5)]),
+        ([A, B], [("a", 5), B]),
+        ([A, B], [("a", 5), ("b", 6)]),
+        ([A, ("a", 900)], [("a", 5), ("a", 900)]),
+        ([A, ("b", 900)], [("z", 600), ("b", 900)]),
+        ([A, ("b", 900)], [("a", 900), ("b", 600)]),
+    ],
+)
+def test_an_edit_keeps_the_pause_in_any_order(sqlite, first, later):
+    for order in permutations(later):
+        start_worker(clock=[])
+        start_worker(clock=first)
+        pause(A)
+        start_worker(clock=order)
+        assert (sorted(rows()), paused()) == (sorted(later), later[:1])
+
+
+def test_rows_numbered_by_their_order_keep_their_pauses(database):
+    """As they were stored before a row said that it was unnamed."""
+    for label in "ab":
+        name = "composed_jobs.tick" + "#2" * (label == "b")
+        queuety.schedule(tick.job(label), every=600, name=name)
+    queuety.drain()
+    pause(B)
+    declarations._declared.clear()
+    for label in "ba":
+        queuety.schedule(tick.job(label), every=600)
+    queuety.drain()
+    assert (sorted(rows()), paused()) == ([A, B], [B])
+
+
+def test_two_apps_may_each_schedule_one_job(sqlite):
+    ours, theirs = start_worker(shop=[A]), start_worker(blog=[B])
+    start_worker(shop=[A])
+    assert after(601, ours, theirs) == ["a", "b"]
+
+
+def test_a_module_that_leaves_the_app_stops_ticking_with_its_last_worker(database):
+    old = start_worker(shop=[A], gone=[B, C])
+    pause(C)
+    new = start_worker(shop=[A])
+    assert after(601, new, old) == ["a", "b"]
+    assert after(600, new) == ["a"]
+    assert new() > 0.5  # it does not spin on what it leaves alone
+    rolled_back = start_worker(shop=[A], gone=[B, C])
+    assert (after(600, new, rolled_back), paused()) == (["a", "b"], [C])
+
+
+def test_an_old_worker_that_restarts_last_brings_nothing_back_for_good(sqlite):
+    new = start_worker(shop=[A])
+    start_worker(shop=[A, B])
+    assert after(601, new) == ["a"]
+
+
+def test_a_deleted_module_dispatches_nothing_and_doctor_names_it(sqlite, processes):
+    for module in ("kept", "gone"):
+        call = f"queuety.schedule(tick.job({module!r}), every=600, name={module!r})"
+        write(f"{module}.py", f"import queuety\nfrom composed_jobs import tick\n{call}\n")
+    processes.drain(app="kept,gone")
+    queuety.schedule(tick.job("kept"), every=600, name="kept")
+    database = default_client._open()
+    heartbeat = Heartbeat(database, ["default"], 30)
+    heartbeat.beat()
+    database.travel(700)
+    heartbeat.beat()
+    assert (queuety.drain(), labels("tick")) == (1, ["kept"])
+    (found,) = database.read(diagnosis.problems)
+    assert found.problem.startswith("the schedule gone has been due for")
+    assert found.remedy.endswith("app has gone, or run `queuety schedule remove gone`")
