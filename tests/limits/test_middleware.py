@@ -7,6 +7,7 @@ from support.events import events, labels, note
 import queuety
 from queuety import DefinitionError, Job, OptionError
 from queuety.defining.pipeline import around_every_job
+from queuety.front import default_client
 from queuety.middleware import RateLimited, ThrottlesExceptions, Timeout, WithoutOverlapping
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -180,3 +181,30 @@ def test_bad_middleware_is_refused():
     ):
         with pytest.raises(OptionError):
             build()
+
+
+@queuety.task(middleware=[WithoutOverlapping("report", skip=True)], backoff=60, max_attempts=2)
+def build_report(first_ending=None):
+    note("start", label=first_ending)
+    if first_ending and labels("start").count(first_ending) == 1:
+        raise {"deferred": queuety.DeferJob(60), "failed": OSError()}[first_ending]
+    return "built"
+
+
+@queuety.task(middleware=[WithoutOverlapping("report")])
+def overlap():
+    """Have another worker look at the waiting jobs while this one has the key."""
+    default_client._open().travel(61)
+    fresh = queuety.enqueue(build_report.job())
+    queuety.drain()
+    return fresh
+
+
+@pytest.mark.parametrize("first_ending", ["deferred", "failed"])
+def test_a_job_that_has_started_waits_for_its_key_and_is_not_skipped(first_ending):
+    started = queuety.enqueue(build_report.job(first_ending))
+    queuety.drain()
+    holder = queuety.enqueue(overlap.job())
+    queuety.drain()
+    assert queuety.wait(started, timeout=0) == "built"
+    assert "skipped" in queuety.wait(queuety.wait(holder, timeout=0), timeout=0)

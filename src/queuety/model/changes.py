@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from queuety.model.attempts import NOT_RUN, Outcome, Verdict
 from queuety.model.faults import Fault
+from queuety.model.limits import without_skipping
 from queuety.model.owners import Owner
 from queuety.model.statuses import COMPLETED, State
 
@@ -49,7 +50,7 @@ class Change(Struct, gc=False):
     refund: bool = False
     unknown: bool = False
     never_started: bool = False
-    max_attempts: int | None = None  # these two are set when a runner has resolved the job
+    max_attempts: int | None = None  # these two are set together, and are then final
     limits: bytes | None = None
     is_suspect: bool = False
     has_hook: bool = False
@@ -58,6 +59,16 @@ class Change(Struct, gc=False):
 
 
 def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
+    change = _after_verdict(job, outcome)
+    if job.limits and change.state is not COMPLETED and not change.never_started:
+        # To skip it now would call its work done, so from here on it waits for its key.
+        limits = without_skipping(job.limits)
+        if limits != job.limits:
+            change.max_attempts, change.limits = job.max_attempts, limits
+    return change
+
+
+def _after_verdict(job: StoredJob, outcome: Outcome) -> Change:
     verdict = outcome.verdict
     if job.stop_as is not None:
         return on_request(job, job.stop_as, refund=verdict in NOT_RUN)

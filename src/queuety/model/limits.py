@@ -9,6 +9,7 @@ from enum import IntEnum
 from functools import lru_cache
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 GATE_LENGTH = 16
 
@@ -83,6 +84,13 @@ def home_of(stored: bytes | None, queue: str) -> str | None:
     """None for a job that no gate can stop."""
     limits = stored_limits(stored)
     return limits.home(queue) if limits.each else None
+
+
+@lru_cache(maxsize=4096)
+def without_skipping(stored: bytes) -> bytes:
+    limits = stored_limits(stored)
+    each = tuple(replace(limit, skips=False) for limit in limits.each)
+    return stored if each == limits.each else json.encode(replace(limits, each=each))
 
 
 @lru_cache(maxsize=4096)
