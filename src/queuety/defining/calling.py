@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import Context, copy_context
 from types import CoroutineType
 from typing import Protocol, TypeVar
 
@@ -47,6 +48,27 @@ def finish(returned: object, whereabouts: Whereabouts | None = None) -> object:
 
         return loops.see_through(returned, whereabouts or Whereabouts())
     return returned
+
+
+def finish_in_this_context(returned: object) -> None:
+    """The same, but the context variables that the coroutine sets are set for the caller too."""
+    if not isinstance(returned, CoroutineType):
+        return
+    contexts = []
+
+    async def noting_its_context() -> None:
+        contexts.append(copy_context())
+        await returned
+        contexts.append(copy_context())
+
+    finish(noting_its_context())
+    adopt_changes(*contexts)
+
+
+def adopt_changes(before: Context, after: Context) -> None:
+    for variable, value in after.items():
+        if variable not in before or before[variable] is not value:
+            variable.set(value)
 
 
 def cared_for(call: Callable[[], T]) -> T:

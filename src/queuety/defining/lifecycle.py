@@ -1,11 +1,10 @@
 """The app's code for the start and the end of a runner."""
 
 import logging
-import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from queuety.defining.calling import finish
+from queuety.defining.calling import finish, finish_in_this_context
 from queuety.defining.definition import refuse_generator
 from queuety.defining.signatures import needs_arguments
 from queuety.model.errors import DefinitionError
@@ -35,15 +34,17 @@ class Lifecycle:
     def __init__(self) -> None:
         self._started = 0
         self._has_begun = False
-        self._lock = threading.Lock()
+
+    @property
+    def is_up(self) -> bool:
+        return self._started >= len(_start_hooks)
 
     def start(self) -> None:
         """Call the start hooks that have yet to succeed. Importing a job by name may add some."""
-        with self._lock:
-            self._has_begun = True
-            while self._started < len(_start_hooks):
-                finish(_start_hooks[self._started]())
-                self._started += 1
+        self._has_begun = True
+        while not self.is_up:
+            finish_in_this_context(_start_hooks[self._started]())
+            self._started += 1
 
     def stop(self) -> None:
         for hook in reversed(_stop_hooks) if self._has_begun else ():

@@ -40,15 +40,15 @@ def delay_sigterm() -> None:
     Under uvicorn or in a pool's worker, it ends the process without running the exit handlers.
     """
     theirs = signal.getsignal(signal.SIGTERM)
-    is_in_a_job = current_job().id and not _multiprocessing_if_in_its_child()  # the attempt waits
-    if _is_main_thread() and not is_in_a_job and theirs not in (None, signal.SIG_IGN, _on_sigterm):
+    is_replaceable = theirs not in (None, signal.SIG_IGN, _on_sigterm)
+    if is_replaceable and _is_main_thread() and not _is_in_a_job():
         _sigterm_handlers[:] = [theirs]
         signal.signal(signal.SIGTERM, _on_sigterm)
 
 
 def stop_delaying_sigterm() -> None:
     """A handler in Python could not end a process that is stuck in C."""
-    if _sigterm_handlers and _is_main_thread() and not has_unstored_jobs():
+    if _sigterm_handlers and _is_main_thread() and not (has_unstored_jobs() or _is_in_a_job()):
         theirs = _sigterm_handlers.pop()
         if signal.getsignal(signal.SIGTERM) is _on_sigterm:
             signal.signal(signal.SIGTERM, theirs)
@@ -147,6 +147,11 @@ def _exit_with_failure() -> None:
 def _multiprocessing_if_in_its_child() -> Any:
     module = sys.modules.get("multiprocessing")
     return module if module and module.parent_process() else None
+
+
+def _is_in_a_job() -> bool:
+    """Its attempt waits for its dispatches, and its signal handlers are put back when it ends."""
+    return bool(current_job().id) and not _multiprocessing_if_in_its_child()
 
 
 def _is_main_thread() -> bool:

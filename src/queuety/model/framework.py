@@ -81,6 +81,9 @@ class Framework(Protocol):
     def offload(self, call: Callable[[], T]) -> Awaitable[T]:
         """Run blocking code for a coroutine, on the thread that has its connections."""
 
+    def open_for_one_job_at_a_time(self) -> None:
+        """Make, in this context, the clients that jobs may share if they never run at once."""
+
     def between_jobs(self) -> None:
         """Called on a runner's thread before and after each job that it runs."""
 

@@ -96,6 +96,7 @@ class Finished(Message):
     expects_hooks: bool = False  # its slot starts nothing else until it has been offered them
     interrupted: bool = False  # it starts nothing else at all, and waits to be killed
     open_transaction: OpenTransaction | None = None
+    must_retire: bool = False  # its process is no longer as the app left it, so it starts no more
 
 
 Order = Setup | Batch | Stop

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from queuety.composing.schedules import declared_schedules
 from queuety.defining import registry
@@ -11,6 +12,7 @@ from queuety.dispatching.sinks import current_sink
 from queuety.model import framework
 from queuety.model.errors import AppError, QueuetyError
 from queuety.model.faults import Fault
+from queuety.running.app_context import AppContext
 from queuety.running.link import SupervisorLink
 from queuety.running.logs import show_logs
 from queuety.running.protocol import Broken, Manifest, Order, Ready, Setup
@@ -40,11 +42,12 @@ def main() -> None:
     serve = _server(link, workshop, setup.slots)
     link.send(ready)
     serve(orders)
-    workshop.lifecycle.stop()
+    workshop.shut_down()
 
 
 def _open_workshop(setup: Setup) -> Workshop:
-    workshop = Workshop(*load_app(setup.flags))
+    context = AppContext()
+    workshop = Workshop(*context.run(partial(load_app, setup.flags)), context)
     if "database_url" not in setup.flags:
         current_sink().check_location()
     process_settings.pin_database()

@@ -12,7 +12,6 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -61,7 +60,7 @@ class SharedRunner:
         self._link = link
         self._workshop = workshop
         workshop.seen |= registry.definitions()  # so that their first jobs need no thread
-        self._context = copy_context()  # each job starts from it, and sees nothing of another's
+        self._process = workshop.remember_process()
         self._threads = _JobThreads()
         self._transactions = OpenTransactions(workshop.settings.database_url, slots)
         self._lock = threading.Lock()  # for all that follows
@@ -70,6 +69,7 @@ class SharedRunner:
         self._awaiting_hooks: dict[int, Slot] = {}  # by the id of the job being buried
         self._waiting: deque[Turn] = deque()
         self._is_doomed = False
+        self._must_retire = False
 
     def serve(self, orders: Iterator[Order]) -> None:
         for order in orders:
@@ -108,7 +108,7 @@ class SharedRunner:
             self._free.append(slot)
 
     def _fill_slots(self) -> None:
-        while self._free and self._waiting and not self._is_doomed:
+        while self._free and self._waiting and not (self._is_doomed or self._must_retire):
             turn = self._waiting.popleft()
             if self._link.has_ticket(turn.ticket):
                 self._begin(self._free.pop(), turn)
@@ -116,7 +116,7 @@ class SharedRunner:
     def _begin(self, slot: Slot, turn: Turn) -> None:
         self._busy[turn.ticket] = slot
         slot.ticket, slot.interrupter.fired = turn.ticket, False
-        context = self._context.copy()
+        context = self._workshop.context.copy()
         if not ((definition := self._workshop.seen.get(turn.job.handler)) and definition.is_async):
             self._threads.run(partial(context.run, self._run_on_thread, slot, turn))
         elif asyncio._get_running_loop():
@@ -157,9 +157,11 @@ class SharedRunner:
         with self._lock:
             del self._busy[turn.ticket]
             still_open = self._transactions.after(job, self._busy)
-            self._link.send(
-                Finished(turn.ticket, outcome, expects_hooks, slot.interrupter.broke_in, still_open)
-            )
+            # A change may be that of a job that is still running, and so cannot be undone yet.
+            is_intact = not self._process.has_changed() if self._busy else self._process.restore()
+            self._must_retire |= not is_intact
+            ending = (expects_hooks, slot.interrupter.broke_in, still_open, self._must_retire)
+            self._link.send(Finished(turn.ticket, outcome, *ending))
             if expects_hooks:
                 self._awaiting_hooks[job.id] = slot
             else:

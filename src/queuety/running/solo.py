@@ -25,6 +25,9 @@ class SoloRunner:
         self._ticket = 0
         self._paused = False
         signal.signal(INTERRUPT_SIGNAL, self._executor.interrupter.on_signal)
+        workshop.share_clients()
+        self._new_context = workshop.context.copy
+        self._process = workshop.remember_process()
 
     def serve(self, orders: Iterator[Order]) -> None:
         for order in orders:
@@ -53,14 +56,16 @@ class SoloRunner:
     def _run(self, ticket: int, job: ClaimedJob, began: float) -> None:
         self._ticket = ticket
         executor = self._executor
-        outcome = executor.execute(job)
+        outcome = self._new_context().run(executor.execute, job)
         if self._link.forked:  # the job forked, and this is its child returning
             os._exit(0)
         if executor.interrupted:
             flush_spans()
         outcome.seconds = time.monotonic() - began
         still_open = self._transactions.after(job)
+        must_retire = not self._process.restore()
+        expects_hooks, interrupted = executor.expects_hooks, executor.interrupted
         self._link.post(
-            Finished(ticket, outcome, executor.expects_hooks, executor.interrupted, still_open)
+            Finished(ticket, outcome, expects_hooks, interrupted, still_open, must_retire)
         )
-        self._paused = executor.expects_hooks or executor.interrupted
+        self._paused = expects_hooks or interrupted or must_retire

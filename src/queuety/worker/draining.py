@@ -7,12 +7,14 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from queuety.composing.schedules import declared_schedules
 from queuety.defining.finding import Finder
 from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome, share_states
 from queuety.model.changes import Change
 from queuety.model.errors import DatabaseError
+from queuety.running.app_context import AppContext
 from queuety.running.executor import Executor
 from queuety.running.interrupts import INTERRUPT_SIGNAL, Interrupter
 from queuety.running.terms import Terms
@@ -39,7 +41,9 @@ class Drain:
         self._database = database
         self._queues = () if queue is None else (queue,)
         self._heartbeat = Heartbeat(database, self._queues, settings.stale_timeout)
-        self._workshop = Workshop(settings, Finder(settings.app))
+        context = AppContext()
+        self._workshop = Workshop(settings, context.run(partial(Finder, settings.app)), context)
+        self._workshop.share_clients()
         self._executor = Executor(self._workshop, self, Interrupter())
         self._journal = Journal()
         self._metrics_days = settings.metrics_days
@@ -49,12 +53,16 @@ class Drain:
         count, process = 0, os.getpid()
         Ticker(self._database).catch_up(declared_schedules())
         with self._as_worker():
+            state = self._workshop.remember_process()
             todo = self._exchange(None)
             while todo:
                 job = todo.pop(0)
                 self._executor.interrupter.fired = False
                 began = time.monotonic()
-                outcome = self._executor.execute(job)
+                try:
+                    outcome = self._workshop.context.copy().run(self._executor.execute, job)
+                finally:
+                    state.restore()
                 outcome.seconds = time.monotonic() - began
                 if os.getpid() != process:  # the job forked, and this is its child returning
                     os._exit(0)
@@ -128,7 +136,7 @@ class Drain:
             if can_interrupt:
                 signal.signal(INTERRUPT_SIGNAL, before)
             self._journal.flush()
-            self._workshop.lifecycle.stop()
+            self._workshop.shut_down()
             self._heartbeat.leave()
 
     def _fold_metrics(self) -> float:

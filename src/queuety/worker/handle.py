@@ -262,6 +262,8 @@ class RunnerHandle(ABC):
             self._doom(kill_at=math.inf if self._slots > 1 else 0.0)
             return
         self._ledger.add(report.outcome)
+        if report.must_retire:
+            self.retire()
         if report.expects_hooks:
             self.awaits_hooks_of.add(job.id)
             if len(self.awaits_hooks_of) >= self._slots:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.apps import apps
+from django.core.cache import caches
 from django.db import Error, close_old_connections, connections, reset_queries
 from django.db.backends.base.base import BaseDatabaseWrapper
 
@@ -106,6 +107,12 @@ class Django:
 
     def offload(self, call: Callable[[], T]) -> Awaitable[T]:
         return sync_to_async(call)()
+
+    def open_for_one_job_at_a_time(self) -> None:
+        """Django keeps a cache's client in a context variable, so each job would connect anew."""
+        for alias in caches:
+            with suppress(Exception):  # the job that uses it will be told
+                caches[alias]
 
     def between_jobs(self) -> None:
         reset_queries()
