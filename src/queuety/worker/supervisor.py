@@ -3,6 +3,8 @@
 import gc
 import logging
 import math
+import os
+import signal
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -11,6 +13,7 @@ from functools import partial
 
 from queuety.model.errors import DatabaseError
 from queuety.model.text import plural
+from queuety.running.closed_output import discard_closed_output
 from queuety.running.logs import show_logs
 from queuety.settings import Settings
 from queuety.store import migrations
@@ -31,6 +34,7 @@ from queuety.worker.pool import Pool
 from queuety.worker.recovery import AbandonedDispatches, Recovery
 from queuety.worker.reloading import CodeWatch
 from queuety.worker.scaling import Scaling
+from queuety.worker.stop_signals import StopSignals
 from queuety.worker.ticking import Ticker
 from queuety.worker.wakeups import Alarm
 
@@ -62,22 +66,22 @@ class Supervisor:
         self._stop_at = stop_at
         self._until = until
         self._alarm = Alarm()
-        self._stop_requests = 0
+        self._signals = StopSignals()
 
     def run(self) -> None:
-        with self._alarm.on_signals(self._request_stop), ExitStack() as cleanup:
+        with self._alarm.on_signals(self._signals.handlers()), ExitStack() as cleanup:
+            cleanup.callback(discard_closed_output)  # or the last flush would fail the exit
             pool = Pool(self._scaling, self._flags, self._alarm)
             cleanup.callback(pool.close)
             # The app may choose the database, so that cannot be opened until a runner is up.
-            while not (pool.ready or pool.failure or self._stop_requests):
+            while not (pool.ready or pool.failure or self._signals.received):
                 pool.attend(until=math.inf)
             if pool.ready and not pool.failure:
                 self._work(pool)
+            else:
+                self._announce_stop(running=0, grace=0.0)
             if pool.failure:
                 raise pool.failure
-
-    def _request_stop(self) -> None:
-        self._stop_requests += 1
 
     def _work(self, pool: Pool) -> None:
         show_logs(pool.settings.log_format)  # again, in case the app has chosen the format
@@ -104,7 +108,7 @@ class Supervisor:
     def _serve(self, pool: Pool, courier: Courier) -> None:
         courier.surveys = self._until is not Until.STOPPED
         courier.jobs_wanted = 1 if self._until is Until.ONE_JOB else math.inf
-        while not (self._stop_requests or pool.failure or self._is_done(pool, courier)):
+        while not (self._signals.received or pool.failure or self._is_done(pool, courier)):
             _turn(pool, courier, self._stop_at)
             if self._code_watch and self._code_watch.take_news():
                 pool.reload()
@@ -121,14 +125,17 @@ class Supervisor:
     def _shut_down(self, pool: Pool, courier: Courier) -> None:
         courier.jobs_wanted = -math.inf
         pool.retire()
-        grace = pool.settings.shutdown_grace
-        if running := len(pool.claims()):
-            log.info("stopping: waiting up to %g s for %s", grace, plural(running, "running job"))
+        if discard_closed_output():  # a terminal's signal does not reach the runners' own groups
+            for runner in pool.runners.values():
+                os.kill(runner.process.pid, signal.SIGHUP)
+        self._announce_stop(len(pool.claims()), grace := pool.settings.shutdown_grace)
         deadline = time.monotonic() + grace
         while (
-            _has_business(pool, courier) and self._stop_requests < 2 and time.monotonic() < deadline
+            _has_business(pool, courier)
+            and not self._signals.skips_the_wait
+            and time.monotonic() < deadline
         ):
-            _turn(pool, courier, deadline)
+            self._turn_while_stopping(pool, courier, deadline)
         pool.kill()
         deadline = time.monotonic() + _LAST_WORDS_SECONDS
         while pool.runners or not courier.has_told_all:
@@ -136,7 +143,17 @@ class Supervisor:
                 raise DatabaseError(
                     "stopped before every job was settled; other workers will recover the rest"
                 )
-            _turn(pool, courier, deadline)
+            self._turn_while_stopping(pool, courier, deadline)
+
+    def _turn_while_stopping(self, pool: Pool, courier: Courier, deadline: float) -> None:
+        pool.ledger.outcomes[:] = map(self._signals.spare_attempt, pool.ledger.outcomes)
+        _turn(pool, courier, deadline)
+
+    def _announce_stop(self, running: int, grace: float) -> None:
+        cause = f" on {self._signals.received[0].name}" if self._signals.received else ""
+        wait = f": waiting up to {grace:g} s for {plural(running, 'running job')}"
+        if cause or running:
+            log.info("stopping%s%s", cause, wait if running else "")
 
 
 def _collect_garbage_seldom() -> None:

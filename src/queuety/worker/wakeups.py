@@ -2,10 +2,8 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-
-from queuety.running.signals import STOP_SIGNALS
 
 
 class Alarm:
@@ -31,9 +29,14 @@ class Alarm:
             os.read(self._reader, 1 << 16)
 
     @contextmanager
-    def on_signals(self, stop: Callable[[], None]) -> Iterator[None]:
-        """Ring when a child ends, and call `stop` as well for each request to stop."""
-        before = {each: signal.signal(each, lambda *_: stop()) for each in STOP_SIGNALS}
+    def on_signals(
+        self, handlers: Mapping[signal.Signals, Callable[[int], None]]
+    ) -> Iterator[None]:
+        """Ring when a child ends, and on each of these signals, whose handler is called too."""
+        before = {
+            each: signal.signal(each, lambda number, _: handlers[signal.Signals(number)](number))
+            for each in handlers
+        }
         before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, lambda *_: None)
         wakeup_before = signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
         try:
