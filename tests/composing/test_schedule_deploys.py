@@ -5,12 +5,14 @@ from itertools import permutations
 
 import pytest
 from composed_jobs import tick
+from msgspec.structs import replace
 from support.events import labels
 from support.processes import write
 
 import queuety
 from queuety.composing import schedules as declarations
 from queuety.front import default_client
+from queuety.model.timing import Cron
 from queuety.running.protocol import Ready
 from queuety.settings import Settings
 from queuety.store import diagnosis, schedule_rows, schedules
@@ -107,6 +109,29 @@ def test_rows_numbered_by_their_order_keep_their_pauses(database):
         queuety.schedule(tick.job(label), every=600)
     queuety.drain()
     assert (sorted(rows()), paused()) == ([A, B], [B])
+
+
+def test_a_new_field_in_every_payload_keeps_the_pause(sqlite, cli):
+    for label in "ab":
+        queuety.schedule("report", {"of": {"label": label}}, every=600)
+    queuety.drain()
+    cli("schedule", "pause", "report")
+    declarations._declared.clear()
+    for label in "ba":
+        queuety.schedule("report", {"of": {"label": label, "new": 1}, "new": 2}, every=600)
+    queuety.drain()
+    listed = json.loads(cli("schedule", "list", "--format=json").out)
+    assert {it["payload"]["of"]["label"]: it["paused"] for it in listed} == {"a": True, "b": False}
+
+
+def test_a_zone_that_this_machine_lacks_delays_no_other_worker(sqlite):
+    valid = declarations.described(tick.job("far"), None, (60, None, None), "far", "allow", {})
+    database = default_client._open()
+    row = database.write(schedules.add, valid)
+    row.schedule = replace(valid, timing=Cron("* * * * *", "Not/Here"))
+    database.write(lambda tx: schedule_rows.save(tx, row, redefine=True))
+    assert after(601, start_worker(clock=[A])) == ["a"]
+    assert [it.name for it in database.read(schedules.due)[0]] == ["far"]
 
 
 def test_two_apps_may_each_schedule_one_job(sqlite):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from msgspec import Raw, json
+from msgspec import json
 from msgspec.structs import replace
 
 from queuety.model.schedules import Schedule
@@ -84,18 +84,34 @@ def _match(declared: Sequence[Schedule], stored: Sequence[Schedule]) -> dict[str
         taken = set(names.values())
         new_left = [it for it in declared if it.name not in names]
         old_left = [it for it in stored if it.name not in taken]
-        edits = {}
-        for new in new_left:
-            if not (old := _most_like(new, old_left)) or _most_like(old, new_left) is not new:
-                continue
-            # With another payload it may be new, and not an edit, so being left over is not enough.
-            if _likeness(new, old).shared_fields or (
-                _most_like(new, stored) is old and _most_like(old, declared) is new
-            ):
-                edits[new.name] = old.name
+        edits = _match_by_payload(new_left, old_left) or {
+            new.name: old.name
+            for new in new_left
+            if (old := _most_like(new, old_left))
+            and _most_like(old, new_left) is new
+            and _is_edit(new, old, declared, stored)
+        }
         if not edits:
             return names
         names |= edits
+
+
+def _match_by_payload(declared: Sequence[Schedule], stored: Sequence[Schedule]) -> dict[str, str]:
+    """The usual edit, found without comparing each of thousands with every other."""
+    groups: dict[bytes, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, schedules in enumerate((declared, stored)):
+        for it in schedules:
+            groups[bytes(it.payload)][side].append(it.name)
+    return {new[0]: old[0] for new, old in groups.values() if len(new) == len(old) == 1}
+
+
+def _is_edit(
+    new: Schedule, old: Schedule, declared: Sequence[Schedule], stored: Sequence[Schedule]
+) -> bool:
+    """One with another payload may be a new schedule, so it is not enough that both are left."""
+    if _likeness(new, old).shared_fields:
+        return True
+    return _most_like(new, stored) is old and _most_like(old, declared) is new
 
 
 def _most_like(one: Schedule, others: Sequence[Schedule]) -> Schedule | None:
@@ -106,14 +122,23 @@ def _most_like(one: Schedule, others: Sequence[Schedule]) -> Schedule | None:
 
 
 def _likeness(one: Schedule, other: Schedule) -> _Likeness:
-    ours, theirs = _fields(bytes(one.payload)), _fields(bytes(other.payload))
+    ours, theirs = _decoded(bytes(one.payload)), _decoded(bytes(other.payload))
     return _Likeness(
         ours == theirs,
-        all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys()),
+        _agree(ours, theirs),
         one.timing == other.timing,
         _options(one) == _options(other),
         one.module == other.module,
     )
+
+
+def _agree(one: object, other: object) -> bool:
+    """Whether the fields that both have are the same, at any depth."""
+    if not (isinstance(one, dict) and isinstance(other, dict)):
+        return one == other
+    shared = one.keys() & other.keys()
+    are_unrelated = one and other and not shared
+    return not are_unrelated and all(_agree(one[key], other[key]) for key in shared)
 
 
 def _options(it: Schedule) -> tuple[object, ...]:
@@ -121,5 +146,5 @@ def _options(it: Schedule) -> tuple[object, ...]:
 
 
 @lru_cache(maxsize=4096)
-def _fields(payload: bytes) -> dict[str, Raw]:
-    return json.decode(payload, type=dict[str, Raw])
+def _decoded(payload: bytes) -> object:
+    return json.decode(payload)
