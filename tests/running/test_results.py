@@ -1,12 +1,17 @@
 """What a job learns about itself, and what it reports."""
 
+import asyncio
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
+from typing import Any
 
+import pydantic
 import pytest
 from sample_jobs import Fail, record
+from support.processes import write
 
 import queuety
 from queuety import JobError, QueuetyWarning, WaitTimeout, current_job
@@ -19,11 +24,25 @@ class Receipt:
     day: date
 
 
+class Login(pydantic.BaseModel):
+    token: pydantic.SecretStr | None = None
+    extra: Any = None
+
+
+CIRCULAR = []
+CIRCULAR.append(CIRCULAR)
+
 RESULTS = {
     "rich": {"receipt": Receipt(date(2026, 1, 2)), "big": 2**80, "text": "\0🎉"},
-    "object": object(),
-    "nan": [float("nan")],
-    "huge": "x" * (8 * 1024 * 1024),
+    "none": None,
+    "object": {"rows": [1, object()]},
+    "nan": [Receipt(float("nan"))],
+    "huge": {"count": 1, "text": "x" * (8 * 1024 * 1024)},
+    "same keys": {"by_id": {1: "a", "1": "b"}},
+    "secret": Login(token="hunter2"),
+    "nan in a model": Login(extra=[float("nan")]),
+    "surrogate": ["\ud83d"],
+    "circular": CIRCULAR,
 }
 
 
@@ -52,12 +71,62 @@ def test_a_result_is_stored_as_json():
     assert queuety.wait(job_id) == {"receipt": {"day": "2026-01-02"}, "big": 2**80, "text": "\0🎉"}
 
 
-@pytest.mark.parametrize("which", ["object", "nan", "huge"])
-def test_a_result_that_cannot_be_stored_is_dropped_with_a_warning(caplog, which):
+def test_wait_raises_for_a_result_that_was_dropped():
+    dropped, kept = answer.dispatch("object").id(), answer.dispatch("none").id()
+    assert queuety.drain() == 2
+    job = queuety.get_job(dropped)
+    assert (job.status, job.attempts, job.result, job.failures) == ("completed", 1, None, [])
+    assert "result['rows'][1] cannot be stored" in job.error
+    for wait in (queuety.wait, lambda job_id: asyncio.run(queuety.aio.wait(job_id))):
+        with pytest.raises(queuety.ResultError) as raised:
+            wait(dropped)
+        assert (str(raised.value), raised.value.job_id) == (job.error, dropped)
+        assert wait(kept) is None
+
+
+@pytest.mark.engines("sqlite")
+@pytest.mark.parametrize(
+    ("which", "reason"),
+    [
+        ("nan", "result[0].day is nan"),
+        ("huge", "its largest field is text"),
+        ("same keys", "result['by_id'] has two keys"),
+        ("secret", "result.token is a secret"),
+        ("nan in a model", "result.extra[0] is nan"),
+        ("surrogate", "result[0] cannot be stored"),
+        ("circular", "contains itself"),
+    ],
+)
+def test_a_result_is_never_changed_in_silence(which, reason):
     job_id = answer.dispatch(which).id()
     queuety.drain()
-    assert queuety.wait(job_id) is None
-    assert f"the result of job {job_id} was dropped" in caplog.text
+    with pytest.raises(JobError, match=re.escape(reason)):
+        queuety.wait(job_id)
+
+
+@pytest.mark.engines("sqlite")
+def test_a_worker_records_a_dropped_result_and_the_dashboard_shows_it(processes, web):
+    write("app.py", "import queuety\nqueuety.register('opaque', lambda payload: {'a': object()})")
+    job_id = queuety.enqueue("opaque")
+    processes.drain(app="app")
+    assert "result['a']" in queuety.get_job(job_id).error
+    assert "the result was dropped" in web.get(f"/jobs/{job_id}").text
+
+
+@queuety.task
+def report():
+    current_job().progress(done=1)
+    current_job().progress(done=2, rate=float("inf"), log="x" * 70_000)
+
+
+@pytest.mark.engines("sqlite")
+def test_progress_keeps_what_it_can_and_says_what_it_dropped():
+    job_id = report.dispatch().id()
+    queuety.drain()
+    progress = queuety.get_job(job_id).progress
+    assert progress["done"] == 2
+    assert progress["rate"].startswith("dropped: rate is inf")
+    assert progress["log"].startswith("dropped: log takes 70,002 bytes")
 
 
 def test_current_job():

@@ -16,7 +16,7 @@ from queuety.defining.codec import encode, is_pydantic, simplify
 from queuety.defining.states import LazyState
 from queuety.model.values import MAX_DEPTH
 
-_ALWAYS_PLAIN = frozenset({str, int, bool, type(None)})
+ALWAYS_PLAIN = frozenset({str, int, bool, type(None)})
 
 
 class Mismatch(Exception):
@@ -28,9 +28,9 @@ class Mismatch(Exception):
 def require_same(given: Any, returned: Any, *, plain: bool, depth: int = 0) -> None:
     """With `plain`, a tuple may come back as a list."""
     kind = type(given)
-    if kind in _ALWAYS_PLAIN and kind is type(returned) and given == returned:
+    if kind in ALWAYS_PLAIN and kind is type(returned) and given == returned:
         return
-    _require_finite(given)
+    require_finite(given)
     if not _same_type(given, returned, plain):
         raise Mismatch(f"is a {kind.__qualname__} but would arrive as {_described(returned)}")
     pairs = _paired_parts(given, returned)
@@ -42,17 +42,8 @@ def require_same(given: Any, returned: Any, *, plain: bool, depth: int = 0) -> N
         try:
             require_same(part, returned_part, plain=plain, depth=depth + 1)
         except Mismatch as mismatch:
-            mismatch.path = _spelt(step, given) + mismatch.path
+            mismatch.path = spelt(step, given) + mismatch.path
             raise
-
-
-def require_no_nan(value: object) -> None:
-    """For builtins that are stored with no hint to come back by."""
-    _require_finite(value)
-    if isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            if type(part) not in _ALWAYS_PLAIN:
-                require_no_nan(part)
 
 
 def fingerprint(value: object) -> bytes:
@@ -61,19 +52,19 @@ def fingerprint(value: object) -> bytes:
 
 
 def _orderless(value: Any) -> object:
-    if type(value) in _ALWAYS_PLAIN:
+    if type(value) in ALWAYS_PLAIN:
         return value
     if isinstance(value, set | frozenset):
         return [msgspec.Raw(member) for member in sorted(map(fingerprint, value))]
     if isinstance(value, list | tuple):
         return [_orderless(part) for part in value]
-    parts = value if isinstance(value, dict) else _fields(value)
+    parts = value if isinstance(value, dict) else attributes_of(value)
     if parts is not None:
         return {encode(key).decode(): _orderless(part) for key, part in parts.items()}
     return msgspec.to_builtins(value, enc_hook=simplify)
 
 
-def _require_finite(value: object) -> None:
+def require_finite(value: object) -> None:
     if (isinstance(value, float) and not math.isfinite(value)) or (
         isinstance(value, Decimal) and not value.is_finite()
     ):
@@ -96,7 +87,7 @@ def _paired_parts(given: Any, returned: Any) -> Iterable[tuple[object, Any, Any]
     if isinstance(given, dict):
         _require_same_keys(given, returned)
         return ((key, part, returned[key]) for key, part in given.items())
-    if (fields := _fields(given)) is not None:
+    if (fields := attributes_of(given)) is not None:
         return ((name, part, getattr(returned, name, None)) for name, part in fields.items())
     if _comparable(given) != _comparable(returned):
         raise Mismatch(f"would arrive changed, as {_described(returned)}")
@@ -110,7 +101,7 @@ def _require_same_keys(given: dict[Any, Any], returned: dict[Any, Any]) -> None:
             raise Mismatch(f"has the key {key!r}, which would not arrive as it is")
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
+def attributes_of(value: Any) -> dict[str, Any] | None:
     kind = type(value)
     if is_pydantic(kind):
         return dict(value)
@@ -134,5 +125,5 @@ def _described(value: object) -> str:
     return f"the {type(value).__qualname__} {value!r:.60}"
 
 
-def _spelt(step: object, container: object) -> str:
-    return f".{step}" if _fields(container) is not None else f"[{step!r:.40}]"
+def spelt(step: object, container: object) -> str:
+    return f".{step}" if attributes_of(container) is not None else f"[{step!r:.40}]"

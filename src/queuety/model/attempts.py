@@ -94,7 +94,7 @@ class Outcome(Struct, array_like=True, gc=False):
     claim: int
     verdict: Verdict
     result: bytes | None = None
-    fault: Fault | None = None
+    fault: Fault | None = None  # of a completed job, why its result was dropped
     wait: float = 0.0
     has_hook: bool = False  # whether the job has, or may have, a failed()
     max_attempts: int | None = None

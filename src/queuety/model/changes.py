@@ -77,7 +77,8 @@ def _after_verdict(job: StoredJob, outcome: Outcome) -> Change:
             if job.owner_kind is _BURIAL:
                 # A hook that has run is of no further interest.
                 return Change(job, State.DELETED, seconds=outcome.seconds)
-            return Change(job, COMPLETED, outcome.result, outcome.seconds)
+            error = outcome.fault.message if outcome.fault else None
+            return Change(job, COMPLETED, outcome.result, outcome.seconds, error)
         case Verdict.FAILED | Verdict.GAVE_UP:
             return _after_failure(job, outcome)
         case Verdict.DEFERRED:

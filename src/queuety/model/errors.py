@@ -85,6 +85,10 @@ class JobError(QueuetyError):
         return ": ".join(part for part in (self.type_name, self.message) if part)
 
 
+class ResultError(JobError):
+    """A job completed, but what it returned could not be stored."""
+
+
 class WaitTimeout(QueuetyError, TimeoutError):
     """`wait` gave up. The job itself is unaffected."""
 

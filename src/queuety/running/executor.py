@@ -15,13 +15,13 @@ from queuety.defining.pipeline import (
     around_every_job,
     with_declarations,
 )
-from queuety.defining.results import encode_or_drop
+from queuety.defining.results import encode_progress, encode_result
 from queuety.dispatching.awaiting import finish_dispatches_soon
 from queuety.dispatching.drafts import Unstored, finish_dispatches, has_unstored_jobs
 from queuety.dispatching.traces import is_tracing
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
 from queuety.model.current import CurrentJob, only_job, running_job
-from queuety.model.errors import PayloadError, TimeoutException, UnknownHandler
+from queuety.model.errors import PayloadError, ResultError, TimeoutException, UnknownHandler
 from queuety.model.faults import Fault, errors_in
 from queuety.model.limits import stored_limits
 from queuety.model.options import (
@@ -46,8 +46,6 @@ if TYPE_CHECKING:
     from queuety.defining.loops import Visit
 
 log = logging.getLogger("queuety")
-
-_MAX_PROGRESS_BYTES = 65_536
 
 Upshot = Outcome | BaseException
 
@@ -225,15 +223,16 @@ class Executor:
             except PayloadError as error:  # another attempt would only repeat the work
                 return self._failure(job, error, Verdict.GAVE_UP, self._terms.has_hook)
         elif value is not None:
-            outcome.result = encode_or_drop(value, self._max_bytes, f"the result of job {job.id}")
+            try:
+                outcome.result = encode_result(value, self._max_bytes)
+            except ResultError as error:  # the work is done, so the job still completes
+                outcome.fault = Fault.of(error)
+                log.warning("job %d (%s): %s", job.id, job.handler, outcome.fault.message)
         return outcome
 
     def _report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None:
         with self.interrupter.held_off():
-            if encoded := encode_or_drop(
-                data, _MAX_PROGRESS_BYTES, f"the progress of job {job.id}"
-            ):
-                self._observer.progressed(job, encoded)
+            self._observer.progressed(job, encode_progress(data))
 
     def _outcome_of(self, job: ClaimedJob, error: BaseException) -> Outcome:
         errors = errors_in(error)

@@ -66,6 +66,7 @@ _completion = update(jobs).ordered_values(
 )
 _COMPLETE = hot(_completion.where(OneOf(jobs.c.id, "ids")))
 _COMPLETE_ONE = hot(_completion.where(jobs.c.id == Param("id")))
+_SET_ERROR = update(jobs).where(jobs.c.id == Param("id")).values(error=Param("error"))
 _MOVE = _unclaim.ordered_values(
     *_NO_CLAIM,
     ("state", Param("state")),
@@ -115,6 +116,10 @@ def _complete(tx: Transaction, changes: Sequence[Change]) -> None:
     else:
         each = [{"id": change.job.id, "result": change.result} for change in changes]
         tx.engine.update_each(tx, _COMPLETE_ONE, each)
+    if None in by_result:  # a result that was dropped leaves an error in its place
+        for change in changes:
+            if change.error:
+                tx.execute(_SET_ERROR, id=change.job.id, error=change.error)
 
 
 def _move(tx: Transaction, changes: Sequence[Change]) -> None:

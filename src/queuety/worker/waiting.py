@@ -4,7 +4,7 @@ import math
 import time
 from typing import Any
 
-from queuety.model.errors import JobError, WaitTimeout
+from queuety.model.errors import JobError, ResultError, WaitTimeout
 from queuety.model.records import JobRecord
 from queuety.model.statuses import JobStatus
 from queuety.model.warning import warn
@@ -54,6 +54,8 @@ def _is_unserved(database: Database, status: JobStatus, queue: str) -> bool:
 
 def _result_of(job: JobRecord) -> Any:
     if job.status is JobStatus.COMPLETED:
+        if job.error:
+            raise ResultError(job.error, job_id=job.id)
         return job.result
     last = job.failures[-1] if job.failures else None
     if job.status is JobStatus.BURIED and last and (job.error or "").startswith(last.type_name):
