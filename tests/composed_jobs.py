@@ -31,7 +31,7 @@ def perform(label, state):
         await_gate(label)
     if Path(f"{label}.broken").exists():
         raise RuntimeError(f"{label} is broken")
-    return {label: True, "last": label}
+    return {label: True}
 
 
 def _step(label):

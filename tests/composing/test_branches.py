@@ -40,18 +40,13 @@ def refuse(state, item):
     raise ValueError(item)
 
 
-def test_parallel_results_merge_in_the_order_declared(database, processes):
+def test_parallel_results_merge_when_all_have_completed(database, processes):
     run_id = workflow("both").parallel([a, b]).then(c).dispatch({"hold": ["a"]})
     processes.worker(workers=2, app="composed_jobs")
     until(lambda: queuety.stats()["completed"] == 1)
     assert "b" not in find_workflow(run_id).state
     open_gate("a")
-    assert await_event("step", label="c")["state"] == {
-        "hold": ["a"],
-        "a": True,
-        "b": True,
-        "last": "b",
-    }
+    assert await_event("step", label="c")["state"] == {"hold": ["a"], "a": True, "b": True}
 
 
 def test_results_are_in_the_order_of_the_items(database, processes):
@@ -160,7 +155,7 @@ def test_a_retry_keeps_the_finished_branches(database, how):
     queuety.drain()
     assert labels("step") == ["a", "b", "b", "c", "d"]
     assert (events("step", label="b")[1]["job"] == buried) == ("purge" not in how)
-    assert (run.wait().keys(), run.error) == ({*"abcd", "last"}, None)
+    assert (run.wait().keys(), run.error) == ({*"abcd"}, None)
 
 
 @pytest.mark.parametrize("retried_first", [False, True])

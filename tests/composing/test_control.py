@@ -75,7 +75,7 @@ def test_cancelling_compensates_in_reverse_and_then_says_goodbye(database):
     assert (run.finished_at, queuety.stats()["pending"]) == (None, 1)
     queuety.drain()
     assert labels("step") == ["a", "b", "undo_b", "undo_a", "goodbye"]
-    assert [it["state"]["last"] for it in events("step")[2:]] == ["b", "a", "b"]
+    assert ["".join(it["state"]) for it in events("step")[2:]] == ["ab", "a", "ab"]
     with pytest.raises(JobError, match=r"^run 1 cancelled$"):
         run.wait()
 
@@ -116,7 +116,7 @@ def test_each_round_of_a_loop_is_undone_with_its_own_state(sqlite):
 def test_a_step_that_was_done_in_part_or_refused_is_undone(database):
     break_step("b")
     drained(workflow("half").parallel([a, b]).compensate_with(undo_a).compensate_on_failure())
-    assert events("step", label="undo_a")[0]["state"] == {"a": True, "last": "a"}
+    assert events("step", label="undo_a")[0]["state"] == {"a": True}
     flow = workflow("big").then(swell).compensate_with(undo_c).max_state_bytes(100)
     drained(flow.compensate_on_failure(), {"size": 200})
     assert labels("step")[-1] == "undo_c"

@@ -27,8 +27,8 @@ def test_each_step_gets_the_state_that_those_before_it_left(database):
     run = find_workflow(run_id)
     assert (run.name, run.status, run.current_step, run.state) == ("three", "running", "a", state)
     assert queuety.drain() == 3
-    assert events("step", label="b")[0]["state"] == state | {"a": True, "last": "a"}
-    assert run.wait() == state | {"a": True, "b": True, "c": True, "last": "c"}
+    assert events("step", label="b")[0]["state"] == state | {"a": True}
+    assert run.wait() == state | {"a": True, "b": True, "c": True}
     assert (run.status, run.current_step, run.error) == ("completed", None, None)
     assert {job.workflow_id for job in queuety.list_jobs()} == {events()[0]["run"]} == {run_id}
     assert [(it.event, it.step, it.job_id) for it in run.timeline()][:5] == [

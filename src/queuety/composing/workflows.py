@@ -45,11 +45,11 @@ class WorkflowBuilder:
     def parallel(
         self, steps: Iterable[Code], name: str | None = None, **options: Unpack[StepKeywords]
     ) -> Self:
-        """Call them all at once, and merge what they return in this order."""
+        """Call them all at once, and merge what each has changed."""
         if isinstance(steps, str | set | frozenset) or not isinstance(steps, Iterable):
             raise OptionError(f"parallel takes a list of steps, not {steps!r:.80}")
         parts = tuple(Part(step, _STATE, options) for step in steps)
-        return self._add(plans.Parallel, name, "parallel", jobs=parts)
+        return self._add(plans.Parallel, name, "parallel", jobs=parts, fails_on_conflict=True)
 
     def for_each(
         self,

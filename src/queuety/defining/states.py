@@ -1,21 +1,68 @@
-"""The state that each item of a `for_each` gets: its own copy, at a cost that does not grow."""
+"""The state as branches get it: typed in a `parallel`, and decoded lazily in a `for_each`."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from typing import Any
 
 from msgspec import Raw, json
 
-from queuety.model.workflows.states import fields_of
+from queuety.defining import codec
+from queuety.model.workflows.states import Updates, fields_of
 
 _LARGE = 2048
 
 
+class BranchResult(dict[str, Any]):
+    """What a branch returned, and the values that its typed state had in place of stored ones."""
+
+    given: Updates
+
+
+def noting_given(
+    run: Callable[[Any], object], state: object, stored: Raw
+) -> Callable[[Any], object]:
+    """A model fills in defaults and converts values. Those are not changes that the branch made."""
+    try:  # now, since the branch may change its state in place
+        typed = fields_of(json.encode(_dumped(state), enc_hook=codec.simplify))
+    except codec.CODEC_ERRORS:  # then the branch cannot return the state as it is, either
+        return run
+    plain = fields_of(stored)
+    given = {key: value for key, value in typed.items() if value != plain.get(key)}
+
+    def noted(value: object) -> object:
+        if inspect.isawaitable(value):
+            return noted_later(value)
+        if type(value) is not dict:
+            return value
+        result = BranchResult(value)
+        result.given = {key: it for key, it in given.items() if key in result}
+        return result
+
+    async def noted_later(value: Awaitable[object]) -> object:
+        return noted(await value)
+
+    return lambda subject: noted(run(subject))
+
+
+def _dumped(value: Any) -> object:
+    """With every default, some of which msgspec would leave out."""
+    if codec.is_pydantic(type(value)):
+        return value.model_dump(mode="json", by_alias=True)
+    if is_dataclass(value):
+        return {it.name: _dumped(getattr(value, it.name, None)) for it in fields(value)}
+    if isinstance(value, dict):
+        return {key: _dumped(it) for key, it in value.items()}
+    return [*map(_dumped, value)] if isinstance(value, list | tuple) else value
+
+
 def state_for_an_item(stored: bytes) -> dict[str, Any]:
+    """Its own copy, at a cost that does not grow with the number of items."""
     if len(stored) <= _LARGE:
         return json.decode(stored, type=dict[str, Any])
-    fields = _fields(stored).items()
-    return LazyState({key: it if len(it) > _LARGE else json.decode(it) for key, it in fields})
+    values = _fields(stored).items()
+    return LazyState({key: it if len(it) > _LARGE else json.decode(it) for key, it in values})
 
 
 _fields = lru_cache(maxsize=4)(fields_of)

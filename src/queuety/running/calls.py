@@ -11,13 +11,13 @@ from queuety.defining import codec
 from queuety.defining.definition import Definition
 from queuety.defining.parameters import hint_of
 from queuety.defining.payloads import PlainPayload, plain_value
-from queuety.defining.states import state_for_an_item
+from queuety.defining.states import BranchResult, noting_given, state_for_an_item
 from queuety.defining.steps import StepCode, code_of
 from queuety.model.batches import BatchRecord
 from queuety.model.errors import DefinitionError, PayloadError
 from queuety.model.owners import CALLED_BY_OWNER, Owner
 from queuety.model.signals import Goto
-from queuety.model.workflows.states import fields_of
+from queuety.model.workflows.states import fields_of, with_given
 
 _OFFERED = {Owner.ITEM: ("state", "item"), Owner.CALLBACK: ("batch",)}
 
@@ -39,7 +39,10 @@ def bind(
     except (KeyError, *codec.CODEC_ERRORS) as error:
         problem = f"the {' or '.join(offered)} does not fit its type hint: {error}"
         raise PayloadError(f"{definition.name}: {problem}") from None
-    return code.bind(arguments)
+    subject, run = code.bind(arguments)
+    if "is_branch" in fields and arguments and type(arguments[0]) is not dict:
+        return subject, noting_given(run, arguments[0], fields["state"])
+    return subject, run
 
 
 def result_of(handler: str, kind: Owner | None, value: object, limit: int) -> bytes | None:
@@ -53,7 +56,10 @@ def result_of(handler: str, kind: Owner | None, value: object, limit: int) -> by
     if isinstance(value, Goto):
         updates = PlainPayload(handler, "Goto's updates").encode(value.updates, limit)
         return json.encode([value.name, Raw(updates)])
-    return PlainPayload(handler, "result of a step").encode(value, limit)
+    encode = PlainPayload(handler, "result of a step").encode
+    if isinstance(value, BranchResult):
+        return with_given(encode(dict(value), limit), value.given)
+    return encode(value, limit)
 
 
 @lru_cache(maxsize=1024)

@@ -21,7 +21,7 @@ from queuety.model.workflows.plans import (
     WaitForSignal,
 )
 from queuety.model.workflows.runs import Halt, Run, Visit
-from queuety.model.workflows.states import fields_of, with_item, with_state
+from queuety.model.workflows.states import fields_of, for_a_branch, with_item, with_state
 
 Job = tuple[Template, bytes, Owner]
 
@@ -82,7 +82,7 @@ def _jobs(books: Books, run: Run) -> Sequence[Job]:
         case Call():
             return [(node.job, with_state(state), Owner.STEP)]
         case Parallel():
-            return [(job, with_state(state), Owner.STEP) for job in node.jobs]
+            return [(job, for_a_branch(state), Owner.STEP) for job in node.jobs]
         case ForEach():
             items = _items(node, state)
             budgets.reach(run, "for_each_items", len(items))

@@ -10,6 +10,7 @@ from queuety.model.text import storable
 from queuety.model.workflows import commands
 from queuety.model.workflows.books import Books
 from queuety.model.workflows.runs import Run, Shelf, Visit, WorkflowStatus
+from queuety.model.workflows.states import without_given
 
 _MISSING = "a job was deleted or ended with SQL"
 
@@ -82,6 +83,9 @@ def _hear_of_an_ending(books: Books, run: Run, visit: Visit, change: Change) -> 
     if change.state is State.COMPLETED:
         has_run = job.state is State.RUNNING  # or it was skipped for overlapping another
         result = (has_run and change.result) or b"null"
+        if job.owner_kind is Owner.STEP:
+            result, given = without_given(result)
+            visit.given |= {job.owner_part or 0: given} if given else {}
         if visit.succeeded < visit.needed:
             books.put(run, Shelf.RESULT, job.owner_part or 0, result)
             visit.succeeded += 1

@@ -1,6 +1,5 @@
 """Telling when a step is over, and saving what it has made."""
 
-from collections.abc import Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from queuety.model import values
 from queuety.model.text import plural
 from queuety.model.workflows import budgets, undos
 from queuety.model.workflows.books import Books, lineage
+from queuety.model.workflows.merging import Branch, merge_branches
 from queuety.model.workflows.plans import (
     Child,
     Delay,
@@ -20,6 +20,8 @@ from queuety.model.workflows.plans import (
 )
 from queuety.model.workflows.runs import Halt, Run, Shelf, Visit, WorkflowStatus
 from queuety.model.workflows.states import Updates, as_list, fields_of, is_too_deep, merged
+
+Results = dict[int, bytes]  # by the numbers of their jobs, in order
 
 # What a step returned: updates, a jump with its updates, or nothing.
 _returned = json.Decoder(dict[str, Raw] | tuple[str, dict[str, Raw]] | None).decode
@@ -53,7 +55,12 @@ def try_to_leave(books: Books, run: Run, visit: Visit) -> bool:
 def made_so_far(books: Books, run: Run) -> bytes:
     """The state, with as much as can be kept of what an unfinished step's jobs have returned."""
     state, node, results = books.state(run), run.node, _results(books, run)
-    updates = _collected(node, results) if isinstance(node, ForEach) else _combined(results)
+    if isinstance(node, Parallel):
+        updates, _ = merge_branches(state, _branches(run, node, results))
+    elif isinstance(node, ForEach):
+        updates = _collected(node, results)
+    else:
+        updates = _updates(_only(results)) if results else {}
     whole = merged(state, updates)
     return whole if len(whole) <= run.plan.budgets["state_bytes"] else state
 
@@ -69,7 +76,7 @@ def _exit(books: Books, run: Run, visit: Visit) -> Exit | None:
     if isinstance(node, ForEach):
         budgets.require_within(run, "state_bytes", visit.result_bytes)
     if visit.succeeded >= visit.needed:
-        return _after_jobs(books, run, _results(books, run)[: visit.needed])
+        return _after_jobs(books, run, _results(books, run))
     if visit.succeeded + visit.open < visit.needed and not visit.is_mending:
         is_quorum = visit.needed < visit.count
         short = f" ({visit.needed:,} of {visit.count:,} must succeed)" if is_quorum else ""
@@ -77,34 +84,54 @@ def _exit(books: Books, run: Run, visit: Visit) -> Exit | None:
     return None
 
 
-def _results(books: Books, run: Run) -> list[bytes]:
-    return [result for _, result in sorted(books.results(run).items())]
+def _results(books: Books, run: Run) -> Results:
+    return dict(sorted(books.results(run).items()))
 
 
-def _after_jobs(books: Books, run: Run, results: Sequence[bytes]) -> Exit:
+def _only(results: Results) -> bytes:
+    return next(iter(results.values()))
+
+
+def _after_jobs(books: Books, run: Run, results: Results) -> Exit:
     match node := run.node:
+        case Parallel():
+            return _after_branches(books, run, node, results)
         case ForEach():
             return Exit(_collected(node, results))
         case Repeat(condition=str(key)):
             answer = fields_of(books.state(run)).get(key, b"null")
             return _after_round(run, node, is_met=bool(json.decode(answer)))
         case Repeat():
-            return _after_round(run, node, is_met=results[0] == b"true")
-    jumps = [_returned(result)[0] for result in results if result.startswith(b"[")]
-    if jumps and isinstance(node, Parallel):
+            return _after_round(run, node, is_met=_only(results) == b"true")
+    if isinstance(returned := _returned(_only(results)), tuple):
+        return Exit(returned[1], _jump(run, returned[0]))
+    return Exit(returned or {})
+
+
+def _after_branches(books: Books, run: Run, node: Parallel, results: Results) -> Exit:
+    if any(result.startswith(b"[") for result in results.values()):
         raise Halt(f"a branch of {node.name} returned a Goto, which only a single step may")
-    return Exit(_combined(results), _jump(run, jumps[0]) if jumps else None)
+    updates, conflicts = merge_branches(books.state(run), _branches(run, node, results))
+    if conflicts and node.fails_on_conflict:
+        raise Halt(f"in {node.name}, {conflicts[0]}; give each branch a key of its own")
+    return Exit(updates)
 
 
-def _collected(node: ForEach, results: Sequence[bytes]) -> Updates:
-    return {node.result_key: as_list(results)}
+def _branches(run: Run, node: Parallel, results: Results) -> list[Branch]:
+    visit = run.progress.visit or Visit()
+    return [
+        Branch(node.jobs[number - visit.first].handler, _updates(it), visit.given.get(number, {}))
+        for number, it in results.items()
+    ]
 
 
-def _combined(results: Sequence[bytes]) -> Updates:
-    updates: dict[str, Raw] = {}
-    for returned in map(_returned, results):
-        updates |= returned[1] if isinstance(returned, tuple) else returned or {}
-    return updates
+def _collected(node: ForEach, results: Results) -> Updates:
+    return {node.result_key: as_list(results.values())}
+
+
+def _updates(result: bytes) -> Updates:
+    returned = _returned(result)
+    return returned[1] if isinstance(returned, tuple) else returned or {}
 
 
 def _jump(run: Run, name: str) -> int:

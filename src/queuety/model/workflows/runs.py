@@ -2,7 +2,7 @@
 
 from enum import IntEnum, StrEnum
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from queuety.model.text import storable
 from queuety.model.workflows.plans import AnyNode, Budget, Plan
@@ -52,6 +52,7 @@ class Visit(Struct, omit_defaults=True):
     is_mending: bool = False  # after a retry, until it has all its jobs again
     until: int | None = None
     child: int | None = None
+    given: dict[int, dict[str, Raw]] = {}  # by number, as `Branch.given`
 
     def has(self, number: int | None) -> bool:
         return number is not None and self.first <= number < self.first + self.count

@@ -24,6 +24,23 @@ def with_state(state: bytes) -> bytes:
     return b'{"state":%b}' % state
 
 
+def for_a_branch(state: bytes) -> bytes:
+    """The payload of a step of `parallel`."""
+    return b'{"state":%b,"is_branch":true}' % state
+
+
+def with_given(updates: bytes, given: Updates) -> bytes:
+    """The result of a branch whose typed state had other values than the stored ones."""
+    return json.encode([Raw(updates), given]) if given else updates
+
+
+def without_given(result: bytes) -> tuple[bytes, dict[str, Raw]]:
+    if not result.startswith(b"[{"):
+        return result, {}
+    updates, given = json.decode(result, type=tuple[Raw, dict[str, Raw]])
+    return bytes(updates), given
+
+
 def with_item(item: Raw) -> bytes:
     """The payload of an item's job. A copy of the state in each would cost the square of them."""
     return b'{"item":%b}' % bytes(item)
