@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 import queuety.store as store
 import queuety.worker as worker
 from queuety.composing.batches import Batch, BatchBuilder
-from queuety.composing.outlines import signal_submission
+from queuety.composing.outlines import Outline, signal_submission
 from queuety.composing.workflows import WorkflowBuilder
 from queuety.defining import sending
 from queuety.defining.preparing import Dispatchable, JobInstance, start_chain, start_dispatch
@@ -80,7 +80,7 @@ class Queuety:
 
     def workflow(self, name: str) -> WorkflowBuilder:
         """Steps that pass on a state, each saved before the next begins."""
-        return WorkflowBuilder(name, self._target)
+        return WorkflowBuilder(Outline(name), self._target)
 
     def signal(
         self, run_id: int, name: str, data: object = None, *, connection: object = None

@@ -1,7 +1,6 @@
 """Workflows: what can be a step, and what becomes of the state."""
 
 import asyncio
-import gc
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -143,9 +142,6 @@ def test_a_key_gives_one_run_however_many_race_for_it(database, travel):
     travel(8 * 86400)
     queuety.purge()
     assert flow.idempotency_key("k").dispatch() != run_id
-    with pytest.warns(queuety.QueuetyWarning, match="returns a copy"):
-        flow.idempotency_key("dropped")
-        gc.collect()
 
 
 def test_a_run_and_a_signal_share_the_fate_of_the_callers_transaction(database):

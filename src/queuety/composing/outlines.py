@@ -23,29 +23,36 @@ class _Step(NamedTuple):
 
 
 class Outline:
+    """Never changed once it is made, so builders and threads can share it."""
+
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name = values.checked("a workflow's name", values.name, name)
+        self.key: str | None = None
         self.options: dict[str, Any] = {}
         self.budgets: dict[Budget, int] = {"for_each_items": DEFAULT_FOR_EACH_ITEMS}
         self.within: float | None = None
         self.compensates_on_failure = False
         self.on_cancel: tuple[Part, ...] = ()
+        self.size = 0  # how many steps, compensations and handlers it has
         self._steps: dict[str, _Step] = {}
 
-    def copy(self) -> Self:
+    def replace(self, **attributes: object) -> Self:
         made = copy(self)
-        made.options, made.budgets = dict(self.options), dict(self.budgets)
-        made._steps = dict(self._steps)
+        vars(made).update(attributes)
         return made
 
-    def add(self, kind: type[Node], name: str | None, usual: str, fields: dict[str, Any]) -> None:
+    def with_step(
+        self, kind: type[Node], name: str | None, usual: str, fields: dict[str, Any]
+    ) -> Self:
         if name in self._steps:
             raise OptionError(f"{self.name} already has a step called {name!r}")
         numbered = (f"{usual}#{number}" for number in itertools.count(2))
         free = name or next(
             it for it in itertools.chain([usual], numbered) if it not in self._steps
         )
-        self._steps[free] = _Step(kind, free, fields)
+        return self.replace(
+            _steps=self._steps | {free: _Step(kind, free, fields)}, size=self.size + 1
+        )
 
     def position_of(self, name: object) -> int:
         names = list(self._steps)
@@ -54,15 +61,17 @@ class Outline:
             raise OptionError(f"{self.name} has no step {name!r} before this{hint}")
         return names.index(str(name))
 
-    def compensate_last(self, compensation: Part) -> None:
+    def with_compensation(self, compensation: Part) -> Self:
         last = next(reversed(self._steps.values()), None)
         if last is None or "compensation" in last.fields:
             raise OptionError("compensate_with follows the step that it undoes, once for each")
-        self._steps[last.name] = last._replace(fields=last.fields | {"compensation": compensation})
+        step = last._replace(fields=last.fields | {"compensation": compensation})
+        return self.replace(_steps=self._steps | {last.name: step}, size=self.size + 1)
 
-    def submission(
-        self, sink: Sink, state: object, key: str | None, connection: object
-    ) -> Submission:
+    def with_cancel_handler(self, handler: Part) -> Self:
+        return self.replace(on_cancel=(*self.on_cancel, handler), size=self.size + 1)
+
+    def submission(self, sink: Sink, state: object, connection: object) -> Submission:
         plan, limit = self._plan(sink, {}), sink.settings.max_payload_bytes
         self._require_known_costs(is_budgeted=False)
         if (size := len(json.encode(plan))) > MAX_PLAN_BYTES:
@@ -71,8 +80,8 @@ class Outline:
                 f"{MAX_PLAN_BYTES:,}; for many like steps, use for_each"
             )
         stored = PlainPayload(self.name, "state").encode({} if state is None else state, limit)
-        identity = json.encode(["workflow", self.name, key])
-        unique_key = key and hashlib.blake2b(identity, digest_size=16).hexdigest()
+        identity = json.encode(["workflow", self.name, self.key])
+        unique_key = self.key and hashlib.blake2b(identity, digest_size=16).hexdigest()
         return Submission((), None, connection, NewRun(plan, stored, unique_key))
 
     def _require_known_costs(self, *, is_budgeted: bool) -> None:

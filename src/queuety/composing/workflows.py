@@ -1,20 +1,18 @@
 """The builder that `workflow` returns."""
 
 from collections.abc import Iterable, Mapping
-from copy import copy
 from typing import Any, Literal, Self, Unpack
 
-from queuety.composing.outlines import Outline
 from queuety.composing.parts import Code, Part
+from queuety.composing.variants import Variant
 from queuety.dispatching.awaiting import submit
 from queuety.dispatching.drafts import send_held_jobs
-from queuety.dispatching.sinks import Sink, current_sink
+from queuety.dispatching.sinks import current_sink
 from queuety.dispatching.specs import StepKeywords, check_dispatch_options
 from queuety.model import values
 from queuety.model.errors import OptionError
 from queuety.model.statuses import Priority
 from queuety.model.values import Duration, checked, optional
-from queuety.model.warning import warn
 from queuety.model.workflows import plans
 
 Mode = Literal["all", "first_success", "quorum"]
@@ -22,15 +20,11 @@ Mode = Literal["all", "first_success", "quorum"]
 _STATE = ["state"]
 
 
-class WorkflowBuilder:
-    """A workflow's definition. It stores nothing by itself, and can be dispatched many times."""
+class WorkflowBuilder(Variant):
+    """A workflow's definition. It stores nothing by itself, and can be dispatched many times.
 
-    _is_forgotten = False
-
-    def __init__(self, name: str, own: Sink | None) -> None:
-        self._outline = Outline(checked("a workflow's name", values.name, name))
-        self._own = own
-        self._key: str | None = None
+    Each method returns a changed copy. A statement that ignores the result changes this builder.
+    """
 
     # Steps
 
@@ -106,42 +100,36 @@ class WorkflowBuilder:
         """Run the child on a copy of the state, and merge the state that it ends with."""
         if not isinstance(child, WorkflowBuilder):
             raise OptionError(f"run_workflow takes an undispatched workflow, not {child!r:.80}")
-        child._is_forgotten = False
-        if child._key:
+        if (plan := child._use()).key:
             raise OptionError("a child workflow cannot have an idempotency key")
-        plan, result_key = child._outline.copy(), optional("result_key", values.name, result_key)
+        result_key = optional("result_key", values.name, result_key)
         return self._add(plans.Child, name, plan.name, plan=plan, result_key=result_key)
 
     # Undoing
 
     def compensate_with(self, compensation: Code, **options: Unpack[StepKeywords]) -> Self:
         """Undo the step before this, if the run is cancelled after it."""
-        self._outline.compensate_last(Part(compensation, _STATE, options))
-        return self
+        part = Part(compensation, _STATE, options)
+        return self._changed_to(self._outline.with_compensation(part))
 
     def compensate_on_failure(self) -> Self:
-        self._outline.compensates_on_failure = True
-        return self
+        return self._set(compensates_on_failure=True)
 
     def on_cancel(self, handler: Code, **options: Unpack[StepKeywords]) -> Self:
         """Call `handler(state)` when a cancelled run has been compensated."""
-        self._outline.on_cancel += (Part(handler, _STATE, options),)
-        return self
+        return self._changed_to(self._outline.with_cancel_handler(Part(handler, _STATE, options)))
 
     # The whole run
 
     def on_queue(self, name: str) -> Self:
         """For every job that is not given a queue of its own here."""
-        self._outline.options |= check_dispatch_options({"queue": name})
-        return self
+        return self._option("queue", name)
 
     def with_priority(self, priority: Priority | int | str) -> Self:
-        self._outline.options |= check_dispatch_options({"priority": priority})
-        return self
+        return self._option("priority", priority)
 
     def must_complete_within(self, duration: Duration) -> Self:
-        self._outline.within = checked("must_complete_within", values.span, duration)
-        return self
+        return self._set(within=checked("must_complete_within", values.span, duration))
 
     def max_cost_units(self, units: int) -> Self:
         return self._budget("cost_units", units)
@@ -159,45 +147,44 @@ class WorkflowBuilder:
         return self._budget("started_workflows", children)
 
     def idempotency_key(self, key: values.Key) -> Self:
-        """A copy with this key, so that a definition which many callers share keeps none."""
-        keyed, self._is_forgotten = copy(self), False
-        keyed._is_forgotten = False
-        keyed._outline, keyed._key = self._outline.copy(), checked("the key", values.key, key)
-        keyed._is_forgotten = True
-        return keyed
+        """Have a dispatch return the run that has this key, if there is one."""
+        return self._set(key=checked("the key", values.key, key))
 
     # Dispatching
 
     def dispatch(self, state: Mapping[str, Any] | None = None, *, connection: object = None) -> int:
         """Start a run, and return its id or, if a stored run has the same key, that one's."""
-        self._is_forgotten = False
+        outline = self._use()
         send_held_jobs()
         sink = current_sink(self._own)
-        return sink.submit(self._outline.submission(sink, state, self._key, connection))[0]
+        (run_id,) = sink.submit(outline.submission(sink, state, connection))
+        self._note_dispatch()
+        return run_id
 
     async def adispatch(
         self, state: Mapping[str, Any] | None = None, *, connection: object = None
     ) -> int:
         """`dispatch`, without blocking the event loop."""
-        self._is_forgotten = False
-        sink = current_sink(self._own)
-        submission = self._outline.submission(sink, state, self._key, None)
-        return (await submit(sink, lambda: submission, connection))[0]
+        outline, sink = self._use(), current_sink(self._own)
+        submission = outline.submission(sink, state, None)
+        (run_id,) = await submit(sink, lambda: submission, connection)
+        self._note_dispatch()
+        return run_id
 
     def _add(self, kind: type[plans.Node], name: str | None, usual: str, **fields: object) -> Self:
-        self._outline.add(kind, optional("name", values.name, name), usual, fields)
-        return self
+        name = optional("name", values.name, name)
+        return self._changed_to(self._outline.with_step(kind, name, usual, fields))
+
+    def _set(self, **attributes: object) -> Self:
+        return self._changed_to(self._outline.replace(**attributes))
+
+    def _option(self, option: str, value: object) -> Self:
+        return self._set(options=self._outline.options | check_dispatch_options({option: value}))
 
     def _budget(self, budget: plans.Budget, most: int) -> Self:
         is_none = type(most) is int and not most  # "no children" is a budget too
-        self._outline.budgets[budget] = (
-            0 if is_none else checked(f"max_{budget}", values.count, most)
-        )
-        return self
-
-    def __del__(self) -> None:
-        if self._is_forgotten:
-            warn("idempotency_key() returns a copy of the workflow, and that was never dispatched")
+        most = 0 if is_none else checked(f"max_{budget}", values.count, most)
+        return self._set(budgets=self._outline.budgets | {budget: most})
 
 
 def _needed(mode: object, quorum: object) -> int | None:
