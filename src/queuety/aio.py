@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from queuety.client import Payload
-from queuety.composing.outlines import signal_submission
+from queuety.composing.signals import new_signal
 from queuety.defining.preparing import Dispatchable, JobInstance, specify_all
 from queuety.defining.sending import spec_of
 from queuety.dispatching.awaiting import offload, send_held_jobs_soon, submit
@@ -13,7 +13,7 @@ from queuety.dispatching.sinks import current_sink
 from queuety.dispatching.specs import DispatchKeywords, JobId
 from queuety.front import default_client as _client
 from queuety.model.submission import Submission
-from queuety.model.values import Duration
+from queuety.model.values import Duration, Key
 
 __all__ = [
     "batch",
@@ -69,10 +69,19 @@ async def batch(jobs: Iterable[Dispatchable], *, connection: object = None) -> l
     return await submit(sink, lambda: Submission(list(specify_all(jobs, sink))), connection)
 
 
-async def signal(run_id: int, name: str, data: object = None, *, connection: object = None) -> None:
-    """Send a run a signal, which it keeps if it is not yet waiting for it."""
+async def signal(
+    run_id: int,
+    name: str,
+    data: object = None,
+    *,
+    key: Key | None = None,
+    wait_id: str | None = None,
+    connection: object = None,
+) -> bool:
+    """Send a run a signal, as `queuety.signal` does."""
     sink = current_sink()
-    await submit(sink, lambda: signal_submission(sink, run_id, name, data, None), connection)
+    new = new_signal(sink, run_id, name, data, key, wait_id)
+    return bool(await submit(sink, lambda: Submission((), composition=new), connection))
 
 
 async def wait(job_id: JobId, timeout: Duration | None = None) -> Any:

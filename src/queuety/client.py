@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 import queuety.store as store
 import queuety.worker as worker
 from queuety.composing.batches import Batch, BatchBuilder
-from queuety.composing.outlines import Outline, signal_submission
+from queuety.composing.outlines import Outline
+from queuety.composing.signals import new_signal, send_signal
 from queuety.composing.workflows import WorkflowBuilder
 from queuety.defining import sending
 from queuety.defining.preparing import Dispatchable, JobInstance, start_chain, start_dispatch
@@ -20,7 +21,7 @@ from queuety.model.errors import DispatchError, OptionError
 from queuety.model.limits import Kind
 from queuety.model.records import HandlerMetrics, JobRecord
 from queuety.model.statuses import JobStatus, State
-from queuety.model.values import Duration, checked, optional
+from queuety.model.values import Duration, Key, checked, optional
 from queuety.runs import WorkflowRun
 from queuety.settings import SettingKeywords, process_settings
 from queuety.store.sink import DatabaseSink
@@ -83,12 +84,21 @@ class Queuety:
         return WorkflowBuilder(Outline(name), self._target)
 
     def signal(
-        self, run_id: int, name: str, data: object = None, *, connection: object = None
-    ) -> None:
-        """Send a run a signal, which it keeps if it is not yet waiting for it."""
-        send_held_jobs()
+        self,
+        run_id: int,
+        name: str,
+        data: object = None,
+        *,
+        key: Key | None = None,
+        wait_id: str | None = None,
+        connection: object = None,
+    ) -> bool:
+        """Send a run a signal, which it keeps if it is not yet waiting for it.
+
+        A repeat of `key` is ignored, and returns false. With `wait_id`, only that wait is answered.
+        """
         sink = current_sink(self._target)
-        sink.submit(signal_submission(sink, run_id, name, data, connection))
+        return send_signal(sink, new_signal(sink, run_id, name, data, key, wait_id), connection)
 
     def dispatch_sync(self, job: str | JobInstance, payload: Payload = None) -> Any:
         """Call the job here and now, storing nothing, and return its result."""
@@ -129,7 +139,7 @@ class Queuety:
     def find_workflow(self, run_id: int) -> WorkflowRun:
         """The run as it is now. Raises `NotFound`."""
         _refuse_a_fake("find_workflow")
-        return WorkflowRun(run_id, self._open)
+        return WorkflowRun(run_id, self._open, self.signal)
 
     def stats(self, queue: str | None = None) -> dict[str, int]:
         """How many jobs have each status."""

@@ -59,8 +59,11 @@ def steer_run(client: Queuety, run_id: int, done: Literal["paused", "resumed", "
     return _after(run, done)
 
 
-def signal_run(client: Queuety, run_id: int, name: str, data: object) -> str:
-    client.signal(run_id, name, data)
+def signal_run(
+    client: Queuety, run_id: int, name: str, data: object, key: str | None, wait_id: str | None
+) -> str:
+    if not client.signal(run_id, name, data, key=key, wait_id=wait_id):
+        return f"run {run_id} already had this signal, so the repeat was ignored"
     return _after(client.find_workflow(run_id), "signalled")
 
 

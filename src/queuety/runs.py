@@ -25,9 +25,12 @@ _WORKER_START_SECONDS = 2.0
 class WorkflowRun:
     """A run as it was when it was found, or last acted on. `find_workflow` reads it afresh."""
 
-    def __init__(self, run_id: int, open_database: Callable[[], "Database"]) -> None:
+    def __init__(
+        self, run_id: int, open_database: Callable[[], "Database"], send_signal: Callable[..., bool]
+    ) -> None:
         self.id = values.row_id("workflow run", run_id)
         self._open = open_database
+        self._send_signal = send_signal
         self._read()
 
     def timeline(self) -> list["WorkflowEvent"]:
@@ -52,6 +55,22 @@ class WorkflowRun:
         if self.status is not WorkflowStatus.COMPLETED:
             raise JobError(": ".join(filter(None, [f"run {self.id} {self.status}", self.error])))
         return self.state
+
+    def signal(
+        self,
+        name: str,
+        data: object = None,
+        *,
+        key: values.Key | None = None,
+        wait_id: str | None = None,
+        connection: object = None,
+    ) -> bool:
+        """Send it a signal, as `queuety.signal` does."""
+        is_new = self._send_signal(
+            self.id, name, data, key=key, wait_id=wait_id, connection=connection
+        )
+        self._read()
+        return is_new
 
     def pause(self) -> bool:
         """Start none of its jobs until it is resumed. False if it has ended."""
@@ -92,6 +111,7 @@ class WorkflowRun:
         self.state = record.state
         self.current_step = record.current_step
         self.waiting_for = record.waiting_for
+        self.wait_id = record.wait_id
         self.budget = record.budget
         self.error = record.error
         self.parent_id = record.parent_id

@@ -60,7 +60,6 @@ def test_a_worker_wakes_a_run_by_itself(database, processes):
 )
 def test_a_signal_brings_its_data(sqlite, result_key, data, state):
     run = ended(workflow("approval").wait_for_signal("approved", result_key))
-    queuety.signal(run.id, "another")
     assert (run.status, find_workflow(run.id).waiting_for) == ("waiting", "the signal approved")
     queuety.signal(run.id, "approved", data)
     assert run.wait() == state
@@ -81,8 +80,8 @@ def test_early_signals_are_kept_and_each_ends_one_wait(database):
 
 
 def test_unused_signals_are_limited(sqlite, monkeypatch):
-    monkeypatch.setattr("queuety.model.workflows.commands.MOST_KEPT_SIGNALS", 2)
-    run_id = workflow("deaf").then(a).dispatch()
+    monkeypatch.setattr("queuety.model.workflows.signals.MOST_KEPT_SIGNALS", 2)
+    run_id = workflow("deaf").then(a).wait_for_signal("noise").dispatch()
     with pytest.raises(JobStateError, match="already keeps 2 unused signals"):
         for _ in range(3):
             queuety.signal(run_id, "noise")

@@ -2,7 +2,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from composed_jobs import Then, a
+from composed_jobs import Then
 from sample_jobs import Fail, greet, record
 
 import queuety
@@ -98,14 +98,16 @@ def test_it_records_batches(fake):
 
 
 def test_it_records_workflows_and_signals(fake):
-    flow = queuety.workflow("order").then(lambda state: None, name="local").then(a)
+    flow = (
+        queuety.workflow("order").then(lambda state: None, name="local").wait_for_signal("approved")
+    )
     assert {flow.idempotency_key(7).dispatch({"order": 7}) for _ in range(2)} == {1}
     queuety.signal(1, "approved", {"by": "finance"})
     fake.assert_workflow_dispatched("order", where=lambda run: run.state == {"order": 7})
     fake.assert_signalled(
         "approved", where=lambda it: (it.run_id, it.data) == (1, {"by": "finance"})
     )
-    assert [run.steps for run in fake.workflows()] == [["local", "a"]]
+    assert [run.steps for run in fake.workflows()] == [["local", "approved"]]
     with pytest.raises(AssertionError, match="no workflow order matching the condition"):
         fake.assert_workflow_dispatched("order", where=lambda run: not run.state)
     with pytest.raises(AssertionError, match="no signal refused"):

@@ -146,6 +146,18 @@ def test_an_update_or_a_refusal_keeps_the_focus_and_what_was_typed(database, new
     expect(page.locator("#state")).to_contain_text('"n": 1180591620717411303425')
 
 
+def test_a_double_click_sends_one_signal(database, new_page):
+    flow = queuety.workflow("rounds").wait_for_signal("ok").repeat_until("ok", "done", 9)
+    run = queuety.find_workflow(flow.dispatch())
+    (page := new_page()).goto(f"/workflows/{run.id}")
+    (send := page.get_by_role("button", name="Send")).click()
+    expect(page.locator("#timeline")).to_contain_text("signalled")
+    send.dispatch_event("click", {"detail": 2})
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator("#timeline")).to_contain_text("paused")
+    assert [it.event for it in run.timeline()].count("signalled") == 1
+
+
 def test_a_page_says_when_it_is_out_of_date(database, processes, new_page):
     queuety.enqueue(nothing.job())
     process, visitor = started(processes)

@@ -282,6 +282,18 @@ def test_a_run_is_drawn_and_retried_signalled_paused_and_cancelled(web):
 
 
 @on_sqlite
+def test_a_signals_form_answers_only_the_round_that_it_showed(web):
+    child = queuety.workflow("child").wait_for_signal("ok").repeat_until("ok", "done", 9)
+    run = queuety.find_workflow(queuety.workflow("parent").run_workflow(child).dispatch())
+    (action, fields), (_, other_tab) = (web.page(f"/workflows/{run.id}").form("Send") for _ in "ab")
+    assert "was signalled" in web.post(action, fields).text
+    assert "the repeat was ignored" in web.post(action, fields).text
+    assert "is not in the wait" in web.post(action, other_tab).text
+    assert "signals are 'ok'" in web.post(action, fields | {"name": "ko"}).text
+    assert [it.event for it in run.timeline()].count("signalled") == 1
+
+
+@on_sqlite
 def test_every_kind_of_step_is_drawn(web):
     child = queuety.workflow("child").delay(3600)
     flow = queuety.workflow("all").then(count).repeat_until("count", "n", 3).parallel([a, b])

@@ -59,9 +59,12 @@ def timeline(run_id: int, style: str) -> None:
 @_id_argument
 @click.argument("name")
 @click.option("--data", metavar="JSON")
-def signal(run_id: int, name: str, data: str | None) -> None:
+@click.option("--key", help="Ignore a repeat of this signal with the same key.")
+@click.option("--wait-id", help="Answer only this wait, which `status` shows.")
+def signal(run_id: int, name: str, data: str | None, key: str | None, wait_id: str | None) -> None:
     """Send a run a signal, which it keeps if it is not yet waiting for it."""
-    say(operating.signal_run(client, run_id, name, operating.parsed(data or "null", "--data", Any)))
+    value = operating.parsed(data or "null", "--data", Any)
+    say(operating.signal_run(client, run_id, name, value, key, wait_id))
 
 
 @client_command("pause")

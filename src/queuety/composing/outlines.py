@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 from msgspec import json
 
 from queuety.composing.parts import Part
-from queuety.defining.payloads import PlainPayload, plain_value
+from queuety.defining.payloads import PlainPayload
 from queuety.dispatching.sinks import Sink
 from queuety.model import values
 from queuety.model.errors import OptionError
-from queuety.model.submission import NewRun, NewSignal, Submission
+from queuety.model.submission import NewRun, Submission
 from queuety.model.workflows.plans import DEFAULT_FOR_EACH_ITEMS, MAX_PLAN_BYTES, Budget, Node, Plan
 
 
@@ -118,12 +118,3 @@ class Outline:
         budgets["state_bytes"] = min(budgets.get("state_bytes", largest), largest)
         undoing = (self.compensates_on_failure, stored(self.on_cancel))
         return Plan(self.name, tuple(nodes), budgets, self.within, *undoing)
-
-
-def signal_submission(
-    sink: Sink, run_id: int, name: str, data: object, connection: object
-) -> Submission:
-    name = values.checked("a signal's name", values.name, name)
-    stored = plain_value(f"the signal {name}", "data", data, sink.settings.max_payload_bytes)
-    new = NewSignal(values.row_id("workflow run", run_id), name, stored)
-    return Submission((), None, connection, new)

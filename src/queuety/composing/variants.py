@@ -28,7 +28,7 @@ class Variant:
         self._is_dispatched = False
         self._chain_start: Self | None = None  # if this only links two calls of one expression
         # Until this is used: the builders that it was copied from, with their sizes at the time.
-        self._sources: list[tuple[weakref.ref[Self], int]] = []
+        self._sources: list[tuple[weakref.ref[Variant], int]] = []
         self._is_collected = False
         self._has_lost_a_change = False
 

@@ -68,6 +68,8 @@ class NewSignal(Struct):
     run_id: int
     name: str
     data: bytes
+    key: str | None
+    wait_id: str | None
 
 
 class Receipt(Struct):
@@ -78,7 +80,10 @@ class Receipt(Struct):
 
 
 class Submission(Struct):
-    """Jobs to store together or not at all. With a `composition`, the one id given is of that."""
+    """Jobs to store together or not at all.
+
+    With a `composition`, the one id given is of that. A signal that is a repeat is given none.
+    """
 
     jobs: Sequence[JobSpec]
     # Positions in `jobs`: one that goes first, and one that waits for it. None for unrelated jobs.

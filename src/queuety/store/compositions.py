@@ -14,7 +14,7 @@ def store(tx: Transaction, submission: Submission) -> list[int]:
         case NewRun():
             return [acting.start(tx, new)]
         case NewSignal():
-            return [acting.signal(tx, new)]
+            return [new.run_id] if acting.signal(tx, new) else []
         case NewBatch():
             batch_id = batches.add(tx, new.terms, len(submission.jobs))
             for job in submission.jobs:

@@ -12,7 +12,7 @@ import secrets
 from collections.abc import Collection, Sequence
 
 from msgspec import Raw, Struct, field, json
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from sqlalchemy import case, insert, null, select, update
 
 from queuety.model.changes import Change, StoredJob
@@ -21,7 +21,7 @@ from queuety.model.owners import OF_A_BATCH
 from queuety.model.statuses import State
 from queuety.model.submission import JobSpec, NewRun, NewSignal, Submission
 from queuety.model.times import micros
-from queuety.model.workflows import commands
+from queuety.model.workflows import signals
 from queuety.store import compositions, holds, insertion, locks, retention, uniqueness
 from queuety.store.rows import insert_rows
 from queuety.store.sql import OneOf, Param, now
@@ -34,7 +34,7 @@ from queuety.store.tables import (
 )
 from queuety.store.transaction import Transaction
 from queuety.store.transitions import transition
-from queuety.store.workflows import acting, reading
+from queuety.store.workflows import acting, reading, signal_keys
 
 # How a token starts, while its jobs wait and once they are buried. No limit's name starts so.
 WAITS, _BURIED = "tx", "tb"
@@ -108,7 +108,7 @@ def store(
         case NewRun():
             ids = [earlier.get(new.unique_key or "") or _store_run(tx, it, new)]
         case NewSignal():
-            ids = [_store_signal(tx, it, new)]
+            ids = [new.run_id] if _store_signal(tx, it, new) else []
         case _ if submission.unique_keys:
             ids = _store_unique(tx, it, submission.jobs, dict(earlier))
         case _:
@@ -240,13 +240,19 @@ def _store_run(tx: Transaction, it: Uncommitted, new: NewRun) -> int:
     return it.run_id
 
 
-def _store_signal(tx: Transaction, it: Uncommitted, new: NewSignal) -> int:
+def _store_signal(tx: Transaction, it: Uncommitted, new: NewSignal) -> bool:
+    """Refuse now what is sure to be refused. The rest is decided when it is confirmed."""
     run = reading.get_bare_run(tx, new.run_id)
-    commands.require_it_takes_signals(run)
-    payload = {"run_id": new.run_id, "name": new.name, "data": Raw(new.data)}
+    signals.require_known_name(run.plan, new.name)
+    if new.key and signal_keys.has(tx, run.id, new.name, new.key):
+        return False
+    signals.require_it_takes_signals(run)
+    if new.wait_id and new.wait_id != reading.get_run(tx, run.id).wait_id:
+        raise signals.not_waiting(new)
+    payload = asdict(new) | {"data": Raw(new.data)}
     _add_placeholder(tx, _SIGNAL, run.plan.first_queue, json.encode(payload))
     it.signal = new
-    return new.run_id
+    return True
 
 
 def _add_placeholder(tx: Transaction, handler: str, queue: str, payload: bytes) -> None:
@@ -258,7 +264,7 @@ def _confirm_composition(tx: Transaction, it: Uncommitted, placeholder: StoredJo
     if it.signal:
         try:
             acting.signal(tx, it.signal)
-        except (NotFound, JobStateError) as error:  # the run has ended since
+        except (NotFound, JobStateError) as error:  # the run, or its wait, has ended since
             ending = Change(placeholder, State.BURIED, error=f"the signal came too late: {error}")
     elif it.run_id:
         _start_run(tx, it.run_id, it.run_key)

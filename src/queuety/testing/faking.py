@@ -76,7 +76,7 @@ class _Recorder:
                 self.chains.append(submission.jobs)
             for job_id, job in zip(ids, submission.jobs, strict=True):
                 self._record(job_id, job)
-            return [self.compositions.record(submission)] if submission.composition else ids
+            return self.compositions.record(submission) if submission.composition else ids
 
     def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
         return lambda connection: self.submit(submission)

@@ -9,6 +9,8 @@ from queuety.model.batches import Moment
 from queuety.model.schedules import Schedule
 from queuety.model.submission import NewBatch, NewRun, NewSignal, Submission
 from queuety.model.timing import Cron, Every
+from queuety.model.workflows.plans import Plan
+from queuety.model.workflows.signals import require_known_name
 
 
 @dataclass
@@ -36,6 +38,8 @@ class RecordedSignal:
     run_id: int
     name: str
     data: Any
+    key: str | None = None
+    wait_id: str | None = None
 
 
 @dataclass
@@ -56,16 +60,17 @@ class Compositions:
         self.workflows: list[RecordedWorkflow] = []
         self.signals: list[RecordedSignal] = []
         self._holders: dict[str, int] = {}
+        self._plans: dict[int, Plan] = {}  # by the ids of their runs
 
-    def record(self, submission: Submission) -> int:
+    def record(self, submission: Submission) -> list[int]:
         match new := submission.composition:
             case NewBatch():
-                return self._batch(new, [job.subject for job in submission.jobs])
+                return [self._batch(new, [job.subject for job in submission.jobs])]
             case NewRun():
-                return self._workflow(new)
-            case NewSignal():
-                self.signals.append(RecordedSignal(new.run_id, new.name, json.decode(new.data)))
-        return 0
+                return [self._workflow(new)]
+            case NewSignal() if self._signal(new):
+                return [new.run_id]
+        return []
 
     def _batch(self, new: NewBatch, jobs: list[Any]) -> int:
         terms, batch_id = new.terms, len(self.batches) + 1
@@ -81,11 +86,23 @@ class Compositions:
         run_id = len(self.workflows) + 1
         if new.unique_key and self._holders.setdefault(new.unique_key, run_id) != run_id:
             return self._holders[new.unique_key]
+        self._plans[run_id] = new.plan
         steps = [node.name for node in new.plan.nodes]
         self.workflows.append(
             RecordedWorkflow(run_id, new.plan.name, steps, json.decode(new.state))
         )
         return run_id
+
+    def _signal(self, new: NewSignal) -> bool:
+        """Return false for a repeat. A test may also signal a run that the fake never saw."""
+        if plan := self._plans.get(new.run_id):
+            require_known_name(plan, new.name)
+        earlier = ((it.run_id, it.name, it.key) for it in self.signals)
+        if new.key and (new.run_id, new.name, new.key) in earlier:
+            return False
+        data = json.decode(new.data)
+        self.signals.append(RecordedSignal(new.run_id, new.name, data, new.key, new.wait_id))
+        return True
 
 
 def recorded_schedule(schedule: Schedule) -> RecordedSchedule:

@@ -32,9 +32,13 @@ def steps_of(run: Run, timeline: Sequence[WorkflowEvent]) -> list[Step]:
 
 
 def awaited_signal(run: Run) -> str | None:
-    """The next that it would wait for, perhaps after a jump back."""
-    nodes = run.plan.nodes[run.progress.position :] + run.plan.nodes
-    return next((it.signal for it in nodes if isinstance(it, plans.WaitForSignal)), None)
+    """The next that it or a child would wait for, perhaps after a jump back."""
+    for node in run.plan.nodes[run.progress.position :] + run.plan.nodes:
+        if isinstance(node, plans.WaitForSignal):
+            return node.signal
+        if isinstance(node, plans.Child) and (names := node.plan.signal_names):
+            return names[0]
+    return None
 
 
 def _step(

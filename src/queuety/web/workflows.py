@@ -1,5 +1,6 @@
 """The pages of workflows' runs, and acting on one."""
 
+import secrets
 from typing import Any
 
 import queuety.operating as operating
@@ -26,12 +27,16 @@ def listing(tx: Transaction, asked: Asked) -> Facts:
 
 
 def page(tx: Transaction, asked: Asked) -> Facts:
-    run = reading.get_bare_run(tx, asked.number("run"))
+    run = innermost = reading.get_bare_run(tx, asked.number("run"))
+    while innermost.child_id:
+        innermost = reading.get_bare_run(tx, innermost.child_id)
     timeline = reading.timeline(tx, run.id)
     return {
         "run": reading.get_run(tx, run.id),
         "steps": steps_of(run, timeline),
-        "signal": awaited_signal(run),
+        "signal": awaited_signal(innermost if innermost.wait_id else run),
+        "signal_key": secrets.token_hex(16),  # so a form that is sent twice counts once
+        "wait_id": innermost.wait_id,
         "has_undone": run.progress.has_undone,
         "jobs": reading.open_jobs(tx, run.id, PAGE)[::-1],
         "timeline": timeline[-_EVENTS:],
@@ -41,7 +46,10 @@ def page(tx: Transaction, asked: Asked) -> Facts:
 
 def signal(client: Queuety, asked: Asked) -> str:
     data = operating.parsed(asked.text("data").strip() or "null", "the data", Any)
-    return operating.signal_run(client, asked.number("run"), asked.text("name"), data)
+    name, key = asked.text("name"), asked.text("key") or None
+    # Another name than the one shown is for a later wait.
+    wait_id = asked.text("wait_id") if name == asked.text("shown_name") else None
+    return operating.signal_run(client, asked.number("run"), name, data, key, wait_id or None)
 
 
 def pause(client: Queuety, asked: Asked) -> str:

@@ -140,11 +140,18 @@ class InATenantsTransaction(TransactionTestCase):
         assert flow.idempotency_key("k").dispatch() == run_id
         for rolls_back in (True, False):
             with atomic():
-                queuety.signal(run_id, "go")
+                self.assertRaises(queuety.OptionError, queuety.signal, run_id, "og")
+                self.assertRaises(
+                    queuety.JobStateError, queuety.signal, run_id, "go", wait_id="0-1"
+                )
+                assert queuety.signal(run_id, "go", key="once")
+                queuety.signal(run_id, "go", key="once")
                 queuety.drain()
                 assert queuety.find_workflow(run_id).status == "waiting"
                 transaction.set_rollback(rolls_back, using="tenant")
         queuety.drain()
+        with atomic():
+            assert not queuety.signal(run_id, "go", key="once")
         assert (queuety.find_workflow(run_id).status, queuety.list_jobs()) == ("completed", [])
 
 

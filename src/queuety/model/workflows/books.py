@@ -31,6 +31,9 @@ class Books(Protocol):
 
     def drop_results(self, run: Run) -> None: ...
 
+    def add_signal_key(self, run: Run, name: str, key: str) -> bool:
+        """Return false if the run has had a signal of this name with this key."""
+
     def dispatch(self, job: JobSpec) -> None: ...
 
     def announce_failure(self, run: Run) -> None: ...

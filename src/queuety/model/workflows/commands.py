@@ -4,9 +4,7 @@ from queuety.model.errors import JobStateError
 from queuety.model.workflows.books import Books, child_of, lineage
 from queuety.model.workflows.ending import own_up_to_a_half_done_step
 from queuety.model.workflows.entering import start_clock
-from queuety.model.workflows.runs import KeptSignal, Run, Shelf, WorkflowStatus
-
-MOST_KEPT_SIGNALS = 1000
+from queuety.model.workflows.runs import Run, WorkflowStatus
 
 
 def pause(books: Books, run: Run) -> bool:
@@ -19,22 +17,6 @@ def resume(books: Books, run: Run) -> bool:
     if run.progress.is_paused:
         _set_paused(books, run, False)
     return run.is_live
-
-
-def require_it_takes_signals(run: Run) -> None:
-    """A failed run does, since it may be retried."""
-    if run.progress.ending in (WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED):
-        raise JobStateError(f"run {run.id} is {run.status}, so it takes no signal")
-    if len(run.progress.signals) >= MOST_KEPT_SIGNALS:
-        raise JobStateError(f"run {run.id} already keeps {MOST_KEPT_SIGNALS:,} unused signals")
-
-
-def signal(books: Books, run: Run, name: str, data: bytes) -> None:
-    require_it_takes_signals(run)
-    number = run.take_numbers(1)
-    books.put(run, Shelf.SIGNAL, number, data)
-    run.progress.signals.append(KeptSignal(name, number, books.now))
-    run.note(books.now, "signalled", detail=name)
 
 
 def retry(books: Books, run: Run) -> None:

@@ -7,8 +7,8 @@ from msgspec import Raw, json
 
 from queuety.model import values
 from queuety.model.text import plural
-from queuety.model.workflows import budgets, undos
-from queuety.model.workflows.books import Books, lineage
+from queuety.model.workflows import budgets, signals, undos
+from queuety.model.workflows.books import Books
 from queuety.model.workflows.merging import Branch, merge_branches
 from queuety.model.workflows.plans import (
     Child,
@@ -157,12 +157,9 @@ def _after_round(run: Run, node: Repeat, *, is_met: bool) -> Exit:
 
 
 def _after_signal(books: Books, run: Run, node: WaitForSignal, visit: Visit) -> Exit | None:
-    """A child also hears what is sent to its parents, whose ids are the ones that people have."""
-    for holder in lineage(books, run):
-        for kept in holder.progress.signals:
-            if kept.name == node.signal and kept.at <= (visit.until or kept.at):
-                holder.progress.signals.remove(kept)
-                return Exit(_heard(node, books.take(holder, Shelf.SIGNAL, kept.number)))
+    for holder, kept in signals.answers(books, run, node.signal):
+        holder.progress.signals.remove(kept)
+        return Exit(_heard(node, books.take(holder, Shelf.SIGNAL, kept.number)))
     if visit.until and books.now >= visit.until:
         raise Halt(
             f"the signal {node.signal} did not come within its timeout of {node.timeout:g} s"

@@ -79,6 +79,18 @@ class Plan(Struct, frozen=True, omit_defaults=True):
                     return node.plan.first_queue
         return DEFAULT_QUEUE
 
+    @property
+    def signal_names(self) -> list[str]:
+        """Those that its steps or its children's wait for."""
+        names = set[str]()
+        for node in self.nodes:
+            match node:
+                case WaitForSignal():
+                    names.add(node.signal)
+                case Child():
+                    names.update(node.plan.signal_names)
+        return sorted(names)
+
     def position_of(self, name: str) -> int | None:
         return next((at for at, node in enumerate(self.nodes) if node.name == name), None)
 

@@ -5,7 +5,7 @@ from enum import IntEnum, StrEnum
 from msgspec import Raw, Struct
 
 from queuety.model.text import storable
-from queuety.model.workflows.plans import AnyNode, Budget, Plan
+from queuety.model.workflows.plans import AnyNode, Budget, Plan, WaitForSignal
 
 _LONGEST_DETAIL = 300
 
@@ -28,6 +28,7 @@ class Shelf(IntEnum):
     UNDO = 2
     SIGNAL = 3
     TIMELINE = 4  # a page of older events
+    SIGNAL_KEY = 5  # numbered by its hash
 
 
 class Event(Struct, array_like=True, omit_defaults=True):
@@ -114,6 +115,13 @@ class Run:
     @property
     def child_id(self) -> int | None:
         return self.progress.visit.child if self.progress.visit else None
+
+    @property
+    def wait_id(self) -> str | None:
+        """Of the wait for a signal that it is in. Each step that it enters has a new number."""
+        if self.is_live and self.progress.visit and isinstance(self.node, WaitForSignal):
+            return f"{self.id}-{self.progress.used['transitions']}"
+        return None
 
     @property
     def status(self) -> WorkflowStatus:

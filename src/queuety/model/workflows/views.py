@@ -29,6 +29,7 @@ class RunRecord:
     status: WorkflowStatus
     current_step: str | None
     waiting_for: str | None
+    wait_id: str | None
     error: str | None
     parent_id: int | None
     created_at: datetime
@@ -45,6 +46,7 @@ def run_record(run: Run, created_at: int, state: bytes, child: RunRecord | None)
         status=run.status,
         current_step=run.node.name if progress.position < len(run.plan.nodes) else None,
         waiting_for=_waiting_for(run, child),
+        wait_id=child.wait_id if child else run.wait_id,
         error=progress.error,
         parent_id=run.parent_id,
         created_at=from_stored(created_at),

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from queuety.model.errors import NotFound
 from queuety.model.submission import NewRun, NewSignal
-from queuety.model.workflows import commands, ending, entering
+from queuety.model.workflows import commands, ending, entering, signals
 from queuety.model.workflows.books import Books
 from queuety.model.workflows.runs import Run
 from queuety.store import owned, uniqueness
@@ -49,9 +49,9 @@ def cancel_unstarted(tx: Transaction, run_id: int, reason: str) -> None:
     _command(tx, run_id, cancel_quietly)
 
 
-def signal(tx: Transaction, new: NewSignal) -> int:
-    _command(tx, new.run_id, lambda books, run: commands.signal(books, run, new.name, new.data))
-    return new.run_id
+def signal(tx: Transaction, new: NewSignal) -> bool:
+    """Return false for a repeat."""
+    return _command(tx, new.run_id, lambda books, run: signals.send(books, run, new))
 
 
 def pause(tx: Transaction, run_id: int) -> bool:

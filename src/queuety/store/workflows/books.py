@@ -17,6 +17,7 @@ from queuety.model.workflows.runs import Run, Shelf
 from queuety.store import locks, owned, webhooks
 from queuety.store.rows import send_rows
 from queuety.store.transaction import Transaction
+from queuety.store.workflows import signal_keys
 from queuety.store.workflows.rows import Rows
 from queuety.store.workflows.shelves import Shelves
 
@@ -100,6 +101,9 @@ class StoredBooks:
 
     def drop_results(self, run: Run) -> None:
         self._shelves.clear(run.id, Shelf.RESULT, _results_kept(run))
+
+    def add_signal_key(self, run: Run, name: str, key: str) -> bool:
+        return signal_keys.add(self._tx, run.id, name, key)
 
     def dispatch(self, job: JobSpec) -> None:
         self._new_jobs.append(job)

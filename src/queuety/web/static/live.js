@@ -122,6 +122,10 @@ document.addEventListener("submit", async (event) => {
   await refresh();
   showToggle();
 });
+// By the second click of a double click, the form may already be that of the next round.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+});
 document.addEventListener("change", showToggle);
 toggle.addEventListener("click", () => {
   isLive = !isUpdating();
