@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from composed_jobs import Then, at_last, catch, give_up
 from sample_jobs import Fail, hold, nothing, record
-from support.events import await_event, events, labels, open_gate, until
+from support.events import await_event, events, labels, note, open_gate, until
 
 import queuety
 from queuety import DefinitionError, DispatchError, JobStateError, NotFound, OptionError
@@ -45,6 +45,17 @@ def test_a_batch_counts_its_jobs_and_calls_back_at_the_end(database, travel):
     assert {job.priority.name for job in queuety.list_jobs()} == {"HIGH"}
     assert queuety.find_batch(batch.id).finished()
     assert numbers(batch) == ("completed", 0, 0, 0)
+
+
+def list_failures(batch):
+    note("failures", ids=batch.failed_job_ids)
+
+
+def test_a_callback_gets_more_failed_ids_than_its_payload_holds(sqlite, monkeypatch):
+    monkeypatch.setattr("queuety.store.batches.MOST_IDS_FOR_A_CALLBACK", 2)
+    batch = queuety.create_batch([FAILING] * 4).finally_(list_failures).dispatch()
+    queuety.drain()
+    assert events("failures")[0]["ids"] == members(batch)[:4]
 
 
 def test_an_empty_batch_has_finished_and_calls_back_once(database):

@@ -22,7 +22,18 @@ class Batch:
 
     def __init__(self, record: BatchRecord, sink: Sink | None = None) -> None:
         self._sink = sink
+        self._has_read_ids = False
         self._show(record)
+
+    @property
+    def failed_job_ids(self) -> list[int]:
+        """A callback's payload holds only the first of very many. The rest are read when asked."""
+        ids, count = self._record.failed_job_ids, self._record.failed_jobs
+        if 0 < len(ids) < count and not self._has_read_ids:
+            buried = (self._sink or current_sink()).read_batch(self._record.id).failed_job_ids
+            ids += [it for it in buried if it > ids[-1]][: count - len(ids)]
+            self._has_read_ids = True
+        return ids
 
     def progress(self) -> int:
         """The percentage of its jobs that have ended, in whatever way."""
@@ -42,7 +53,7 @@ class Batch:
         return f"<Batch {self.id}{name}: {self.status}, {self.progress()}% of {self.total_jobs}>"
 
     def _show(self, record: BatchRecord) -> None:
-        self._record = record
+        self._record: BatchRecord = record
         self.id = record.id
         self.name = record.name
         self.status = record.status
@@ -50,7 +61,6 @@ class Batch:
         self.pending_jobs = record.pending_jobs
         self.failed_jobs = record.failed_jobs
         self.cancelled_jobs = record.cancelled_jobs
-        self.failed_job_ids = record.failed_job_ids
 
 
 class BatchBuilder:

@@ -42,6 +42,9 @@ class Sink(Destination, Protocol):
     ) -> Block | None:
         """The part of a framework's transaction that a job dispatched now belongs to."""
 
+    def read_batch(self, batch_id: int) -> BatchRecord:
+        """Raise `NotFound` if there is none."""
+
     def cancel_batch(self, batch_id: int) -> BatchRecord:
         """Return the batch as it is afterwards."""
 

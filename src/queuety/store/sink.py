@@ -77,6 +77,9 @@ class DatabaseSink:
             database.try_write(store.uniqueness.prepare, keys)
         return lambda lent: database.write_on(lent, store.compositions.store, submission)
 
+    def read_batch(self, batch_id: int) -> BatchRecord:
+        return self.open().read(store.batches.get_batch, batch_id)
+
     def cancel_batch(self, batch_id: int) -> BatchRecord:
         return self.open().write(store.compositions.cancel_batch, batch_id)
 

@@ -84,6 +84,9 @@ class _Recorder:
     def block(self, before_commit: Callable[[], object], rolled_back: object) -> None:
         """It records dispatches, whatever becomes of their transaction."""
 
+    def read_batch(self, batch_id: int) -> BatchRecord:
+        return self.stored_jobs().read_batch(batch_id)
+
     def cancel_batch(self, batch_id: int) -> BatchRecord:
         if batch_id > len(self.compositions.batches):
             raise NotFound(f"there is no batch {batch_id} in the fake")
