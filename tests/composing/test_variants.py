@@ -87,7 +87,7 @@ def test_variants_of_one_beginning_are_apart(sqlite):
 
 def test_a_workflow_is_built_in_separate_statements(sqlite):
     flow = workflow("parts")
-    flow.then(a)
+    _ = flow.then(a)
     add_b(flow)
     flow.then(c).on_queue("x")
     flow.then(a) if flow else flow.then(b)

@@ -9,7 +9,7 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 
 
 class Use(Enum):
-    DISCARDED = auto()  # the call ends a statement
+    DISCARDED = auto()  # the call ends a statement, or is assigned to `_`
     CHAINED = auto()  # a method is called on the value
     COLLECTED = auto()  # by a comprehension
     KEPT = auto()  # or anything else
@@ -27,9 +27,12 @@ _PRINT = ("CALL_INTRINSIC_1", 1)  # PRINT_EXPR, from Python 3.12
 
 def use_of_result(caller: FrameType) -> Use:
     """For the call that this frame is making. A value that it returns is followed outward."""
-    name, _ = following = _next_instruction(caller)
+    name, argument = following = _next_instruction(caller)
     if name == "RETURN_VALUE" and caller.f_back and not caller.f_code.co_flags & _RESUMABLE:
         return use_of_result(caller.f_back)
+    if name in ("STORE_FAST", "STORE_NAME"):
+        names = caller.f_code.co_varnames if name == "STORE_FAST" else caller.f_code.co_names
+        return Use.DISCARDED if names[argument : argument + 1] == ("_",) else Use.KEPT
     return Use.DISCARDED if following == _PRINT else _USES.get(name, Use.KEPT)
 
 
