@@ -1,7 +1,7 @@
 """The three kinds of job, their options, and whose option wins."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import ClassVar
 
@@ -211,18 +211,32 @@ def test_a_field_named_like_an_option_is_payload():
     assert (job.priority, job.queue, job.result) == (Priority.LOW, "default", ["blocker", 9])
 
 
-def test_a_defaulted_field_named_like_an_option_warns_once():
+def test_a_field_that_can_only_have_been_meant_as_an_option_is_refused():
     @dataclass
-    class Mistaken(Job):
-        job_name = "mistaken"
+    class Unused(Job):
+        job_name = "unused"
+        url: str
         tries: int = 5
 
-        def handle(self): ...
+        def handle(self):
+            return self.url
+
+    with pytest.raises(queuety.DefinitionError, match="tries is a constructor parameter"):
+        Unused.dispatch("a")
+
+
+@pytest.mark.parametrize("use", [lambda job: job.tries, lambda job: asdict(job)["tries"]])
+def test_one_that_the_class_may_use_is_payload_and_warns_once(use):
+    @dataclass
+    class Mistaken(Job):
+        job_name = f"mistaken-{id(use)}"
+        tries: int = 5
+        handle = use
 
     with pytest.warns(QueuetyWarning, match="ClassVar") as warned:
         jobs = [run(Mistaken()), run(Mistaken())]
     assert len(warned) == 1
-    assert [job.max_attempts for job in jobs] == [3, 3]
+    assert [(job.max_attempts, job.result) for job in jobs] == [(3, 5), (3, 5)]
 
 
 def test_an_unknown_option_suggests_the_nearest():

@@ -7,21 +7,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from queuety.defining.codec import is_pydantic
 from queuety.defining.definition import (
     CLASS_CHECKS,
     Definition,
     call_hook,
     configuration,
     declared_options,
+    ignored_fields,
     option_attributes,
 )
+from queuety.defining.field_use import may_read
+from queuety.defining.fields import class_fields
 from queuety.defining.names import dotted_name
 from queuety.defining.parameters import attribute_of
 from queuety.defining.payloads import Arguments, TypedPayload
 from queuety.defining.pipeline import Middleware, checked_middleware
-from queuety.model.errors import PayloadError
+from queuety.model.errors import DefinitionError, OptionError, PayloadError
 from queuety.model.faults import Fault
-from queuety.model.options import Options
+from queuety.model.options import Options, check_options
 from queuety.model.warning import warn
 
 
@@ -36,11 +40,14 @@ class ClassDefinition(Definition):
 
     @cached_property
     def payload(self) -> TypedPayload:
-        return TypedPayload(self.name, self.target)
+        is_option = "ignore_fields" not in self._parameters
+        given = getattr(self.target, "ignore_fields", None) if is_option else None
+        return TypedPayload(self.name, self.target, ignored_fields(self.name, given))
 
     @cached_property
     def options(self) -> Options:
-        self._warn_of_options_made_fields()
+        for name in self._fields_like_options:
+            warn(self._is_no_option(name))
         attributes = self._option_attributes
         fixed = {name: attributes[name] for name in attributes if name not in self._properties}
         return Options(**declared_options(self.name, fixed, CLASS_CHECKS))
@@ -78,13 +85,22 @@ class ClassDefinition(Definition):
                 ) from None
         return arguments
 
+    def encode(self, subject: Any, limit: int) -> bytes:
+        payload, arguments = self._payload_to_dispatch, self.arguments_of(subject)
+        if self._is_model:
+            return payload.encode_each(arguments, limit, subject.model_fields_set)
+        return payload.encode(arguments, limit)
+
     def rebuild(self, stored: bytes) -> Any:
         arguments = self.payload.decode(stored)
         try:
-            return self.payload.call(self.target, arguments)
+            subject = self.payload.call(self.target, arguments)
         except (TypeError, ValueError) as error:
             problem = f"its constructor refused the payload: {Fault.of(error)}"
             raise PayloadError(f"{self.name}: {problem}") from error
+        if self._is_model:
+            subject.model_fields_set.difference_update(self.payload.unset_in(stored))
+        return subject
 
     def run(self, subject: Any) -> object:
         return subject.handle()
@@ -95,6 +111,10 @@ class ClassDefinition(Definition):
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(self.target).parameters)
+
+    @cached_property
+    def _is_model(self) -> bool:
+        return is_pydantic(self.target)
 
     @cached_property
     def _has_middleware(self) -> bool:
@@ -116,11 +136,32 @@ class ClassDefinition(Definition):
     def _properties(self) -> list[str]:
         return [name for name, it in self._option_attributes.items() if hasattr(it, "__get__")]
 
-    def _warn_of_options_made_fields(self) -> None:
-        for name, parameter in self._parameters.items():
-            if name in CLASS_CHECKS and parameter.default is not parameter.empty:
-                warn(
-                    f"{self.name}.{name} is a constructor parameter, so it is payload and not an "
-                    f"option; for the option, write `{name} = ...` with no annotation, or "
-                    "annotate it as ClassVar"
-                )
+    @cached_property
+    def _payload_to_dispatch(self) -> TypedPayload:
+        """Jobs that are stored already still run, so only a dispatch is refused."""
+        own = [it for it in self.target.__mro__ if not it.__module__.startswith("queuety.")]
+        declared = {field.attribute for field in class_fields(self.target) or ()}
+        for name in self._fields_like_options:
+            would_do = _is_option(name, self._parameters[name].default)
+            if would_do and name in declared and not may_read(own, name):
+                raise DefinitionError(f"{self._is_no_option(name)}; as a field, nothing uses it")
+        return self.payload
+
+    @cached_property
+    def _fields_like_options(self) -> list[str]:
+        named = [it for name, it in self._parameters.items() if name in CLASS_CHECKS]
+        return [it.name for it in named if it.default is not it.empty]
+
+    def _is_no_option(self, name: str) -> str:
+        return (
+            f"{self.name}.{name} is a constructor parameter, so it is payload and not an "
+            f"option; for the option, write `{name} = ...` with no annotation, or "
+            "annotate it as ClassVar"
+        )
+
+
+def _is_option(name: str, value: object) -> bool:
+    try:
+        return bool(check_options({name: value}, CLASS_CHECKS))
+    except OptionError:
+        return False

@@ -16,6 +16,22 @@ Decode = Callable[[bytes | msgspec.Raw], Any]
 # What msgspec, and the constructors and validators that it calls, raise for a bad value.
 CODEC_ERRORS = (msgspec.MsgspecError, TypeError, ValueError, OverflowError, RecursionError)
 
+ALWAYS_PLAIN: frozenset[type] = frozenset({str, int, bool, type(None)})
+
+# msgspec tells its errors apart only by their text.
+_NO_SUCH_MEMBER = ("Invalid enum value ", "Invalid value ")
+_PYDANTIC_NO_SUCH_MEMBER = ("enum", "literal_error", "union_tag_invalid")
+
+
+def members_lacking(error: BaseException) -> list[str]:
+    """The stored values that a decoder did not find in an enum, a Literal or a tagged union."""
+    pydantic = sys.modules.get("pydantic")
+    if pydantic and isinstance(cause := error.__cause__ or error, pydantic.ValidationError):
+        problems = [it for it in cause.errors() if it["type"] in _PYDANTIC_NO_SUCH_MEMBER]
+        return sorted({repr(it.get("ctx", {}).get("tag", it["input"])) for it in problems})
+    message = str(error).partition(" - at `")[0]
+    return [message.removeprefix(it) for it in _NO_SUCH_MEMBER if message.startswith(it)]
+
 
 def is_pydantic(kind: type) -> bool:
     pydantic = sys.modules.get("pydantic")  # there are no models unless someone has imported it
@@ -75,7 +91,7 @@ def _member_of(enum: Any) -> Decode:
         for member in enum:
             if msgspec.json.decode(encode(member)) == value:
                 return member
-        raise msgspec.ValidationError(f"{value!r:.60} is not a {enum.__qualname__}")
+        raise msgspec.ValidationError(f"Invalid enum value {value!r:.60}")
 
     return decode
 
@@ -89,14 +105,15 @@ def _by_fields(kind: type) -> Decode:
 
 
 def _first_that_fits(members: list[Decode]) -> Decode:
-    """A wrong choice is caught at dispatch."""
+    """A wrong choice is caught at dispatch. If none fits, it blames one that newer code may fix."""
 
     def decode(stored: bytes | msgspec.Raw) -> Any:
-        for member in members[:-1]:
+        errors = []
+        for member in members:
             try:
                 return member(stored)
-            except (msgspec.ValidationError, TypeError):
-                continue
-        return members[-1](stored)
+            except (msgspec.ValidationError, TypeError) as error:
+                errors.append(error)
+        raise max(reversed(errors), key=lambda it: bool(members_lacking(it)))
 
     return decode

@@ -10,6 +10,7 @@ from queuety.defining.names import why_unreachable
 from queuety.defining.payloads import Arguments, PlainPayload, TypedPayload
 from queuety.defining.pipeline import Middleware
 from queuety.defining.signatures import Binding, bind_callback, signature_of
+from queuety.defining.unknown import field_names
 from queuety.model import values
 from queuety.model.errors import DefinitionError, OptionError
 from queuety.model.options import OPTION_CHECKS, Checks, OptionKeywords, Options, check_options
@@ -56,6 +57,9 @@ class Definition(ABC):
     @abstractmethod
     def arguments_of(self, subject: Any) -> Arguments: ...
 
+    def encode(self, subject: Any, limit: int) -> bytes:
+        return self.payload.encode(self.arguments_of(subject), limit)
+
     @abstractmethod
     def rebuild(self, stored: bytes) -> Any: ...
 
@@ -90,6 +94,11 @@ def declared_options(owner: str, given: Mapping[str, object], checks: Checks) ->
         return check_options(given, checks)
     except OptionError as error:
         raise OptionError(f"{owner}: {error}") from None
+
+
+def ignored_fields(owner: str, given: object) -> tuple[str, ...]:
+    checked = declared_options(owner, {"ignore_fields": given}, {"ignore_fields": field_names})
+    return tuple(checked.get("ignore_fields", ()))
 
 
 def configuration(owner: str, returned: object) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from dataclasses import InitVar
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
+from queuety.defining.fields import class_fields
+
 
 def hint_of(target: Callable[..., object], parameter: inspect.Parameter) -> Any:
     """Resolve this one hint, so that an unrelated name under TYPE_CHECKING does no harm."""
@@ -20,6 +22,18 @@ def hint_of(target: Callable[..., object], parameter: inspect.Parameter) -> Any:
     if parameter.kind is parameter.VAR_POSITIONAL:
         return tuple[hint, ...]
     return dict[str, hint] if parameter.kind is parameter.VAR_KEYWORD else hint
+
+
+def default_of(target: Callable[..., object], parameter: inspect.Parameter) -> object:
+    """The value that it has when it is not given, or `parameter.empty`."""
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        return () if parameter.kind is parameter.VAR_POSITIONAL else {}
+    if isinstance(target, type) and parameter.default is not parameter.empty:
+        attribute = attribute_of(target, parameter.name)
+        for field in class_fields(target) or ():
+            if field.attribute == attribute and field.has_factory:
+                return field.default
+    return parameter.default
 
 
 def attribute_of(owner: type, parameter: str) -> str:

@@ -1,55 +1,28 @@
 """Encoding payloads, and refusing those that a worker could not rebuild."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, get_args
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from queuety.defining import codec
-from queuety.defining.parameters import hint_of
-from queuety.defining.roundtrip import Mismatch, require_same
+from queuety.defining.fields import is_default
+from queuety.defining.hinted import HintedValue, too_big
+from queuety.defining.parameters import default_of, hint_of
+from queuety.defining.roundtrip import Mismatch, fingerprint
 from queuety.defining.states import LazyState
-from queuety.model.errors import PayloadError
-from queuety.model.values import MAX_DEPTH
+from queuety.defining.unknown import is_ignored, no_such_fields
+from queuety.model.errors import PayloadError, UnknownField
+from queuety.model.notes import NO_NOTE, NOTES_KEY, Note
 
 Arguments = dict[str, Any]
 
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_CONTAINERS = (dict, list, tuple, set, frozenset)
-
-
-class Field:
-    """One value of a payload, and the hint by which it is rebuilt."""
-
-    def __init__(self, hint: Any) -> None:
-        self.decode = codec.decoder(hint)
-        self._plain = _has_unhinted_parts(hint)
-        # The types that are sure to come back as they went in.
-        self.trusted = {kind for kind in (str, int, bool) if hint in (kind, Any)}
-
-    def encode(self, value: object, limit: int) -> bytes:
-        try:
-            stored = codec.encode(value)
-            if len(stored) > limit:
-                raise Mismatch(_too_big(len(stored), limit))
-            if type(value) not in self.trusted:
-                self._require_return(value, stored)
-        except RecursionError:
-            raise Mismatch(f"is nested more than {MAX_DEPTH} deep, or contains itself") from None
-        except UnicodeEncodeError:
-            raise Mismatch("holds a lone surrogate, which is not text") from None
-        except codec.CODEC_ERRORS as error:
-            raise Mismatch(f"cannot be stored: {error}") from None
-        return stored
-
-    def _require_return(self, value: object, stored: bytes) -> None:
-        try:
-            returned = self.decode(stored)
-        except msgspec.ValidationError as error:
-            note = " (NaN and infinity count as null)" if "got `null`" in str(error) else ""
-            raise Mismatch(f"does not fit its type hint: {error}{note}") from None
-        require_same(value, returned, plain=self._plain)
+_decode_note = msgspec.json.Decoder(Note).decode
+_NOTES_ATTRIBUTE = "__queuety_notes__"
 
 
 class PlainPayload:
@@ -67,7 +40,7 @@ class PlainPayload:
         for key, value in payload.items():
             if type(key) is not str or not _is_text(key):
                 raise PayloadError(f"{self._handler}: the {self._noun}'s key {key!r} is not text")
-            stored[key] = _encode_field(self._handler, key, _UNHINTED, value, limit)
+            stored[key] = _encode_field(self._handler, key, _UNHINTED, value, limit)[0]
         return _joined(self._handler, stored, limit)
 
     def decode(self, stored: bytes) -> Arguments:
@@ -76,67 +49,143 @@ class PlainPayload:
         except codec.CODEC_ERRORS as error:
             raise _unreadable(self._handler, error) from None
 
+    def fingerprint(self, stored: bytes) -> bytes:
+        return fingerprint(self.decode(stored))
+
 
 class TypedPayload:
     """The payload of a job class or task: the arguments of its constructor or function."""
 
-    def __init__(self, handler: str, target: Callable[..., object]) -> None:
+    def __init__(
+        self, handler: str, target: Callable[..., object], ignore_fields: Sequence[str] = ()
+    ) -> None:
         self._handler = handler
+        self._ignore_fields = ignore_fields
         self.signature = inspect.signature(target)
-        self._parameters = self.signature.parameters
-        self._fields = {name: self._field(target, name) for name in self._parameters}
+        self._parameters = parameters = self.signature.parameters
+        self._fields = {name: self._field(target, name) for name in parameters}
+        self._trusted = {name: field.trusted for name, field in self._fields.items()}
+        self._defaults = [
+            (name, default)
+            for name, it in parameters.items()
+            if (default := default_of(target, it)) is not it.empty
+        ]
         self._by_keyword = all(
-            each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
-            for each in self._parameters.values()
+            it.kind in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY) for it in parameters.values()
         )
         self._positional = [
-            name for name, it in self._parameters.items() if it.kind is it.POSITIONAL_OR_KEYWORD
+            name for name, it in parameters.items() if it.kind is it.POSITIONAL_OR_KEYWORD
         ]
+        self._unbound = {name: it.default for name, it in parameters.items()}
+        self._calls_that_fit: set[tuple[object, ...]] = set()
+        self._decode_at_once = _decoder_of_all(self._fields)
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments:
         """Every parameter's value, in order. Raises TypeError, as a call would."""
         if not kwargs and len(args) == len(self._positional) == len(self._fields):
             return dict(zip(self._positional, args, strict=True))  # in a tenth of the time
+        if (call := (len(args), *kwargs)) in self._calls_that_fit:
+            return {**self._unbound, **dict(zip(self._positional, args, strict=False)), **kwargs}
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
+        if self._by_keyword:
+            self._calls_that_fit.add(call)
         return dict(bound.arguments)
 
     def encode(self, arguments: Mapping[str, object], limit: int) -> bytes:
+        trusted = self._trusted
         for name, value in arguments.items():
-            if type(value) not in self._fields[name].trusted:
-                return self._encode_each(arguments, limit)
+            if type(value) not in trusted[name]:
+                return self.encode_each(arguments, limit)
         try:
             stored = codec.encode(arguments)
         except codec.CODEC_ERRORS:
-            return self._encode_each(arguments, limit)  # which names the field
-        return stored if len(stored) <= limit else self._encode_each(arguments, limit)
+            return self.encode_each(arguments, limit)  # which names the field
+        if self._defaults:
+            at_default: tuple[str, ...] = ()
+            for name, default in self._defaults:  # is_default(), without the calls
+                if type(value := arguments[name]) is type(default) and value == default:
+                    at_default += (name,)
+            if at_default:
+                stored = stored[:-1] + _ending_with_defaults(at_default)
+        return stored if len(stored) <= limit else self.encode_each(arguments, limit)
 
-    def _encode_each(self, arguments: Mapping[str, object], limit: int) -> bytes:
-        stored = {}
+    def encode_each(
+        self, arguments: Mapping[str, object], limit: int, given: Collection[str] | None = None
+    ) -> bytes:
+        """`given` is for a job that is itself a pydantic model: the fields that were set."""
+        stored, note = {}, Note()
         for name, value in arguments.items():
             try:
-                stored[name] = _encode_field(self._handler, name, self._fields[name], value, limit)
+                stored[name], its_note = _encode_field(
+                    self._handler, name, self._fields[name], value, limit
+                )
             except PayloadError:
                 if value is not self._parameters[name].default:  # the worker has that one too
                     raise
+            else:
+                if its_note is not NO_NOTE:
+                    note.parts[name] = its_note
+        if given is not None:
+            note.unset = tuple(name for name in stored if name not in given)
+        note.defaults = tuple(
+            name
+            for name, default in self._defaults
+            if name in stored and name not in (given or ()) and is_default(arguments[name], default)
+        )
+        if note != NO_NOTE:
+            stored[NOTES_KEY] = msgspec.Raw(codec.encode(note))
         return _joined(self._handler, stored, limit)
 
     def decode(self, stored: bytes) -> Arguments:
+        """Raises `UnknownField` if it holds something that only other code can read."""
+        if self._decode_at_once:
+            try:
+                arguments = asdict(self._decode_at_once(stored))
+            except codec.CODEC_ERRORS:
+                return self._decode_each(stored)  # which allows more, and names the field
+            del arguments[_NOTES_ATTRIBUTE]
+            return arguments
+        return self._decode_each(stored)
+
+    def unset_in(self, stored: bytes) -> Sequence[str]:
+        return self._split(stored)[1].unset
+
+    def fingerprint(self, stored: bytes) -> bytes:
+        return fingerprint(self.decode(stored)) + " ".join(self.unset_in(stored)).encode()
+
+    def _split(self, stored: bytes) -> tuple[dict[str, msgspec.Raw], Note]:
         try:
             found = _split_fields(stored)
+            return found, _decode_note(found.pop(NOTES_KEY)) if NOTES_KEY in found else NO_NOTE
         except codec.CODEC_ERRORS as error:
             raise _unreadable(self._handler, error) from None
-        arguments = {}
+
+    def _decode_each(self, stored: bytes) -> Arguments:
+        found, note = self._split(stored)
+        if found.keys() != self._fields.keys():
+            self._require_known([name for name in found if name not in note.defaults])
+        arguments, misfit = {}, None
         for name, field in self._fields.items():
-            if name not in found:
-                self._require_default(name)
-                continue
-            try:
-                arguments[name] = field.decode(found[name])
-            except codec.CODEC_ERRORS as error:
-                problem = f"does not fit its type hint: {error}"
-                raise PayloadError(f"{self._handler}: field {name} {problem}") from None
+            if name in found:
+                try:
+                    arguments[name] = field.decode(
+                        name, found[name], note.parts.get(name, NO_NOTE), self._ignore_fields
+                    )
+                except UnknownField as error:
+                    raise UnknownField(f"{self._handler}: {error}") from None
+                except codec.CODEC_ERRORS as error:
+                    misfit = misfit or f"{name} does not fit its type hint: {error}"
+            elif not self._may_be_missing(name):
+                misfit = misfit or f"{name} is missing, and has no default"
+        if misfit:  # only now, since a field that is unknown means that other code may take it all
+            raise PayloadError(f"{self._handler}: field {misfit}")
         return arguments
+
+    def _require_known(self, names: list[str]) -> None:
+        paths = [(name,) for name in names if name not in self._fields]
+        if unknown := [path for path in paths if not is_ignored(path, self._ignore_fields)]:
+            raise UnknownField(f"{self._handler}: {no_such_fields(unknown)}")
 
     def call(self, target: Callable[..., Any], arguments: Arguments) -> Any:
         if self._by_keyword:
@@ -146,27 +195,50 @@ class TypedPayload:
         bound.apply_defaults()
         return target(*bound.args, **bound.kwargs)
 
-    def _field(self, target: Callable[..., object], name: str) -> Field:
+    def _field(self, target: Callable[..., object], name: str) -> HintedValue:
         try:
-            return Field(hint_of(target, self._parameters[name]))
+            return HintedValue(hint_of(target, self._parameters[name]))
         except (NameError, AttributeError, TypeError, RecursionError) as error:
             problem = f"has a type hint that cannot be used: {error}"
             raise PayloadError(f"{self._handler}: field {name} {problem}") from None
 
-    def _require_default(self, name: str) -> None:
+    def _may_be_missing(self, name: str) -> bool:
         parameter = self._parameters[name]
         variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        if parameter.default is parameter.empty and not variadic:
-            raise PayloadError(f"{self._handler}: field {name} is missing, and has no default")
+        return variadic or parameter.default is not parameter.empty
+
+
+def _decoder_of_all(fields: Mapping[str, HintedValue]) -> codec.Decode | None:
+    """For a payload that needs no notes and has exactly these fields, as nearly all do."""
+    if not all(field.is_all_in_json for field in fields.values()):
+        return None
+    shape = msgspec.defstruct(
+        "Payload",
+        [*((name, it.hint) for name, it in fields.items()), (_NOTES_ATTRIBUTE, msgspec.Raw, None)],
+        rename={_NOTES_ATTRIBUTE: NOTES_KEY},
+        forbid_unknown_fields=True,
+    )
+    try:
+        return codec.decoder(shape)
+    except TypeError:  # a hint that can be decoded only by parts
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _ending_with_defaults(names: tuple[str, ...]) -> bytes:
+    """In place of a payload's closing brace."""
+    return b"," + codec.encode({NOTES_KEY: Note(defaults=names)})[1:]
 
 
 def plain_value(handler: str, name: str, value: object, limit: int) -> bytes:
-    return bytes(_encode_field(handler, name, _UNHINTED, value, limit))
+    return bytes(_encode_field(handler, name, _UNHINTED, value, limit)[0])
 
 
-def _encode_field(handler: str, name: str, field: Field, value: object, limit: int) -> msgspec.Raw:
+def _encode_field(
+    handler: str, name: str, field: HintedValue, value: object, limit: int
+) -> tuple[msgspec.Raw, Note]:
     try:
-        return msgspec.Raw(field.encode(value, limit))
+        return field.encode(value, limit)
     except Mismatch as mismatch:
         raise PayloadError(f"{handler}: field {name:.80}{mismatch.path:.80} {mismatch}") from None
 
@@ -175,13 +247,9 @@ def _joined(handler: str, fields: dict[str, msgspec.Raw], limit: int) -> bytes:
     stored = codec.encode(fields)
     if len(stored) > limit:
         largest = max(fields, key=lambda name: len(fields[name]), default="")
-        problem = _too_big(len(stored), limit)
+        problem = too_big(len(stored), limit)
         raise PayloadError(f"{handler}: the payload {problem}; its largest field is {largest:.80}")
     return stored
-
-
-def _too_big(size: int, limit: int) -> str:
-    return f"takes {size:,} bytes, and max_payload_bytes is {limit:,}"
 
 
 def _unreadable(handler: str, error: Exception) -> PayloadError:
@@ -192,10 +260,4 @@ def _is_text(key: str) -> bool:
     return key.isascii() or not any("\ud800" <= character <= "\udfff" for character in key)
 
 
-def _has_unhinted_parts(hint: object) -> bool:
-    if hint in (Any, object, *_CONTAINERS):
-        return True
-    return any(_has_unhinted_parts(part) for part in get_args(hint))
-
-
-_UNHINTED = Field(Any)
+_UNHINTED = HintedValue(Any)

@@ -10,7 +10,6 @@ from queuety.defining import catching, registry
 from queuety.defining.definition import Definition
 from queuety.defining.names import chosen_name, dotted_name, why_unreachable
 from queuety.defining.payloads import PlainPayload, TypedPayload
-from queuety.defining.roundtrip import fingerprint
 from queuety.dispatching import kept
 from queuety.dispatching.awaiting import make_way
 from queuety.dispatching.chains import ChainBuilder, Link
@@ -19,7 +18,13 @@ from queuety.dispatching.pending import PendingJob
 from queuety.dispatching.sinks import Destination, Sink, current_sink
 from queuety.dispatching.specs import PreparedJob, check_dispatch_options, specify
 from queuety.dispatching.statements import chained_calls
-from queuety.model.errors import DefinitionError, OptionError, PayloadError, QueuetyError
+from queuety.model.errors import (
+    DefinitionError,
+    OptionError,
+    PayloadError,
+    QueuetyError,
+    UnknownField,
+)
 from queuety.model.submission import JobSpec, Submission
 
 
@@ -89,7 +94,7 @@ def specify_all(items: Iterable[object], sink: Sink) -> Iterator[JobSpec]:
         try:
             definition: Any = getattr(item, "__queuety__", None)
             if model := models.get((type(item), definition)):
-                payload = definition.payload.encode(definition.arguments_of(item), limit)
+                payload = definition.encode(item, limit)
                 yield replace(model, payload=payload, subject=item if keeps_subjects else None)
                 continue
             yield (spec := specify(*_prepare_item(item, sink)))
@@ -126,7 +131,10 @@ def subject_from(definition: Definition, payload: object, limit: int) -> object:
         return payload
     stored = PlainPayload(definition.name).encode(payload, limit)
     _require_known_fields(definition.name, definition.payload, payload)
-    return definition.rebuild(stored)
+    try:
+        return definition.rebuild(stored)
+    except UnknownField as error:  # here it is a mistake, and no deploy will fix it
+        raise PayloadError(str(error)) from None
 
 
 def _require_known_fields(name: str, shape: TypedPayload, payload: Any) -> None:
@@ -151,16 +159,16 @@ def _prepare_named(name: str, payload: object, sink: Destination) -> PreparedJob
         return _prepare_subject(definition, subject_from(definition, payload, limit), sink)
     shape = PlainPayload(name := chosen_name(name))
     stored = shape.encode(payload, limit)
-    return PreparedJob(name, stored, None, payload, lambda: fingerprint(shape.decode(stored)))
+    return PreparedJob(name, stored, None, payload, lambda: shape.fingerprint(stored))
 
 
 def _prepare_subject(definition: Definition, subject: object, sink: Destination) -> PreparedJob:
-    require_reachable(definition.name, definition.unreachable, sink)
-    shape = definition.payload
-    stored = shape.encode(definition.arguments_of(subject), sink.settings.max_payload_bytes)
-    options = definition.options_of(subject)
+    if definition.unreachable:
+        require_reachable(definition.name, definition.unreachable, sink)
+    stored = definition.encode(subject, sink.settings.max_payload_bytes)
+    options = definition.options_of(subject) if definition.varies else definition.options
     return PreparedJob(
-        definition.name, stored, options, subject, lambda: fingerprint(shape.decode(stored))
+        definition.name, stored, options, subject, lambda: definition.payload.fingerprint(stored)
     )
 
 

@@ -6,13 +6,8 @@ from typing import Any
 import msgspec
 
 from queuety.defining import codec
-from queuety.defining.roundtrip import (
-    ALWAYS_PLAIN,
-    Mismatch,
-    attributes_of,
-    require_finite,
-    spelt,
-)
+from queuety.defining.fields import attributes_of
+from queuety.defining.roundtrip import Mismatch, require_finite, spelt
 from queuety.model.errors import ResultError
 from queuety.model.faults import Fault
 from queuety.model.values import MAX_DEPTH
@@ -50,7 +45,7 @@ def _progress_field(name: str, value: object, fields: int) -> object:
 def _encode(value: object, limit: int) -> bytes:
     try:
         stored = _to_json(value)
-        if type(value) not in ALWAYS_PLAIN:
+        if type(value) not in codec.ALWAYS_PLAIN:
             _require_nothing_lost(value, has_mask=b"**********" in stored)
     except Mismatch:
         raise
@@ -88,7 +83,7 @@ def _require_nothing_lost(value: Any, has_mask: bool) -> None:
         raise Mismatch("has two keys that are the same as text")
     for step, part in _parts(value):
         try:
-            if type(part) not in ALWAYS_PLAIN:
+            if type(part) not in codec.ALWAYS_PLAIN:
                 _require_nothing_lost(part, has_mask)
         except Mismatch as mismatch:
             mismatch.path = spelt(step, value) + mismatch.path

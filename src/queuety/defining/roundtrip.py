@@ -3,7 +3,6 @@
 Comparing the two catches every silent change, including those that nobody has thought of.
 """
 
-import dataclasses
 import math
 from collections.abc import Iterable
 from datetime import datetime, time
@@ -12,11 +11,11 @@ from typing import Any
 
 import msgspec
 
-from queuety.defining.codec import encode, is_pydantic, simplify
+from queuety.defining.codec import ALWAYS_PLAIN, encode, is_pydantic, simplify
+from queuety.defining.fields import attributes_of
 from queuety.defining.states import LazyState
+from queuety.defining.zones import zone_name
 from queuety.model.values import MAX_DEPTH
-
-ALWAYS_PLAIN = frozenset({str, int, bool, type(None)})
 
 
 class Mismatch(Exception):
@@ -33,6 +32,8 @@ def require_same(given: Any, returned: Any, *, plain: bool, depth: int = 0) -> N
     require_finite(given)
     if not _same_type(given, returned, plain):
         raise Mismatch(f"is a {kind.__qualname__} but would arrive as {_described(returned)}")
+    if is_pydantic(kind) and (marked := returned.model_fields_set - given.model_fields_set):
+        raise Mismatch(f"would arrive with {min(marked)} marked as set")
     pairs = _paired_parts(given, returned)
     if pairs is None:
         return
@@ -59,9 +60,14 @@ def _orderless(value: Any) -> object:
     if isinstance(value, list | tuple):
         return [_orderless(part) for part in value]
     parts = value if isinstance(value, dict) else attributes_of(value)
-    if parts is not None:
-        return {encode(key).decode(): _orderless(part) for key, part in parts.items()}
-    return msgspec.to_builtins(value, enc_hook=simplify)
+    if parts is None:
+        plain = msgspec.to_builtins(value, enc_hook=simplify)
+        return plain + zone if (zone := _zone_and_fold(value)) else plain
+    unset = parts.keys() - value.model_fields_set if is_pydantic(type(value)) else ()
+    return {
+        encode(key).decode() + ("?" if key in unset else _zone_and_fold(key)): _orderless(part)
+        for key, part in parts.items()
+    }
 
 
 def require_finite(value: object) -> None:
@@ -101,24 +107,17 @@ def _require_same_keys(given: dict[Any, Any], returned: dict[Any, Any]) -> None:
             raise Mismatch(f"has the key {key!r}, which would not arrive as it is")
 
 
-def attributes_of(value: Any) -> dict[str, Any] | None:
-    kind = type(value)
-    if is_pydantic(kind):
-        return dict(value)
-    if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind)]
-    elif hasattr(kind, "__attrs_attrs__"):
-        names = [field.name for field in kind.__attrs_attrs__]
-    elif isinstance(value, msgspec.Struct):
-        names = list(value.__struct_fields__)
-    else:
-        return None
-    return {name: getattr(value, name, None) for name in names}
+def _comparable(value: Any) -> object:
+    # Equality would overlook a lost zone, and fail for no reason in an hour that repeats.
+    is_time = isinstance(value, datetime | time)
+    return value.isoformat() + _zone_and_fold(value) if is_time else value
 
 
-def _comparable(value: object) -> object:
-    # Equality would overlook a lost offset, and fail for no reason in an hour that repeats.
-    return value.isoformat() if isinstance(value, datetime | time) else value
+def _zone_and_fold(value: object) -> str:
+    if not isinstance(value, datetime | time):
+        return ""
+    zone = zone_name(value)
+    return f"[{zone}, {value.fold}]" if zone or value.fold else ""
 
 
 def _described(value: object) -> str:

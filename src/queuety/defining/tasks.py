@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
@@ -11,6 +11,7 @@ from queuety.defining.definition import (
     Definition,
     DefinitionKeywords,
     call_hook,
+    ignored_fields,
     refuse_generator,
 )
 from queuety.defining.keywords import Keywords
@@ -38,6 +39,7 @@ class TaskDefinition(Definition):
         refuse_generator(self.name, function)
         if inspect.ismethod(function) and name is None:
             raise DefinitionError(f"{self.name} is a method, whose name others share; give name=")
+        self._ignore_fields = ignored_fields(self.name, keywords.pop("ignore_fields", None))
         signature = signature_of(function)
         self._keywords = Keywords(self.name, keywords, partial(bind_arguments, task=signature))
         unbound = signature.bind_partial()
@@ -51,7 +53,8 @@ class TaskDefinition(Definition):
 
     @cached_property
     def payload(self) -> TypedPayload:
-        return TypedPayload(self.name, self.target)  # on first use, for hints that look ahead
+        # On first use, for hints that look ahead.
+        return TypedPayload(self.name, self.target, self._ignore_fields)
 
     @property
     def options(self) -> Options:
@@ -74,9 +77,13 @@ class TaskDefinition(Definition):
     def arguments_of(self, subject: "TaskJob") -> Arguments:
         return vars(subject)
 
+    def encode(self, subject: "TaskJob", limit: int) -> bytes:
+        return self.payload.encode(vars(subject), limit)
+
     def rebuild(self, stored: bytes) -> "TaskJob":
+        arguments = self.payload.decode(stored)
         # A job that was stored before a parameter was added has it too, for hooks and keys.
-        return TaskJob(self, self._defaults | self.payload.decode(stored))
+        return TaskJob(self, self._defaults | arguments if self._defaults else arguments)
 
     def run(self, subject: "TaskJob") -> object:
         return self.payload.call(self.target, vars(subject))
@@ -158,7 +165,10 @@ class _BadArguments(PayloadError, TypeError):
 def task(function: Callable[P, R], /) -> Task[P, R]: ...
 @overload
 def task(
-    *, name: str | None = None, **options: Unpack[DefinitionKeywords]
+    *,
+    name: str | None = None,
+    ignore_fields: Collection[str] = (),
+    **options: Unpack[DefinitionKeywords],
 ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
 def task(function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
     """Make a function a job. Its arguments are the payload, rebuilt from their type hints."""

@@ -42,6 +42,10 @@ class UnknownHandler(QueuetyError):
     """This process has no code by that name. Another worker, or the next deploy, may."""
 
 
+class UnknownField(UnknownHandler):
+    """A stored payload has a field, an enum member or a time zone that this process lacks."""
+
+
 class AppError(QueuetyError):
     """The app cannot be imported. `traceback` is empty when there is no such module."""
 

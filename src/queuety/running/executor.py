@@ -239,7 +239,7 @@ class Executor:
         delay = max((it.delay for it in errors if isinstance(it, DeferJob)), default=0.0)
         match errors[0]:
             case UnknownHandler():
-                fault = Fault(UnknownHandler.__name__, Fault.of(error).message)
+                fault = Fault(type(errors[0]).__name__, Fault.of(error).message)
                 return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
             case DeferJob():  # the mildest, so all the others are too
                 return Outcome(job.id, job.claim, Verdict.DEFERRED, wait=delay)

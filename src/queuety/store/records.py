@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 from sqlalchemy import Select, null, select
 
-from queuety.model.errors import JobNotFound
+from queuety.model.errors import JobNotFound, UnknownField
+from queuety.model.notes import without_notes
 from queuety.model.owners import OF_A_BATCH, OF_A_RUN, Owner
 from queuety.model.records import Failure, JobRecord
 from queuety.model.statuses import JobStatus, Priority, State
@@ -79,6 +81,12 @@ def get_job(tx: Transaction, job_id: int) -> JobRecord:
     raise JobNotFound(job_id)
 
 
+def with_notes(tx: Transaction, job_id: int) -> JobRecord:
+    """With the payload as it is stored, so that the job can be rebuilt from it."""
+    rows = tx.structs(_Row, _BY_ID, id=job_id)
+    return replace(_records(tx, rows)[0], payload=_decoded(rows[0].payload))
+
+
 def whole(tx: Transaction, ids: Sequence[int]) -> list[JobRecord]:
     """Newest first."""
     return _records(tx, _rows(tx, _WHOLE, ids))
@@ -147,7 +155,7 @@ def _record(
     return JobRecord(
         id=row.id,
         handler=row.handler,
-        payload=_decoded(row.payload),
+        payload=without_notes(_decoded(row.payload)),
         queue=row.queue,
         priority=Priority(min(max(row.priority, Priority.LOW), Priority.URGENT)),
         status=row.state.status,
@@ -174,7 +182,8 @@ def _waiting_for(row: _Row, parents: _Parents) -> str | None:
     if row.state.status is not JobStatus.PENDING:
         return None
     if row.unknown_since is not None:
-        return f"a worker that knows {row.handler}"
+        lacks_field = (row.error or "").startswith(UnknownField.__name__)
+        return f"a worker that knows {'this version of ' if lacks_field else ''}{row.handler}"
     if row.state is State.SCHEDULED and row.is_early:
         reason = "its next attempt" if row.error else "its delay to end"
         return f"{reason}, at {shown(row.available_at)}"

@@ -48,6 +48,11 @@ class Backend(TestCase):
         assert "no funds" in failed.errors[0].traceback
         assert f"task_finished {failed.id} FAILED" in labels("signal")
         assert pay.get_result(retried.id).return_value == [retried.id, 1]
+        dropped = add.enqueue(1e308, 1e308)  # infinity, which JSON cannot hold
+        queuety.drain()
+        dropped.refresh()
+        assert dropped.status == "FAILED"
+        assert dropped.errors[0].exception_class is queuety.ResultError
 
     def test_what_is_not_its_own_is_refused(self):
         for result_id in ("404404", "x", "-1", str(queuety.enqueue("invoice"))):

@@ -51,17 +51,22 @@ def of_record(declared: AnyTask, job: JobRecord) -> Result:
         queue_name=job.queue,
         run_after=run_after,
     )
+    errors = [
+        TaskError(exception_class_path=it.type_path, traceback=it.traceback or it.message)
+        for it in job.failures
+    ]
+    status = _STATUSES.get(job.status, TaskResultStatus.FAILED)
+    if job.status is JobStatus.COMPLETED and job.error:  # or `return_value` would read as None
+        status = TaskResultStatus.FAILED
+        errors.append(TaskError(exception_class_path="queuety.ResultError", traceback=job.error))
     return changed(
         just_enqueued(task, job.id, payload),
-        status=_STATUSES.get(job.status, TaskResultStatus.FAILED),
+        status=status,
         enqueued_at=_as_djangos(job.created_at),
         started_at=_as_djangos(job.started_at),
         last_attempted_at=_as_djangos(job.started_at),
         finished_at=_as_djangos(job.finished_at),
-        errors=[
-            TaskError(exception_class_path=it.type_path, traceback=it.traceback or it.message)
-            for it in job.failures
-        ],
+        errors=errors,
         worker_ids=["queuety"] * job.attempts,  # whose length is the API's count of attempts
         _return_value=job.result,
     )

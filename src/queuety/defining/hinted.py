@@ -1,0 +1,127 @@
+"""One value of a payload, and the hint by which it is rebuilt."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+from uuid import UUID
+
+from msgspec import Raw, ValidationError, json
+
+from queuety.defining import codec
+from queuety.defining.noting import note_on
+from queuety.defining.restoring import Restorer
+from queuety.defining.roundtrip import Mismatch, require_same
+from queuety.defining.unknown import dotted, is_ignored, no_such_fields, surplus_fields
+from queuety.model.errors import UnknownField
+from queuety.model.notes import NO_NOTE, Note
+from queuety.model.values import MAX_DEPTH
+
+_CONTAINERS = (dict, list, tuple, set, frozenset)
+_UNIONS = (Union, UnionType)
+_SINGLE_VALUES = (*codec.ALWAYS_PLAIN, float, bytes, date, timedelta, UUID, Decimal)
+
+
+class HintedValue:
+    def __init__(self, hint: Any) -> None:
+        self.hint = hint
+        self._decode = codec.decoder(hint)
+        self._plain = _has_unhinted_parts(hint)
+        self.is_all_in_json = _is_all_in_json(hint)
+        self.trusted = _sure_to_come_back(hint)
+
+    def encode(self, value: object, limit: int) -> tuple[Raw, Note]:
+        note = NO_NOTE
+        try:
+            stored = codec.encode(value)
+            if len(stored) > limit:
+                raise Mismatch(too_big(len(stored), limit))
+            if type(value) not in self.trusted:
+                note = NO_NOTE if self.is_all_in_json else note_on(value)
+                self._require_return(value, stored, note)
+        except RecursionError:
+            raise Mismatch(f"is nested more than {MAX_DEPTH} deep, or contains itself") from None
+        except UnicodeEncodeError:
+            raise Mismatch("holds a lone surrogate, which is not text") from None
+        except codec.CODEC_ERRORS as error:
+            raise Mismatch(f"cannot be stored: {error}") from None
+        return Raw(stored), note
+
+    def decode(self, name: str, stored: Raw, note: Note, ignore_fields: Sequence[str]) -> Any:
+        try:
+            value = self._decode(stored)
+        except codec.CODEC_ERRORS as error:
+            if fewer := self._without_surplus(name, stored, note, ignore_fields):
+                return self.decode(name, fewer, note, ignore_fields)  # its class may forbid extras
+            if members := codec.members_lacking(error):
+                problem = f"holds {', '.join(members):.200}, which this code does not have"
+                raise UnknownField(f"field {name} {problem}") from None
+            raise
+        if self.is_all_in_json:
+            return value
+        restorer = Restorer()
+        value = restorer.restore(value, json.decode(stored), note, (name,))
+        if unknown := [it for it in restorer.unknown_fields if not is_ignored(it, ignore_fields)]:
+            raise UnknownField(no_such_fields(unknown))
+        for path, zone in restorer.unknown_zones:
+            raise UnknownField(f"field {dotted(path)} is in {zone}, a zone that this machine lacks")
+        return value
+
+    def _without_surplus(
+        self, name: str, stored: Raw, note: Note, ignore_fields: Sequence[str]
+    ) -> Raw | None:
+        """None if the JSON has no field that the hint lacks. Raises if such a field matters."""
+        plain = json.decode(stored)
+        surplus = surplus_fields(self.hint, plain, note, (name,))
+        given = [it.path for it in surplus if not it.had_default]
+        if unknown := [path for path in given if not is_ignored(path, ignore_fields)]:
+            raise UnknownField(no_such_fields(unknown)) from None
+        for it in surplus:
+            it.remove()
+        return Raw(json.encode(plain)) if surplus else None
+
+    def _require_return(self, value: object, stored: bytes, note: Note) -> None:
+        try:
+            returned = self._decode(stored)
+        except ValidationError as error:
+            hint = " (NaN and infinity count as null)" if "got `null`" in str(error) else ""
+            raise Mismatch(f"does not fit its type hint: {error}{hint}") from None
+        if self.is_all_in_json:
+            require_same(value, returned, plain=self._plain)
+            return
+        restorer = Restorer()
+        returned = restorer.restore(returned, json.decode(stored), note, ())
+        require_same(value, returned, plain=self._plain)
+        for path in restorer.unknown_fields:
+            raise Mismatch(f"is stored with {dotted(path)}, which its type hint does not read")
+
+
+def too_big(size: int, limit: int) -> str:
+    return f"takes {size:,} bytes, and max_payload_bytes is {limit:,}"
+
+
+def _sure_to_come_back(hint: Any) -> frozenset[type]:
+    if hint is Any:
+        return codec.ALWAYS_PLAIN
+    members = get_args(hint) if get_origin(hint) in _UNIONS else (hint,)
+    is_plain = all(isinstance(it, type) and it in codec.ALWAYS_PLAIN for it in members)
+    return codec.ALWAYS_PLAIN.intersection(members) if is_plain else frozenset()
+
+
+def _has_unhinted_parts(hint: object) -> bool:
+    if hint in (Any, object, *_CONTAINERS):
+        return True
+    return any(_has_unhinted_parts(part) for part in get_args(hint))
+
+
+def _is_all_in_json(hint: Any) -> bool:
+    """Whether it is sure to hold no time and no class with fields."""
+    if origin := get_origin(hint):
+        is_builtin = origin in (*_CONTAINERS, *_UNIONS)
+        return origin is Literal or (is_builtin and all(map(_is_all_in_json, get_args(hint))))
+    if hint in (Any, object, ..., *_CONTAINERS, *_SINGLE_VALUES):
+        return True
+    return isinstance(hint, type) and issubclass(hint, Enum | PurePath)

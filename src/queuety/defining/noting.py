@@ -1,0 +1,72 @@
+"""Noting, at dispatch, what a value's JSON leaves out."""
+
+from collections import deque
+from collections.abc import Iterable
+from datetime import datetime, time
+from typing import Any
+
+from queuety.defining.codec import ALWAYS_PLAIN, is_pydantic
+from queuety.defining.fields import (
+    FRESH_DEFAULT,
+    NO_DEFAULT,
+    ClassField,
+    class_fields,
+    is_default,
+    is_root_model,
+    stored_fields,
+)
+from queuety.defining.zones import zone_name
+from queuety.model.notes import NO_NOTE, Note, at
+
+
+def note_on(value: Any) -> Note:
+    """`NO_NOTE` itself, if there is nothing to say."""
+    kind: type = type(value)
+    if kind in ALWAYS_PLAIN:
+        return NO_NOTE
+    if (fields := class_fields(kind)) is not None:
+        note = note_on(value.root) if is_root_model(kind) else _on_fields(value, fields)
+    elif isinstance(value, datetime | time):
+        note = Note(zone=zone_name(value), fold=value.fold)
+    elif isinstance(value, list | tuple | set | frozenset | deque):
+        note = _on_items({at(position): note_on(item) for position, item in enumerate(value)})
+        note.defaults = _positions_at_default(value) if hasattr(kind, "_field_defaults") else ()
+    elif isinstance(value, dict):
+        steps = [key if type(key) is str else at(position) for position, key in enumerate(value)]
+        note = _on_items(dict(zip(steps, map(note_on, value.values()), strict=True)))
+        note.keys = _worth_keeping(zip(steps, map(note_on, value), strict=True))
+    else:
+        return NO_NOTE
+    return NO_NOTE if note == NO_NOTE else note
+
+
+def _on_items(notes: dict[str, Note]) -> Note:
+    first = next(iter(notes.values()), NO_NOTE)
+    if first is not NO_NOTE and all(note == first for note in notes.values()):
+        return Note(each=first)
+    return Note(parts=_worth_keeping(notes.items()))
+
+
+def _on_fields(value: Any, declared: tuple[ClassField, ...]) -> Note:
+    fields = stored_fields(value, declared)
+    note = Note(parts=_worth_keeping((field.key, note_on(part)) for field, part in fields))
+    if not is_pydantic(type(value)):
+        note.defaults = tuple(it.key for it, part in fields if is_default(part, it.default))
+        return note
+    # Setting a field to its default means something: in a partial update, to blank it.
+    unset = [(it, part) for it, part in fields if it.attribute not in value.model_fields_set]
+    note.unset = tuple(it.key for it, _ in unset)
+    note.defaults = tuple(
+        it.key for it, part in unset if it.default is FRESH_DEFAULT or is_default(part, it.default)
+    )
+    return note
+
+
+def _positions_at_default(value: Any) -> tuple[str, ...]:
+    """Of a NamedTuple."""
+    defaults = [value._field_defaults.get(name, NO_DEFAULT) for name in value._fields]
+    return tuple(at(n) for n, default in enumerate(defaults) if is_default(value[n], default))
+
+
+def _worth_keeping(notes: Iterable[tuple[str, Note]]) -> dict[str, Note]:
+    return {step: note for step, note in notes if note is not NO_NOTE}

@@ -1,0 +1,37 @@
+"""What a typed payload says about its values, beyond what their JSON can."""
+
+from typing import Any
+
+from msgspec import Struct
+
+# No parameter can have this name, and a worker that reads no notes skips it as a dropped field.
+NOTES_KEY = "queuety:notes"
+
+
+class Note(Struct, omit_defaults=True):
+    """About one value. Fields are named by their keys in the JSON."""
+
+    zone: str | None = None
+    fold: int = 0
+    unset: tuple[str, ...] = ()  # the fields that are not in a model's `model_fields_set`
+    defaults: tuple[str, ...] = ()  # the fields that had their defaults at dispatch
+    parts: dict[str, "Note"] = {}  # by text key or, for anything else, by `at(position)`
+    each: "Note | None" = None  # in place of `parts`, if they are all the same
+    keys: dict[str, "Note"] = {}  # about a dict's keys themselves
+
+    def part(self, step: str) -> "Note":
+        return self.each or self.parts.get(step, NO_NOTE)
+
+
+NO_NOTE = Note()
+
+
+def at(position: int) -> str:
+    return f"#{position}"
+
+
+def without_notes(payload: Any) -> Any:
+    """A decoded payload, as people are shown it."""
+    if isinstance(payload, dict) and NOTES_KEY in payload:
+        return {key: value for key, value in payload.items() if key != NOTES_KEY}
+    return payload
