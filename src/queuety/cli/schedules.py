@@ -12,6 +12,7 @@ from queuety.cli.output import format_option, print_rows, say
 from queuety.composing.schedules import described
 from queuety.front import default_client as client
 from queuety.model import values
+from queuety.model.notes import without_notes
 from queuety.model.times import if_stored, shown
 from queuety.operating import parsed, run_schedule
 from queuety.running.startup import load_app
@@ -100,11 +101,12 @@ def _fields(row: "store.schedule_rows.Row") -> dict[str, object]:
     it, standing = row.schedule, row.standing
     about = [it.name, str(it.timing), it.job.handler, it.job.queue, it.overlap]
     ticks = map(if_stored, (None if standing.is_paused else standing.next_tick, standing.last_tick))
+    payload = without_notes(json.decode(it.payload))
     last_job = standing.jobs[-1] if standing.jobs else None
     return dict(
         zip(
             _COLUMNS,
-            [*about, standing.is_paused, it.module, *ticks, last_job, json.decode(it.payload)],
+            [*about, standing.is_paused, it.module, *ticks, last_job, payload],
             strict=True,
         )
     )

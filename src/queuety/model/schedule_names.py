@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import json
 from msgspec.structs import replace
 
+from queuety.model.notes import without_notes
 from queuety.model.schedules import Schedule
 
 
@@ -147,4 +148,4 @@ def _options(it: Schedule) -> tuple[object, ...]:
 
 @lru_cache(maxsize=4096)
 def _decoded(payload: bytes) -> object:
-    return json.decode(payload)
+    return without_notes(json.decode(payload))

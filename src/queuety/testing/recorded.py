@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import json
 
 from queuety.model.batches import Moment
+from queuety.model.notes import without_notes
 from queuety.model.schedules import Schedule
 from queuety.model.submission import NewBatch, NewRun, NewSignal, Submission
 from queuety.model.timing import Cron, Every
@@ -110,7 +111,7 @@ def recorded_schedule(schedule: Schedule) -> RecordedSchedule:
     return RecordedSchedule(
         schedule.name,
         job.handler,
-        json.decode(schedule.payload),
+        without_notes(json.decode(schedule.payload)),
         job.queue,
         timing.seconds if isinstance(timing, Every) else None,
         timing.expression if isinstance(timing, Cron) else None,
