@@ -12,13 +12,15 @@ from support.events import await_gate, note
 
 import queuety
 
-session = scoped_session(sessionmaker(create_engine("sqlite:///test.db")))
+engine = create_engine("sqlite:///test.db")
+connection = engine.connect()
+session = scoped_session(sessionmaker(engine))
 _INSERT = "INSERT INTO orders VALUES (:item)"
 _kept = []
 
 
 def _insert(item):
-    session.execute(text(_INSERT), {"item": item})
+    connection.execute(text(_INSERT), {"item": item})
 
 
 @queuety.task(max_attempts=1, failed=note_failure)
@@ -58,4 +60,12 @@ def write_slowly():
     _insert("slow")
     note("inserted")
     await_gate("commit")
+    connection.commit()
+
+
+@queuety.task(max_attempts=1)
+def write_with_the_session(item, fails=False):
+    session.execute(text(_INSERT), {"item": item})
+    if fails:
+        raise ValueError("out of stock")
     session.commit()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import queuety.store as store
+import queuety.worker as worker
 from queuety.model import values
 from queuety.model.errors import JobError, WaitTimeout
 from queuety.model.warning import warn
@@ -51,6 +52,7 @@ class WorkflowRun:
             if waited >= (math.inf if limit is None else limit):
                 self._read()
                 raise WaitTimeout(f"run {self.id} is still {self.status} after {limit:g} s")
+            worker.waiting_in_jobs.ask_for_run(self._open(), self.id, waited)
             time.sleep(min(shortest + waited / 10, longest))
         if self.status is not WorkflowStatus.COMPLETED:
             raise JobError(": ".join(filter(None, [f"run {self.id} {self.status}", self.error])))

@@ -43,6 +43,15 @@ def test_a_worker_frees_itself_and_runs_the_hook(processes, cli, orders):
     assert orders() == []
 
 
+@pytest.mark.parametrize("slots", [1, 2])
+def test_the_next_job_does_not_commit_what_one_left_in_a_scoped_session(processes, orders, slots):
+    failed = enqueue("write_with_the_session", item="half done", fails=True)
+    enqueue("write_with_the_session", item="whole")
+    output = processes.drain("--concurrency", slots, app="session_jobs")
+    assert (ending_of(failed), orders()) == (("buried", 1), ["whole"])
+    assert "left a transaction open" not in output
+
+
 def test_the_rest_of_a_batch_loses_no_attempt_waiting_for_the_lock(processes, orders):
     items = [f"item {number:02}" for number in range(30)]
     jobs = [enqueue("write_with_sqlite3", item=it, commits=it != "item 20") for it in items]

@@ -1,6 +1,5 @@
 """What a job can learn about itself."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
 
@@ -9,17 +8,24 @@ from queuety.model.options import DEFAULT_QUEUE, dispatched_options
 from queuety.model.owners import OF_A_BATCH, OF_A_RUN
 from queuety.model.times import if_stored
 
-ReportProgress = Callable[[ClaimedJob, dict[str, object]], None]
+
+class Reporter:
+    """Passes on what a running job says. This one is for outside a worker, and does nothing."""
+
+    def report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None: ...
+
+    def report_wait(self, job: ClaimedJob, ready: list[int]) -> None:
+        """The job is in `wait`, and these must run for it to go on."""
 
 
 class CurrentJob:
     """The running job. Outside a worker it is a stand-in, with `id` 0, that does nothing."""
 
-    __slots__ = ("_job", "_report")
+    __slots__ = ("_job", "_reporter")
 
-    def __init__(self, job: ClaimedJob, report: ReportProgress) -> None:
+    def __init__(self, job: ClaimedJob, reporter: Reporter) -> None:
         self._job = job
-        self._report = report
+        self._reporter = reporter
 
     @property
     def id(self) -> int:
@@ -58,11 +64,11 @@ class CurrentJob:
 
     def progress(self, /, **data: object) -> None:
         """Show `data` on the job's record, in place of what was there."""
-        self._report(self._job, data)
+        self._reporter.report_progress(self._job, data)
 
 
 _NO_JOB = ClaimedJob(0, 0, "", DEFAULT_QUEUE, 1, 1, 1, None, None, None, None, b"{}")
-STAND_IN = CurrentJob(_NO_JOB, lambda job, data: None)
+STAND_IN = CurrentJob(_NO_JOB, Reporter())
 
 running_job: ContextVar[CurrentJob] = ContextVar("queuety_job")
 

@@ -1,7 +1,6 @@
 """Executing one claimed job and saying how it went. Runners and `drain()` both do it this way."""
 
 import logging
-from contextvars import Token
 from functools import partial
 from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Protocol, cast
@@ -20,7 +19,7 @@ from queuety.dispatching.awaiting import finish_dispatches_soon
 from queuety.dispatching.drafts import Unstored, finish_dispatches, has_unstored_jobs
 from queuety.dispatching.traces import is_tracing
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
-from queuety.model.current import CurrentJob, only_job, running_job
+from queuety.model.current import CurrentJob, Reporter, only_job, running_job
 from queuety.model.errors import PayloadError, ResultError, TimeoutException, UnknownHandler
 from queuety.model.faults import Fault, errors_in
 from queuety.model.limits import stored_limits
@@ -38,6 +37,7 @@ from queuety.model.statuses import Resolution
 from queuety.running import calls
 from queuety.running.hooks import HeldException, run_hook
 from queuety.running.interrupts import Interrupter, SlotInterrupter, timeout_message
+from queuety.running.sessions import roll_back_sessions_of
 from queuety.running.terms import Terms, terms_of
 from queuety.running.tracing import span_of
 from queuety.running.workshop import Workshop
@@ -51,16 +51,18 @@ Upshot = Outcome | BaseException
 
 
 class Observer(Protocol):
-    """Whoever enforces the timeout, and passes on progress."""
+    """Whoever enforces the timeout, and passes on what the job says."""
 
     def started(self, terms: Terms, at: float) -> None:
         """Called before any of the job's code, and again if that code changes the terms."""
 
     def progressed(self, job: ClaimedJob, data: bytes) -> None: ...
 
+    def waits(self, job: ClaimedJob, ready: list[int]) -> None: ...
 
-class Executor:
-    """Runs one job at a time."""
+
+class Executor(Reporter):
+    """Runs one job at a time, each in a context of its own that the caller provides."""
 
     def __init__(
         self,
@@ -82,25 +84,33 @@ class Executor:
         self._held: HeldException | None = None
 
     def execute(self, job: ClaimedJob) -> Outcome:
-        context, began = self._enter(job), self.interrupter.started_at
+        current, began = self._enter(job), self.interrupter.started_at
         try:
             upshot = self._attempt(job)
-            if has_unstored_jobs() and (unstored := finish_dispatches(running_job.get(), began)):
+            if has_unstored_jobs() and (unstored := finish_dispatches(current, began)):
                 upshot = self._with_unstored(job, upshot, unstored)
         finally:
-            running_job.reset(context)
+            roll_back_sessions_of(current)
         return self._conclude(job, upshot)
 
     async def execute_on_loop(self, job: ClaimedJob, visit: "Visit") -> Outcome:
         """The same with no thread, for a definition that has been seen to be async."""
-        self._enter(job)
-        began = self.interrupter.started_at
+        current, began = self._enter(job), self.interrupter.started_at
         value, error = await visit.host(self._run_on_loop(job))
         self.interrupter.disarm()
         upshot = cast(Outcome, value) if error is None else error
-        if unstored := await finish_dispatches_soon(running_job.get(), began):
+        if unstored := await finish_dispatches_soon(current, began):
             upshot = self._with_unstored(job, upshot, unstored)
+        roll_back_sessions_of(current)
         return self._conclude(job, upshot)
+
+    def report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None:
+        with self.interrupter.held_off():
+            self._observer.progressed(job, encode_progress(data))
+
+    def report_wait(self, job: ClaimedJob, ready: list[int]) -> None:
+        with self.interrupter.held_off():
+            self._observer.waits(job, ready)
 
     def _attempt(self, job: ClaimedJob) -> Upshot:
         try:
@@ -123,16 +133,17 @@ class Executor:
             return unstored.error
         return Outcome(job.id, job.claim, Verdict.SUSPECTED)  # so it runs again alone
 
-    def _enter(self, job: ClaimedJob) -> Token[CurrentJob]:
+    def _enter(self, job: ClaimedJob) -> CurrentJob:
         self.expects_hooks = False
-        current = CurrentJob(job, self._report_progress)
+        current = CurrentJob(job, self)
         if self._owns_process:
             only_job[0] = current
         # Importing and constructing are the user's code too, so the clock starts before them.
         seen = self._workshop.seen.get(job.handler)
         has_hook = seen.has_hook if seen else job.owner_kind not in INTERNAL
         self._start(self._terms_of(job, seen.options if seen else NO_OPTIONS, has_hook))
-        return running_job.set(current)
+        running_job.set(current)
+        return current
 
     def _run(self, job: ClaimedJob) -> Outcome:
         whereabouts = self.interrupter.whereabouts
@@ -229,10 +240,6 @@ class Executor:
                 outcome.fault = Fault.of(error)
                 log.warning("job %d (%s): %s", job.id, job.handler, outcome.fault.message)
         return outcome
-
-    def _report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None:
-        with self.interrupter.held_off():
-            self._observer.progressed(job, encode_progress(data))
 
     def _outcome_of(self, job: ClaimedJob, error: BaseException) -> Outcome:
         errors = errors_in(error)

@@ -83,6 +83,13 @@ class Progress(Message):
     data: bytes
 
 
+class Waiting(Message):
+    """Sent again and again while a job is in `wait`."""
+
+    job_id: int
+    ready: list[int]  # the jobs that must run for it to go on
+
+
 class OpenTransaction(Struct, array_like=True):
     """One that had the write lock of the queue's SQLite file as a job ended."""
 
@@ -100,7 +107,7 @@ class Finished(Message):
 
 
 Order = Setup | Batch | Stop
-Report = Ready | Broken | Started | Interrupted | Progress | Finished
+Report = Ready | Broken | Started | Interrupted | Progress | Waiting | Finished
 
 _encoder = json.Encoder()
 

@@ -23,7 +23,16 @@ from queuety.running.executor import Executor
 from queuety.running.interrupts import SlotInterrupter
 from queuety.running.link import SupervisorLink
 from queuety.running.open_transactions import OpenTransactions
-from queuety.running.protocol import Batch, Finished, Interrupted, Order, Progress, Started, Stop
+from queuety.running.protocol import (
+    Batch,
+    Finished,
+    Interrupted,
+    Order,
+    Progress,
+    Started,
+    Stop,
+    Waiting,
+)
 from queuety.running.terms import Terms
 from queuety.running.tracing import flush_spans
 from queuety.running.workshop import Workshop
@@ -53,6 +62,9 @@ class Slot:
 
     def progressed(self, job: ClaimedJob, data: bytes) -> None:
         self._link.send(Progress(job.id, job.claim, data))
+
+    def waits(self, job: ClaimedJob, ready: list[int]) -> None:
+        self._link.send(Waiting(job.id, ready))
 
 
 class SharedRunner:

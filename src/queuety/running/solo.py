@@ -11,7 +11,7 @@ from queuety.running.executor import Executor
 from queuety.running.interrupts import INTERRUPT_SIGNAL, Interrupter
 from queuety.running.link import SupervisorLink
 from queuety.running.open_transactions import OpenTransactions
-from queuety.running.protocol import Batch, Finished, Order, Progress, Started
+from queuety.running.protocol import Batch, Finished, Order, Progress, Started, Waiting
 from queuety.running.terms import Terms
 from queuety.running.tracing import flush_spans
 from queuety.running.workshop import Workshop
@@ -42,6 +42,9 @@ class SoloRunner:
 
     def progressed(self, job: ClaimedJob, data: bytes) -> None:
         self._link.send(Progress(job.id, job.claim, data))
+
+    def waits(self, job: ClaimedJob, ready: list[int]) -> None:
+        self._link.send(Waiting(job.id, ready))
 
     def _run_batch(self, batch: Batch) -> None:
         for ticket, job in batch.turns():

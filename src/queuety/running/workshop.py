@@ -15,6 +15,7 @@ from queuety.model.owners import CALLED_BY_OWNER, Owner
 from queuety.running.app_context import AppContext
 from queuety.running.environment import lasting_changes
 from queuety.running.process_state import ProcessState
+from queuety.running.sessions import watch_sessions
 from queuety.settings import Settings
 
 T = TypeVar("T")
@@ -41,6 +42,7 @@ class Workshop:
 
     def remember_process(self) -> ProcessState:
         """As it is now, which is how each job is to find it."""
+        watch_sessions()
         self._process = ProcessState()
         return self._process
 
@@ -69,6 +71,7 @@ class Workshop:
         finally:
             if self._process and was_intact and (len(sys.modules) != modules or not was_up):
                 self._process.remember()
+        watch_sessions()
         return found
 
     def _run_start_hooks(self) -> None:

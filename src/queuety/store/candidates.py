@@ -41,6 +41,14 @@ _CANDIDATES = hot(
     )
 )
 _SOCIABLE = _CANDIDATES.where(jobs.c.runs_alone.is_(None))
+_AMONG = through(
+    "PRIMARY",
+    _candidates.where(
+        OneOf(jobs.c.id, "ids"), in_state(State.READY), jobs.c.queue == Param("queue")
+    )
+    .order_by(jobs.c.niceness, jobs.c.id)
+    .with_for_update(skip_locked=True),
+)
 _RESOLVE = (
     update(jobs)
     .where(OneOf(jobs.c.id, "ids"))
@@ -60,7 +68,11 @@ class Search:
     """The next jobs, in order and locked. All of them could start together within every limit."""
 
     def __init__(
-        self, tx: Transaction, manifest: Mapping[str, Options | None], slots: int = 1
+        self,
+        tx: Transaction,
+        manifest: Mapping[str, Options | None],
+        slots: int = 1,
+        among: Sequence[int] | None = None,
     ) -> None:
         self.found: list[Candidate] = []
         self.read = 0
@@ -68,6 +80,7 @@ class Search:
         self._tx = tx
         self._manifest = manifest
         self._slots = slots
+        self._among = among  # the only jobs to consider
         self._limited: list[LimitedJob] = []  # among those found
 
     def look_in(self, queues: Sequence[str], limit: int, has_rules: bool = True) -> list[Candidate]:
@@ -88,15 +101,22 @@ class Search:
         return self.found
 
     def _page(self, queue: str, limit: int) -> list[Candidate]:
-        read = partial(self._tx.engine.many_structs, self._tx, Candidate, queue=queue, limit=limit)
-        page = read(_CANDIDATES)
-        if self._slots > 1 and (suspects := [job for job in page if job.runs_alone]):
-            page = suspects[:_MOST_SUSPECTS] + read(_SOCIABLE)  # however many stand before those
+        page = self._read(queue, limit)
         self.read += len(page)
         held = self._resolve([job for job in page if not job.resolved], queue)
         busy = locks.busy_keys(self._tx, [job.key_to_free for job in page])
         if held or busy:
             return [job for job in page if job.id not in held and job.key_to_free not in busy]
+        return page
+
+    def _read(self, queue: str, limit: int) -> list[Candidate]:
+        if self._among is not None:
+            ids = list(self._among)
+            return self._tx.structs(Candidate, _AMONG, ids=ids, queue=queue)[:limit] if ids else []
+        read = partial(self._tx.engine.many_structs, self._tx, Candidate, queue=queue, limit=limit)
+        page = read(_CANDIDATES)
+        if self._slots > 1 and (suspects := [job for job in page if job.runs_alone]):
+            return suspects[:_MOST_SUSPECTS] + read(_SOCIABLE)  # however many stand before those
         return page
 
     def _resolve(self, unresolved: Sequence[Candidate], queue: str) -> set[int]:

@@ -143,6 +143,9 @@ class Courier:
         self._start_by = self._heartbeat.good_until  # a later heartbeat says nothing of this claim
         self._asked_for = {each.runner for each in openings}
         needs = pool.ledger.history.needs()
+        awaited = pool.ledger.take_awaited()
+        if self.jobs_wanted == -math.inf or now >= self._start_by:  # a quota of jobs is no obstacle
+            awaited = None
         return Request(
             outcomes,
             progress,
@@ -158,6 +161,8 @@ class Courier:
             review_at=self._review_at,
             survey=self.surveys and bool(openings) and pool.is_idle,
             slots=pool.slots,
+            awaited=awaited,
+            openings_for_awaited=pool.openings(for_awaited=True) if awaited else (),
         )
 
     def _limit(self, openings: list[Opening]) -> int:
@@ -222,7 +227,9 @@ class Courier:
             self._admission.note_too_long(plan.too_long)
             if plan.short_of_memory or not plan.unplaced:
                 self._admission.note(plan.short_of_memory)
-        if plan.has_suspects:
+        if (awaited := reply.awaited_plan) and awaited.unplaced:
+            self._pool.add_for_awaited(request.allowance.needs)
+        if plan.has_suspects or (awaited and awaited.has_suspects):
             self._pool.add_spare(request.allowance.needs)
         if request.limit and self._pool.room_to_grow:
             self._pool.grow(plan.unplaced, request.allowance.needs)

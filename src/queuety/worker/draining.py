@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -35,6 +35,8 @@ log = logging.getLogger("queuety")
 
 _TICK_SECONDS = 0.02
 
+ClaimNext = Callable[[Transaction], list[ClaimedJob]]
+
 
 class Drain:
     def __init__(self, database: Database, settings: Settings, queue: str | None) -> None:
@@ -45,30 +47,27 @@ class Drain:
         self._workshop = Workshop(settings, context.run(partial(Finder, settings.app)), context)
         self._workshop.share_clients()
         self._executor = Executor(self._workshop, self, Interrupter())
+        self._attempts = 0
         self._journal = Journal()
         self._metrics_days = settings.metrics_days
 
     def run(self) -> int:
         """Return how many attempts were made, hooks aside."""
-        count, process = 0, os.getpid()
         Ticker(self._database).catch_up(declared_schedules())
         with self._as_worker():
             state = self._workshop.remember_process()
-            todo = self._exchange(None)
-            while todo:
-                job = todo.pop(0)
-                self._executor.interrupter.fired = False
-                began = time.monotonic()
-                try:
-                    outcome = self._workshop.context.copy().run(self._executor.execute, job)
-                finally:
-                    state.restore()
-                outcome.seconds = time.monotonic() - began
-                if os.getpid() != process:  # the job forked, and this is its child returning
-                    os._exit(0)
-                count += not job.is_hook and outcome.verdict not in NOT_RUN
-                todo += self._exchange(outcome, claim_more=not todo)
-        return count
+            self._run_all(self._executor, self._claim_next, state.restore)
+        return self._attempts
+
+    def waits(self, job: ClaimedJob, ready: list[int]) -> None:
+        """There is no other runner, so what it waits for runs inside its `wait`."""
+        outer, inner = self._executor, Executor(self._workshop, self, Interrupter())
+        is_main = threading.current_thread() is threading.main_thread()
+        self._executor = inner if is_main else outer  # the one that a signal interrupts
+        try:
+            self._run_all(inner, partial(self._claim_next, among=ready), lambda: None)
+        finally:
+            self._executor = outer
 
     def started(self, terms: Terms, at: float) -> None:
         """The timeout is watched from another thread, which reads the interrupter's clock."""
@@ -79,37 +78,51 @@ class Drain:
         except DatabaseError as error:
             log.warning("the progress of job %d was dropped: %s", job.id, error)
 
-    def _exchange(self, outcome: Outcome | None, claim_more: bool = True) -> list[ClaimedJob]:
-        changes, failed_runs, claimed = self._database.write(
-            self._settle_and_claim, outcome, claim_more
-        )
+    def _run_all(self, executor: Executor, claim: ClaimNext, restore: Callable[[], object]) -> None:
+        process = os.getpid()
+        todo = self._exchange(None, claim)
+        while todo:
+            job = todo.pop(0)
+            executor.interrupter.fired = False
+            began = time.monotonic()
+            try:
+                outcome = self._workshop.context.copy().run(executor.execute, job)
+            finally:
+                restore()
+            outcome.seconds = time.monotonic() - began
+            if os.getpid() != process:  # the job forked, and this is its child returning
+                os._exit(0)
+            self._attempts += not job.is_hook and outcome.verdict not in NOT_RUN
+            todo += self._exchange(outcome, None if todo else claim)
+
+    def _exchange(self, outcome: Outcome | None, claim: ClaimNext | None) -> list[ClaimedJob]:
+        changes, failed_runs, claimed = self._database.write(self._settle_and_claim, outcome, claim)
         self._journal.record(changes, failed_runs)
         return claimed
 
     def _settle_and_claim(
-        self, tx: Transaction, outcome: Outcome | None, claim_more: bool
+        self, tx: Transaction, outcome: Outcome | None, claim: ClaimNext | None
     ) -> tuple[list[Change], Sequence[str], list[ClaimedJob]]:
         changes, deferred = settlement.settle(tx, [outcome] if outcome else [])
         if deferred:
             raise Busy
         hook_ids = [hook_id for change in changes for hook_id in change.hook_ids]
-        if hook_ids or not claim_more:
+        if hook_ids or not claim:
             claimed = claims.claim_ids(tx, self._heartbeat.worker.id, hook_ids)
         else:
-            claimed = self._claim_next(tx)
+            claimed = claim(tx)
         share_states(claimed, steps.states_for(tx, claimed))
         return changes, steps.failures(tx), claimed
 
-    def _claim_next(self, tx: Transaction) -> list[ClaimedJob]:
+    def _claim_next(self, tx: Transaction, among: list[int] | None = None) -> list[ClaimedJob]:
         while not outlook.look(tx).next_waking and compositions.wake_due(tx):
             pass
         while claims.promote_due(tx):
             pass
         while True:
             was_reviewed = releases.review_due(tx).gates
-            searches = {
-                queue: Search(tx, {}) for queue in self._queues or queues.with_ready_jobs(tx)
-            }
+            served = self._queues or queues.with_ready_jobs(tx)
+            searches = {queue: Search(tx, {}, among=among) for queue in served}
             heads = [job for queue, each in searches.items() for job in each.look_in([queue], 1)]
             if first := sorted(heads, key=lambda job: (-job.priority, job.id))[:1]:
                 return claims.claim(tx, self._heartbeat.worker.id, first, {})

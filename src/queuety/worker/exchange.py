@@ -7,7 +7,7 @@ from itertools import islice
 
 from msgspec import Struct, field
 
-from queuety.model.attempts import Claim, Outcome
+from queuety.model.attempts import Candidate, Claim, Outcome
 from queuety.model.changes import Change
 from queuety.model.review import BUSY_SECONDS
 from queuety.running.protocol import Manifest
@@ -36,6 +36,8 @@ class Request(Struct):
     survey: bool  # whether to find out if its queues have any work left
     review_at: float = 0.0  # monotonic; until then, held jobs are left as they are
     slots: int = 1  # of each runner
+    awaited: list[int] | None = None  # if any job is in `wait`, the ready ones that it needs
+    openings_for_awaited: Sequence[Opening] = ()
 
 
 class Reply(Struct):
@@ -52,6 +54,7 @@ class Reply(Struct):
     claims: dict[Claim, bool] | None = None  # as they were before this claimed any more
     has_work: bool = True
     failed_runs: Sequence[str] = ()
+    awaited_plan: Plan | None = None
 
 
 def exchange(tx: Transaction, worker: Worker, request: Request) -> Reply:
@@ -61,10 +64,13 @@ def exchange(tx: Transaction, worker: Worker, request: Request) -> Reply:
         reply.claims = claims.held_by(tx, worker.id)
     if request.hook_takers:
         reply.hooks = _claim_hooks(tx, worker, reply.changes, request.hook_takers)
-    if request.limit:
+    if request.limit or request.awaited is not None:
         ahead = _review(tx, _promote(tx, _wake(tx)), request, reply)
         reply.next_due = min(ahead.next_due, ahead.next_review, ahead.next_waking)
-        _claim_next(tx, worker, request, reply, ahead.has_rules)
+        if request.limit:
+            _claim_next(tx, worker, request, reply, ahead.has_rules)
+        if request.awaited:
+            _claim_awaited(tx, worker, request, reply, request.awaited)
     elif request.audit:  # a deadline must pass on time, although every runner is taken
         _wake(tx)
     for delivery in (*reply.hooks, *reply.deliveries):
@@ -117,14 +123,32 @@ def _claim_next(
     search = Search(tx, request.manifest, request.slots)
     found = search.look_in(worker.queues, request.limit, has_rules)
     reply.plan = plan(found, request.openings, request.durations, request.allowance, request.slots)
-    chosen = [job for each in reply.plan.assignments.values() for job in each.jobs]
-    claimed = iter(claims.claim(tx, worker.id, chosen, request.manifest))
-    reply.deliveries = [
-        Delivery(runner, list(islice(claimed, len(each.jobs))), each.seconds)
-        for runner, each in reply.plan.assignments.items()
-    ]
+    chosen = _claim_planned(tx, worker, request, reply, reply.plan)
     reply.passed = search.set_aside + reply.plan.refused
     # If none fitted, none will until a runner finishes something, which leads here anyway.
     has_more = search.read >= request.limit or len(chosen) < search.read
     took_a_slot = any(job.is_limited for job in chosen)  # which has the next of its kind reviewed
     reply.may_have_more = bool(search.set_aside or took_a_slot or (chosen and has_more))
+
+
+def _claim_awaited(
+    tx: Transaction, worker: Worker, request: Request, reply: Reply, ids: list[int]
+) -> None:
+    """Out of turn: the jobs ahead of them may be more that would wait in the same way."""
+    found = Search(tx, request.manifest, among=ids).look_in(worker.queues, len(ids))
+    reply.awaited_plan = plan(
+        found, request.openings_for_awaited, request.durations, request.allowance, request.slots
+    )
+    _claim_planned(tx, worker, request, reply, reply.awaited_plan)
+
+
+def _claim_planned(
+    tx: Transaction, worker: Worker, request: Request, reply: Reply, planned: Plan
+) -> list[Candidate]:
+    chosen = [job for each in planned.assignments.values() for job in each.jobs]
+    claimed = iter(claims.claim(tx, worker.id, chosen, request.manifest))
+    reply.deliveries += [
+        Delivery(runner, list(islice(claimed, len(each.jobs))), each.seconds)
+        for runner, each in planned.assignments.items()
+    ]
+    return chosen

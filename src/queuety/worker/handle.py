@@ -9,7 +9,16 @@ from typing import NamedTuple
 from queuety.model.attempts import NOT_RUN, Claim, ClaimedJob, Outcome, Verdict
 from queuety.model.faults import Fault
 from queuety.running.interrupts import timeout_message
-from queuety.running.protocol import Batch, Broken, Finished, Interrupted, Progress, Ready, Started
+from queuety.running.protocol import (
+    Batch,
+    Broken,
+    Finished,
+    Interrupted,
+    Progress,
+    Ready,
+    Started,
+    Waiting,
+)
 from queuety.running.tickets import LAST_TICKET, MAX_TICKETS
 from queuety.running.write_lock import Writer
 from queuety.settings import Settings
@@ -32,6 +41,7 @@ SAMPLE_SECONDS = 0.1  # between looks at its memory
 _OVERDUE = 5 * HORIZON  # when what is left of a delivery is taken back, and planned again
 _SILENCE_SECONDS = 5.0  # between jobs; any longer, and the runner is frozen
 _EXIT_SECONDS = 5.0  # for the app's stop hooks and exit handlers
+_WAITING_SECONDS = 1.0  # for which a job counts as waiting after it has said so
 _REPORTS_AT_ONCE = 200  # well within what a pipe holds
 
 
@@ -54,6 +64,7 @@ class RunnerHandle(ABC):
         self.is_welcomed = False
         self.is_outdated = False  # it has the code of before a reload
         self.for_suspects = False  # it is there for jobs that must run alone
+        self.for_awaited = False  # it is there for jobs that other jobs are waiting for
         self._slots = slots
         self._ledger = ledger
         self._next_ticket = 1
@@ -67,6 +78,7 @@ class RunnerHandle(ABC):
         self._kill_at = math.inf
         self._killed = False
         self._last_outcomes: list[Outcome] = []  # held back until no descendant is left
+        self._waited_at: dict[int, float] = {}  # by the id of each job that has been in `wait`
         self._open_transaction: _OpenTransaction | None = None  # as the last job ended
 
     @property
@@ -76,6 +88,10 @@ class RunnerHandle(ABC):
     @property
     def is_stopping(self) -> bool:
         return self._killed or self._kill_at < math.inf
+
+    @property
+    def is_extra(self) -> bool:
+        return self.for_suspects or self.for_awaited
 
     @property
     def has_free_slot(self) -> bool:
@@ -94,6 +110,9 @@ class RunnerHandle(ABC):
         """Those that it has not handed to the ledger."""
         held = [(job.id, job.claim) for job in self.jobs.values()]
         return held + [(outcome.job_id, outcome.claim) for outcome in self._last_outcomes]
+
+    def waiting_jobs(self, now: float) -> int:
+        return sum(now - at < _WAITING_SECONDS for at in self._waited_at.values())
 
     def idle_for(self, now: float) -> float:
         return now - self._between_jobs_since if self.is_idle and not self.retiring else 0.0
@@ -121,11 +140,12 @@ class RunnerHandle(ABC):
             return None
         held = len(self.jobs) + len(self.awaits_hooks_of)
         free = self._slots - held
-        if free <= 0 and (self.for_suspects or self._is_held_up()):
+        if free <= 0 and (self.is_extra or self._is_held_up()):
             return None
         allowed = (settings.worker_max_jobs or math.inf) - self._jobs_run - held
         room = int(min(MOST_PER_CLAIM, MAX_TICKETS - len(self.jobs) + len(self._running), allowed))
         load = max(1 - free, 0) * self._pace
+        room = min(room, free) if self.for_awaited else room
         if room <= 0 or load >= HORIZON:
             return None
         return Opening(self.number, load, room, max(free, 0), self.for_suspects)
@@ -160,6 +180,9 @@ class RunnerHandle(ABC):
                 self._finish(report)
             elif type(report) is Progress:
                 self._ledger.note_progress((report.job_id, report.claim), report.data)
+            elif type(report) is Waiting:
+                self._waited_at[report.job_id] = time.monotonic()
+                self._ledger.note_awaited(report.ready)
             elif type(report) is Interrupted:
                 self._note_interrupt(report)
             elif isinstance(report, Ready | Broken):
@@ -250,6 +273,8 @@ class RunnerHandle(ABC):
     def _finish(self, report: Finished) -> None:
         job = self.jobs.pop(report.ticket)
         self._running.pop(report.ticket, None)
+        if self._waited_at:
+            self._waited_at.pop(job.id, None)
         self._between_jobs_since = time.monotonic()
         if report.open_transaction or self._open_transaction:
             self._note_transaction(job, report)

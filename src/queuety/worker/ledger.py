@@ -13,6 +13,7 @@ class Ledger:
         self.deferred: list[Outcome] = []  # told once, but another transaction was in the way
         self.taken_back_from: set[int] = set()  # the runners whose unstarted jobs are in `outcomes`
         self.progress: dict[Claim, bytes] = {}
+        self.awaited: set[int] | None = None  # ready jobs that ours wait for, if any of ours waits
         self.durations: dict[str, float] = {}
         self.history = History()
         self.since = math.inf  # when the oldest of this news came
@@ -31,6 +32,14 @@ class Ledger:
     def note_progress(self, claim: Claim, data: bytes) -> None:
         self.since = min(self.since, time.monotonic())
         self.progress[claim] = data
+
+    def note_awaited(self, ready: list[int]) -> None:
+        self.since = min(self.since, time.monotonic())
+        self.awaited = {*(self.awaited or ()), *ready}
+
+    def take_awaited(self) -> list[int] | None:
+        taken, self.awaited = self.awaited, None
+        return None if taken is None else sorted(taken)
 
     def take(self) -> tuple[list[Outcome], dict[Claim, bytes]]:
         taken = self.deferred + self.outcomes, self.progress

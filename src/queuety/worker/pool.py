@@ -31,6 +31,7 @@ from queuety.worker.wakeups import Alarm
 log = logging.getLogger("queuety")
 
 _STILLBIRTHS_TOLERATED = 2  # for each runner, in a row: something else may have killed them
+_MOST_NESTED_WAITS = 16  # for each runner, so that endless recursion does not fill the machine
 
 
 class Pool:
@@ -92,6 +93,18 @@ class Pool:
         ):
             self._start_runner(slots=1).for_suspects = True
 
+    def add_for_awaited(self, needs: Needs) -> None:
+        """Add a runner in place of slots that only wait, or their jobs might wait for ever."""
+        now, extras = time.monotonic(), [it for it in self.runners.values() if it.for_awaited]
+        extras = [it for it in extras if not it.retiring]
+        waiting = sum(it.waiting_jobs(now) for it in self.runners.values())
+        if self._awaits_repair or len(extras) * self.slots >= waiting:
+            return
+        is_stuck = all(it.waiting_jobs(now) >= self.slots for it in extras)
+        has_memory = self.megabytes_to_spare(needs)() > self._runner_megabytes
+        if len(extras) < _MOST_NESTED_WAITS * self._size and (is_stuck or has_memory):
+            self._start_runner(self.slots).for_awaited = True
+
     def reload(self) -> None:
         """Start new runners now. The old ones finish what they are running."""
         for runner in self.runners.values():
@@ -99,8 +112,9 @@ class Pool:
             runner.retire()
         self._was_reloaded, self._awaits_repair, self._next_deadline = True, False, 0.0
 
-    def openings(self) -> list[Opening]:
-        offered = (runner.opening(self.settings) for runner in self.runners.values())
+    def openings(self, for_awaited: bool = False) -> list[Opening]:
+        runners = (it for it in self.runners.values() if it.for_awaited is for_awaited)
+        offered = (runner.opening(self.settings) for runner in runners)
         return [opening for opening in offered if opening]
 
     def claims(self) -> set[Claim]:
@@ -215,7 +229,7 @@ class Pool:
     def _shrink(self, now: float) -> None:
         for runner in reversed(self.runners.values()):
             if runner.is_welcomed and runner.idle_for(now) > self.settings.worker_idle_timeout:
-                if runner.for_suspects:
+                if runner.is_extra:
                     runner.retire()
                     self._next_deadline = 0.0
                 elif self._size > self._scaling.fewest:
@@ -230,7 +244,7 @@ class Pool:
         self._size, self._next_deadline = size, 0.0
 
     def _replenish(self) -> None:
-        usual = [it for it in self.runners.values() if not (it.for_suspects or it.is_outdated)]
+        usual = [it for it in self.runners.values() if not (it.is_extra or it.is_outdated)]
         # One long job must not idle hundreds of slots, so a shared runner overlaps its successor.
         leaving = sum(it.retiring for it in usual) if self.slots > 1 else 0
         present = len(usual) - min(leaving, self._size)

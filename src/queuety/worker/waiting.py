@@ -10,6 +10,7 @@ from queuety.model.statuses import JobStatus
 from queuety.model.warning import warn
 from queuety.store import queues, records
 from queuety.store.database import Database
+from queuety.worker.waiting_in_jobs import ask_for_job
 
 _LONGEST_PAUSE = 0.1
 _WORKER_START_SECONDS = 2.0  # one that was started a moment ago has not signed on yet
@@ -40,6 +41,8 @@ class Wait:
             self._warn_after = math.inf
         if waited >= self._limit:
             raise WaitTimeout(f"job {self._job_id} is still {status} after {self._limit:g} s")
+        if status is JobStatus.PENDING:
+            ask_for_job(self._database, self._job_id, waited)
         return min(0.002 + waited / 10, _LONGEST_PAUSE, self._limit - waited)
 
     def to_the_end(self) -> Any:

@@ -1,0 +1,73 @@
+"""Rolling back a SQLAlchemy session whose transaction a job began, and did not end.
+
+A `scoped_session` outlives the job, so the next job's commit would save this one's partial writes.
+"""
+
+import logging
+import sys
+import threading
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from queuety.model.current import CurrentJob, running_job
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+log = logging.getLogger("queuety")
+
+_lock = threading.Lock()
+_is_listening = False
+# Each with the job that began its transaction, as long as no other has used that.
+_begun_by: "WeakKeyDictionary[Session, CurrentJob]" = WeakKeyDictionary()
+
+
+def watch_sessions() -> None:
+    """From now on, if the app has imported the ORM."""
+    global _is_listening
+    if _is_listening or "sqlalchemy.orm" not in sys.modules:
+        return
+    from sqlalchemy import event
+    from sqlalchemy.orm import Session
+
+    with _lock:
+        if not _is_listening:
+            event.listen(Session, "after_transaction_create", _note_transaction)
+            event.listen(Session, "after_attach", _note_use)
+            _is_listening = True
+
+
+def roll_back_sessions_of(job: CurrentJob) -> None:
+    if not _is_listening:
+        watch_sessions()  # the job may have imported it
+        return
+    with _lock:
+        sessions = [session for session, owner in _begun_by.items() if owner is job]
+        for session in sessions:
+            del _begun_by[session]
+    for session in sessions:
+        try:
+            session.rollback()
+        except Exception:  # its connection has broken, which ends the transaction too
+            log.warning("job %d left a session that would not roll back", job.id, exc_info=True)
+
+
+def _note_transaction(session: "Session", transaction: Any) -> None:
+    job = running_job.get(None)
+    if job and transaction.parent is None and not _is_async(session):
+        with _lock:
+            _begun_by[session] = job
+    else:
+        _note_use(session)
+
+
+def _note_use(session: "Session", *_: object) -> None:
+    with _lock:
+        if _begun_by.get(session) is not running_job.get(None):
+            _begun_by.pop(session, None)
+
+
+def _is_async(session: "Session") -> bool:
+    """Only awaiting can end such a one, and its scope is a task, which ends with the job."""
+    module = sys.modules.get("sqlalchemy.ext.asyncio")
+    return bool(module and module.async_session(session))
