@@ -225,6 +225,20 @@ def test_a_field_that_can_only_have_been_meant_as_an_option_is_refused():
         Unused.dispatch("a")
 
 
+def test_a_priority_or_a_queue_may_be_there_only_for_others_to_read():
+    @dataclass
+    class Audited(Job):
+        job_name = "audited"
+        priority: int = 0
+        queue: str = "sales"
+
+        def handle(self): ...
+
+    with pytest.warns(QueuetyWarning, match="ClassVar"):
+        job = run(Audited(2))
+    assert (job.payload, job.queue) == ({"priority": 2, "queue": "sales"}, "default")
+
+
 @pytest.mark.parametrize("use", [lambda job: job.tries, lambda job: asdict(job)["tries"]])
 def test_one_that_the_class_may_use_is_payload_and_warns_once(use):
     @dataclass

@@ -1,9 +1,11 @@
 """What JSON has no place for arrives too: a time's zone, and which of a model's fields were set."""
 
 import itertools
+import threading
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from datetime import UTC, datetime, time, timedelta
+from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
@@ -117,6 +119,36 @@ def test_what_a_class_derives_from_a_time_uses_its_zone():
     assert sent(Trial, Trial(WINTER)).end.isoformat() == "2027-04-01T09:00:00+03:00"
 
 
+@dataclass
+class Shift:
+    start: datetime
+    hours: InitVar[int] = 8
+
+    def __post_init__(self, hours): ...
+
+
+class Plan(pydantic.BaseModel):
+    start: datetime
+    shift: Shift
+    end: datetime | None = None
+    _reminders: list[str] = []
+
+    @cached_property
+    def week_later(self):
+        return self.start + timedelta(weeks=1)
+
+    @pydantic.model_validator(mode="after")
+    def _derive(self):
+        self.end = self.week_later
+        self._reminders.append(self.end.isoformat())
+        return self
+
+
+def test_so_does_what_a_model_derives():
+    plan = sent(Plan, Plan(start=WINTER, shift=Shift(WINTER)))
+    assert [plan.end.isoformat()] == plan._reminders == ["2027-04-01T09:00:00+03:00"]
+
+
 class Address(pydantic.BaseModel):
     city: str | None = None
     street: str | None = None
@@ -148,9 +180,58 @@ def test_a_model_keeps_which_fields_were_set_and_the_values_of_the_rest():
         }
 
 
+class Person(pydantic.BaseModel):
+    id: UUID = pydantic.Field(default_factory=uuid4)
+    age: int = None
+    name: str | None = None
+    children: dict[str, list["Person"]] = {}
+
+    @pydantic.field_validator("name")
+    @classmethod
+    def _strip(cls, name):
+        return name.strip()
+
+
+class Tags(pydantic.RootModel[list[str]]):
+    root: list[str] = []
+
+
+@pytest.mark.parametrize("value", [Person(age=40, children={"own": [Person(name="Jo")]}), Tags()])
+def test_a_model_need_not_accept_its_own_defaults(value):
+    returned = sent(type(value), value)
+    assert returned == value
+    assert returned.model_dump(exclude_unset=True) == value.model_dump(exclude_unset=True)
+
+
+class Account(pydantic.BaseModel):
+    _tenant: str = "public"
+    _lock: object = pydantic.PrivateAttr(default_factory=threading.Lock)
+
+
+def test_a_private_attribute_that_would_be_lost_is_refused():
+    account = Account()
+    assert sent(list[Account], [account])[0]._tenant == "public"
+    account._tenant = "acme"
+    with pytest.raises(queuety.PayloadError, match=r"private attribute Account\._tenant"):
+        task_taking(list[Account]).dispatch([Account(), account])
+
+
+def test_the_notes_on_a_long_list_are_smaller_than_the_list():
+    addresses = [Address(city="Riga"), Address(street="Elm")] * 500
+    task = task_taking(list[Address])
+    assert len(task.__queuety__.encode(task.job(addresses), 10**6)) < 45_000
+    returned = sent(list[Address], addresses)
+    assert [it.model_fields_set for it in returned] == [{"city"}, {"street"}] * 500
+
+
 class Rename(queuety.Job, pydantic.BaseModel):
     name: str | None = None
     nickname: str | None = None
+
+    @pydantic.field_validator("name")
+    @classmethod
+    def _strip(cls, name):
+        return name.strip()
 
     def handle(self):
         return self.model_dump(exclude_unset=True)

@@ -4,7 +4,7 @@ import itertools
 from collections import namedtuple
 from dataclasses import dataclass, field, make_dataclass
 from datetime import datetime
-from enum import Enum
+from enum import Enum, IntFlag
 from typing import Literal, TypedDict
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
@@ -188,6 +188,7 @@ def test_a_field_of_a_model_counts_if_it_was_set(run_as):
 OldColour, NewColour = Enum("Colour", {"RED": "red"}), Enum("Colour", {"RED": "red", "TAN": "tan"})
 OldRatio, NewRatio = Enum("Ratio", {"HALF": 0.5}), Enum("Ratio", {"HALF": 0.5, "FIFTH": 0.2})
 Painted, PaintedModel = dataclass_of(colour=(NewColour,)), model(colour=(NewColour, ...))
+OldMode, NewMode = IntFlag("Mode", "FORCE"), IntFlag("Mode", "FORCE DRY_RUN")
 Renamed = dataclass_of(code=(str,))
 
 
@@ -201,6 +202,7 @@ class OldEntry(TypedDict):
         (OldColour, NewColour, NewColour.TAN, "'tan'"),
         (dict[OldColour, int], dict[NewColour, int], {NewColour.TAN: 1}, "'tan'"),
         (list[OldRatio], list[NewRatio], [NewRatio.FIFTH], "0.2"),
+        (list[OldMode], list[NewMode], [NewMode.FORCE | NewMode.DRY_RUN], "holds 3"),
         (Literal["a"] | None, Literal["a", "b"], "b", "'b'"),
         (dataclass_of(colour=(OldColour,)) | Other, Painted, Painted(NewColour.TAN), "'tan'"),
         (
@@ -220,6 +222,34 @@ def test_so_is_a_new_member_or_a_new_name(run_as, old, new, value, named):
     job = run_as(task_taking(old))
     assert (ran, job.status, job.attempts) == ([], "pending", 0)
     assert named in job.error
+
+
+def test_a_bit_that_never_had_a_name_is_no_new_member(run_as):
+    task_taking(NewMode).dispatch(NewMode(9))
+    run_as(task_taking(OldMode))
+    assert ran == [9]
+
+
+def test_a_new_field_that_was_not_set_does_not_become_an_extra(run_as):
+    new = model(sku=(str, ""), note=(str | None, None))
+    task_taking(new).dispatch(new(sku="a"))
+    run_as(task_taking(model("allow", sku=(str, ""))))
+    assert ran[0].model_dump(exclude_unset=True) == {"sku": "a"}
+
+
+def test_a_large_set_of_a_class_that_has_changed_is_read_in_good_time(run_as):
+    old, new = dataclass_of(sku=(int,)), dataclass_of(sku=(int,), gift=(bool, False))
+    task_taking(frozenset[new]).dispatch(frozenset(map(new, range(10_000))))
+    run_as(task_taking(frozenset[old], timeout=20))
+    assert ran == [frozenset(map(old, range(10_000)))]
+
+
+def test_a_named_handler_that_serves_a_typed_job_gets_only_its_fields(database):
+    queuety.register("close", ran.append)
+    close_account.dispatch(7)
+    database.execute("UPDATE queuety_jobs SET handler = 'close'")
+    queuety.drain()
+    assert ran == [{"account": 7, "dry_run": False}]
 
 
 def test_so_is_a_zone_that_the_machine_lacks(database):

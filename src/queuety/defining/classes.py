@@ -18,7 +18,7 @@ from queuety.defining.definition import (
     option_attributes,
 )
 from queuety.defining.field_use import may_read
-from queuety.defining.fields import class_fields
+from queuety.defining.fields import class_fields, is_default
 from queuety.defining.names import dotted_name
 from queuety.defining.parameters import attribute_of
 from queuety.defining.payloads import Arguments, TypedPayload
@@ -27,6 +27,9 @@ from queuety.model.errors import DefinitionError, OptionError, PayloadError
 from queuety.model.faults import Fault
 from queuety.model.options import Options, check_options
 from queuety.model.warning import warn
+
+# Common names for business data, which a middleware or a reader of the job's record may use.
+_NEVER_REFUSED = ("priority", "queue")
 
 
 class ClassDefinition(Definition):
@@ -93,13 +96,17 @@ class ClassDefinition(Definition):
 
     def rebuild(self, stored: bytes) -> Any:
         arguments = self.payload.decode(stored)
+        unset = self.payload.unset_in(stored) if self._is_model else ()
+        for name in unset:  # a model does not validate its defaults, and might refuse them
+            if name in arguments and is_default(arguments[name], self._parameters[name].default):
+                del arguments[name]
         try:
             subject = self.payload.call(self.target, arguments)
         except (TypeError, ValueError) as error:
             problem = f"its constructor refused the payload: {Fault.of(error)}"
             raise PayloadError(f"{self.name}: {problem}") from error
-        if self._is_model:
-            subject.model_fields_set.difference_update(self.payload.unset_in(stored))
+        if unset:
+            subject.model_fields_set.difference_update(unset)
         return subject
 
     def run(self, subject: Any) -> object:
@@ -142,8 +149,9 @@ class ClassDefinition(Definition):
         own = [it for it in self.target.__mro__ if not it.__module__.startswith("queuety.")]
         declared = {field.attribute for field in class_fields(self.target) or ()}
         for name in self._fields_like_options:
-            would_do = _is_option(name, self._parameters[name].default)
-            if would_do and name in declared and not may_read(own, name):
+            if name in _NEVER_REFUSED or name not in declared:
+                continue
+            if _is_option(name, self._parameters[name].default) and not may_read(own, name):
                 raise DefinitionError(f"{self._is_no_option(name)}; as a field, nothing uses it")
         return self.payload
 

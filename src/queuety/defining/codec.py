@@ -4,7 +4,9 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import is_dataclass
-from enum import EnumType
+from enum import EnumType, IntFlag
+from functools import reduce
+from operator import or_
 from pathlib import PurePath
 from types import GenericAlias, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
@@ -31,6 +33,11 @@ def members_lacking(error: BaseException) -> list[str]:
         return sorted({repr(it.get("ctx", {}).get("tag", it["input"])) for it in problems})
     message = str(error).partition(" - at `")[0]
     return [message.removeprefix(it) for it in _NO_SUCH_MEMBER if message.startswith(it)]
+
+
+def named_bits(value: IntFlag) -> int:
+    """An IntFlag takes any number, so decoding one never shows that a member is missing."""
+    return int(value) & reduce(or_, map(int, type(value).__members__.values()), 0)
 
 
 def is_pydantic(kind: type) -> bool:

@@ -44,14 +44,14 @@ def attributes_of(value: Any) -> dict[str, Any] | None:
 def stored_fields(value: Any, fields: tuple[ClassField, ...]) -> list[tuple[ClassField, Any]]:
     """Each of its class's fields with its value, and then a model's extras."""
     pairs = [(field, getattr(value, field.attribute, None)) for field in fields]
-    if extras := _extras(value):
+    if extras := extras_of(value):
         pairs += [(ClassField(name, name, NO_DEFAULT, False), it) for name, it in extras.items()]
     return pairs
 
 
 def set_field(value: Any, attribute: str, new: object) -> None:
     """Even if the class is frozen."""
-    if attribute in (extras := _extras(value)):
+    if attribute in (extras := extras_of(value)):
         extras[attribute] = new
     elif isinstance(value, msgspec.Struct):
         msgspec.structs.force_setattr(value, attribute, new)
@@ -103,7 +103,7 @@ def other_keys_read_by(kind: Any) -> set[object]:
     return keys
 
 
-def _extras(value: object) -> dict[str, Any]:
+def extras_of(value: object) -> dict[str, Any]:
     return getattr(value, "__pydantic_extra__", None) or {}
 
 

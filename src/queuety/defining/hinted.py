@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import date, timedelta
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, IntFlag
 from pathlib import PurePath
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -16,6 +16,7 @@ from queuety.defining.noting import note_on
 from queuety.defining.restoring import Restorer
 from queuety.defining.roundtrip import Mismatch, require_same
 from queuety.defining.unknown import dotted, is_ignored, no_such_fields, surplus_fields
+from queuety.defining.unset import encode_without_unset
 from queuety.model.errors import UnknownField
 from queuety.model.notes import NO_NOTE, Note
 from queuety.model.values import MAX_DEPTH
@@ -39,9 +40,13 @@ class HintedValue:
             stored = codec.encode(value)
             if len(stored) > limit:
                 raise Mismatch(too_big(len(stored), limit))
-            if type(value) not in self.trusted:
-                note = NO_NOTE if self.is_all_in_json else note_on(value)
-                self._require_return(value, stored, note)
+            if type(value) in self.trusted:
+                pass
+            elif self.is_all_in_json:
+                require_same(value, self._fitted(stored), self._plain)
+            else:
+                note = note_on(value)
+                stored = self._checked(value, stored, note)
         except RecursionError:
             raise Mismatch(f"is nested more than {MAX_DEPTH} deep, or contains itself") from None
         except UnicodeEncodeError:
@@ -66,8 +71,8 @@ class HintedValue:
         value = restorer.restore(value, json.decode(stored), note, (name,))
         if unknown := [it for it in restorer.unknown_fields if not is_ignored(it, ignore_fields)]:
             raise UnknownField(no_such_fields(unknown))
-        for path, zone in restorer.unknown_zones:
-            raise UnknownField(f"field {dotted(path)} is in {zone}, a zone that this machine lacks")
+        for path, problem in restorer.unknown_values:
+            raise UnknownField(f"field {dotted(path)} {problem}")
         return value
 
     def _without_surplus(
@@ -83,20 +88,39 @@ class HintedValue:
             it.remove()
         return Raw(json.encode(plain)) if surplus else None
 
-    def _require_return(self, value: object, stored: bytes, note: Note) -> None:
+    def _checked(self, value: object, stored: bytes, note: Note) -> bytes:
+        """`stored` if the value can be rebuilt from it, and otherwise JSON with no unset fields."""
         try:
-            returned = self._decode(stored)
+            self._require_return(value, stored, note)
+        except Exception:  # a validator that never expected a default may raise anything
+            if note is NO_NOTE or (shorter := encode_without_unset(value)) == stored:
+                raise
+        else:
+            return stored
+        self._require_return(value, shorter, note)
+        return shorter
+
+    def _require_return(self, value: object, stored: bytes, note: Note) -> None:
+        restorer = Restorer()
+
+        def rebuild() -> Any:
+            return restorer.restore(self._fitted(stored), json.decode(stored), note, ())
+
+        returned = rebuild()
+        if changed := require_same(value, returned, self._plain):
+            # One that differs between two copies, such as a lock, is the class's own doing.
+            made_anew = require_same(rebuild(), returned, self._plain)
+            for name in (name for key, name in changed.items() if key not in made_anew):
+                raise Mismatch(f"would lose the private attribute {name}; make it a field")
+        for path in restorer.unknown_fields:
+            raise Mismatch(f"is stored with {dotted(path)}, which its type hint does not read")
+
+    def _fitted(self, stored: bytes) -> Any:
+        try:
+            return self._decode(stored)
         except ValidationError as error:
             hint = " (NaN and infinity count as null)" if "got `null`" in str(error) else ""
             raise Mismatch(f"does not fit its type hint: {error}{hint}") from None
-        if self.is_all_in_json:
-            require_same(value, returned, plain=self._plain)
-            return
-        restorer = Restorer()
-        returned = restorer.restore(returned, json.decode(stored), note, ())
-        require_same(value, returned, plain=self._plain)
-        for path in restorer.unknown_fields:
-            raise Mismatch(f"is stored with {dotted(path)}, which its type hint does not read")
 
 
 def too_big(size: int, limit: int) -> str:
@@ -118,10 +142,14 @@ def _has_unhinted_parts(hint: object) -> bool:
 
 
 def _is_all_in_json(hint: Any) -> bool:
-    """Whether it is sure to hold no time and no class with fields."""
+    """Whether it is sure to hold no time, no IntFlag and no class with fields."""
     if origin := get_origin(hint):
         is_builtin = origin in (*_CONTAINERS, *_UNIONS)
         return origin is Literal or (is_builtin and all(map(_is_all_in_json, get_args(hint))))
     if hint in (Any, object, ..., *_CONTAINERS, *_SINGLE_VALUES):
         return True
-    return isinstance(hint, type) and issubclass(hint, Enum | PurePath)
+    return (
+        isinstance(hint, type)
+        and issubclass(hint, Enum | PurePath)
+        and not issubclass(hint, IntFlag)
+    )

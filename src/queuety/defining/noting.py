@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Iterable
 from datetime import datetime, time
+from enum import IntFlag
 from typing import Any
 
-from queuety.defining.codec import ALWAYS_PLAIN, is_pydantic
+from queuety.defining.codec import ALWAYS_PLAIN, encode, is_pydantic, named_bits
 from queuety.defining.fields import (
     FRESH_DEFAULT,
     NO_DEFAULT,
@@ -28,6 +29,8 @@ def note_on(value: Any) -> Note:
         note = note_on(value.root) if is_root_model(kind) else _on_fields(value, fields)
     elif isinstance(value, datetime | time):
         note = Note(zone=zone_name(value), fold=value.fold)
+    elif isinstance(value, IntFlag):
+        note = Note(flags=named_bits(value))
     elif isinstance(value, list | tuple | set | frozenset | deque):
         note = _on_items({at(position): note_on(item) for position, item in enumerate(value)})
         note.defaults = _positions_at_default(value) if hasattr(kind, "_field_defaults") else ()
@@ -44,12 +47,18 @@ def _on_items(notes: dict[str, Note]) -> Note:
     first = next(iter(notes.values()), NO_NOTE)
     if first is not NO_NOTE and all(note == first for note in notes.values()):
         return Note(each=first)
-    return Note(parts=_worth_keeping(notes.items()))
+    # A long list has few distinct notes. Written out for each item, they would outweigh the list.
+    kept = _worth_keeping(notes.items())
+    texts = {step: encode(note) for step, note in kept.items()}
+    distinct = dict(zip(texts.values(), kept.values(), strict=True))
+    numbers = {text: number for number, text in enumerate(distinct)}
+    parts: dict[str, Note | int] = {step: numbers[text] for step, text in texts.items()}
+    return Note(parts=parts, shared=tuple(distinct.values()))
 
 
 def _on_fields(value: Any, declared: tuple[ClassField, ...]) -> Note:
     fields = stored_fields(value, declared)
-    note = Note(parts=_worth_keeping((field.key, note_on(part)) for field, part in fields))
+    note = Note(parts={**_worth_keeping((field.key, note_on(part)) for field, part in fields)})
     if not is_pydantic(type(value)):
         note.defaults = tuple(it.key for it, part in fields if is_default(part, it.default))
         return note

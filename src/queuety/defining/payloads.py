@@ -20,6 +20,7 @@ from queuety.model.notes import NO_NOTE, NOTES_KEY, Note
 
 Arguments = dict[str, Any]
 
+_decode_plain = msgspec.json.Decoder(Arguments).decode
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_note = msgspec.json.Decoder(Note).decode
 _NOTES_ATTRIBUTE = "__queuety_notes__"
@@ -45,9 +46,12 @@ class PlainPayload:
 
     def decode(self, stored: bytes) -> Arguments:
         try:
-            return msgspec.json.decode(stored, type=Arguments)
+            payload = _decode_plain(stored)
         except codec.CODEC_ERRORS as error:
             raise _unreadable(self._handler, error) from None
+        if NOTES_KEY in payload:  # the program that dispatched it has a typed job of this name
+            del payload[NOTES_KEY]
+        return payload
 
     def fingerprint(self, stored: bytes) -> bytes:
         return fingerprint(self.decode(stored))
@@ -170,7 +174,7 @@ class TypedPayload:
             if name in found:
                 try:
                     arguments[name] = field.decode(
-                        name, found[name], note.parts.get(name, NO_NOTE), self._ignore_fields
+                        name, found[name], note.part(name), self._ignore_fields
                     )
                 except UnknownField as error:
                     raise UnknownField(f"{self._handler}: {error}") from None
@@ -246,7 +250,8 @@ def _encode_field(
 def _joined(handler: str, fields: dict[str, msgspec.Raw], limit: int) -> bytes:
     stored = codec.encode(fields)
     if len(stored) > limit:
-        largest = max(fields, key=lambda name: len(fields[name]), default="")
+        sizes = {name: len(it) for name, it in fields.items() if name != NOTES_KEY}
+        largest = max(sizes, key=sizes.__getitem__, default="")
         problem = too_big(len(stored), limit)
         raise PayloadError(f"{handler}: the payload {problem}; its largest field is {largest:.80}")
     return stored

@@ -1,9 +1,11 @@
 """Going through a decoded value beside its JSON: applying its notes, and seeing what was left."""
 
-from collections import deque
-from collections.abc import Collection
+import inspect
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime, time
-from enum import Enum
+from enum import Enum, IntFlag
+from functools import cached_property, lru_cache
 from typing import Any
 
 from msgspec import json
@@ -12,6 +14,7 @@ from queuety.defining import codec
 from queuety.defining.fields import (
     ClassField,
     class_fields,
+    extras_of,
     is_root_model,
     other_keys_read_by,
     set_field,
@@ -27,12 +30,14 @@ class Restorer:
 
     def __init__(self) -> None:
         self.unknown_fields: list[Path] = []  # other than those that had their defaults
-        self.unknown_zones: list[tuple[Path, str]] = []
+        self.unknown_values: list[tuple[Path, str]] = []  # each with what is wrong
         self._times_changed = 0
 
     def restore(self, value: Any, stored: Any, note: Note, path: Path) -> Any:
         """Changes the value in place where it can."""
         kind: type = type(value)
+        if note.flags and isinstance(value, IntFlag) and note.flags & ~codec.named_bits(value):
+            self.unknown_values.append((path, f"holds {value}, which this code does not have"))
         if kind in codec.ALWAYS_PLAIN or isinstance(value, Enum):
             return value
         if (fields := class_fields(kind)) is not None:
@@ -59,7 +64,7 @@ class Restorer:
             return value.replace(fold=1 if note.fold else 0)
         if zone := zone_named(note.zone):
             return in_zone(value, zone, note.fold)
-        self.unknown_zones.append((path, note.zone))
+        self.unknown_values.append((path, f"is in {note.zone}, a zone that this machine lacks"))
         return value
 
     def _sequence(self, value: Any, stored: Any, note: Note, path: Path) -> Any:
@@ -82,10 +87,9 @@ class Restorer:
             return value
         if note is NO_NOTE and not any(isinstance(it, dict | list) for it in stored):
             return value
-        positions = {json.encode(item): position for position, item in enumerate(stored)}
         members = []
-        for member in value:
-            if (position := _position_of(member, stored, positions)) is None:
+        for member, position in zip(value, _positions(value, stored), strict=True):
+            if position is None:
                 members.append(self.restore(member, None, note.each or NO_NOTE, path))
             else:
                 its_note = note.part(at(position))
@@ -114,6 +118,10 @@ class Restorer:
         note: Note,
         path: Path,
     ) -> None:
+        if extras := extras_of(value):
+            for key in extras.keys() & note.defaults:  # as an extra, a newer field would be set
+                del extras[key]
+                value.model_fields_set.discard(key)
         fields, times_changed = stored_fields(value, declared), self._times_changed
         if surplus := stored.keys() - {field.key for field, _ in fields} - {*note.defaults}:
             surplus -= {*_keys_written_for(value), *other_keys_read_by(type(value))}
@@ -133,10 +141,33 @@ class Restorer:
 
 def _derive_again(value: Any) -> None:
     """What it worked out while it was being built came from times that had no zone."""
-    if codec.is_pydantic(type(value)):
-        value.model_post_init(None)
-    elif hook := getattr(value, "__post_init__", getattr(value, "__attrs_post_init__", None)):
-        hook()
+    kind = type(value)
+    for name in [*getattr(value, "__dict__", ())]:
+        if isinstance(getattr(kind, name, None), cached_property):
+            del vars(value)[name]
+    if codec.is_pydantic(kind):
+        _derive_model_again(value)
+        return
+    hook = getattr(kind, "__post_init__", getattr(kind, "__attrs_post_init__", None))
+    if hook and _takes_one_argument(hook):  # no InitVar
+        hook(value)
+
+
+@lru_cache(maxsize=1024)
+def _takes_one_argument(function: Callable[..., object]) -> bool:
+    return len(inspect.signature(function).parameters) == 1
+
+
+def _derive_model_again(model: Any) -> None:
+    validators = model.__pydantic_decorators__.model_validators.values()
+    after = [it.func for it in validators if it.info.mode == "after"]
+    repeatable = [it for it in after if _takes_one_argument(it)]  # no ValidationInfo
+    if len(repeatable) == len(validators) and not model.__pydantic_custom_init__:
+        # All that sets private attributes runs again, so it starts from their defaults.
+        object.__setattr__(model, "__pydantic_private__", None)
+    model.model_post_init(None)
+    for validator in repeatable:
+        validator(model)
 
 
 def _keys_written_for(value: object) -> Collection[str]:
@@ -145,12 +176,31 @@ def _keys_written_for(value: object) -> Collection[str]:
     return written if isinstance(written, dict) else ()
 
 
-def _position_of(member: object, stored: list[Any], positions: dict[bytes, int]) -> int | None:
+def _positions(members: Collection[object], stored: list[Any]) -> Iterator[int | None]:
     """A set has forgotten the order in which it was stored."""
-    written = _as_json(member)
-    if (position := positions.get(json.encode(written))) is not None:
-        return position
-    return next((position for position, it in enumerate(stored) if _agree(written, it)), None)
+    exact = {json.encode(item): position for position, item in enumerate(stored)}
+    written = [_as_json(member) for member in members]
+    # If the class has changed, none is exact, and comparing every pair would take minutes.
+    keys = _keys_of_single_values([*written, *stored])
+    alike = defaultdict(list)
+    for position, item in enumerate(stored):
+        alike[tuple(item[key] for key in keys)].append(position)
+    for ours in written:
+        if (found := exact.get(json.encode(ours))) is None:
+            candidates = alike[tuple(ours[key] for key in keys)]
+            found = next((it for it in candidates if _agree(ours, stored[it])), None)
+        yield found
+
+
+def _keys_of_single_values(items: list[Any]) -> list[str]:
+    """Those that every item has."""
+    if not items or not all(isinstance(item, dict) for item in items):
+        return []
+    return [
+        key
+        for key in items[0]
+        if all(key in item and not isinstance(item[key], dict | list) for item in items)
+    ]
 
 
 def _agree(ours: Any, theirs: Any) -> bool:

@@ -12,10 +12,13 @@ from typing import Any
 import msgspec
 
 from queuety.defining.codec import ALWAYS_PLAIN, encode, is_pydantic, simplify
-from queuety.defining.fields import attributes_of
+from queuety.defining.fields import attributes_of, is_root_model
 from queuety.defining.states import LazyState
 from queuety.defining.zones import zone_name
 from queuety.model.values import MAX_DEPTH
+
+# Full names, by the id of the rebuilt model and the attribute's own name.
+PrivateAttributes = dict[tuple[int, str], str]
 
 
 class Mismatch(Exception):
@@ -24,16 +27,29 @@ class Mismatch(Exception):
     path = ""
 
 
-def require_same(given: Any, returned: Any, *, plain: bool, depth: int = 0) -> None:
-    """With `plain`, a tuple may come back as a list."""
+def require_same(given: Any, returned: Any, plain: bool) -> PrivateAttributes:
+    """With `plain`, a tuple may come back as a list. Returns the private attributes that differ."""
+    changed: PrivateAttributes = {}
+    _require_same(given, returned, plain, changed)
+    return changed
+
+
+def _require_same(
+    given: Any, returned: Any, plain: bool, changed: PrivateAttributes, depth: int = 0
+) -> None:
     kind = type(given)
     if kind in ALWAYS_PLAIN and kind is type(returned) and given == returned:
         return
     require_finite(given)
     if not _same_type(given, returned, plain):
         raise Mismatch(f"is a {kind.__qualname__} but would arrive as {_described(returned)}")
-    if is_pydantic(kind) and (marked := returned.model_fields_set - given.model_fields_set):
-        raise Mismatch(f"would arrive with {min(marked)} marked as set")
+    if is_pydantic(kind):
+        marked = returned.model_fields_set - given.model_fields_set
+        if marked and not is_root_model(kind):  # whose root is dumped, set or not
+            raise Mismatch(f"would arrive with {min(marked)} marked as set")
+        for name, part in (given.__pydantic_private__ or {}).items():
+            if not _has_private(returned, name, part):
+                changed[id(returned), name] = f"{kind.__qualname__}.{name}"
     pairs = _paired_parts(given, returned)
     if pairs is None:
         return
@@ -41,10 +57,18 @@ def require_same(given: Any, returned: Any, *, plain: bool, depth: int = 0) -> N
         raise Mismatch(f"is nested more than {MAX_DEPTH} deep")
     for step, part, returned_part in pairs:
         try:
-            require_same(part, returned_part, plain=plain, depth=depth + 1)
+            _require_same(part, returned_part, plain, changed, depth + 1)
         except Mismatch as mismatch:
             mismatch.path = spelt(step, given) + mismatch.path
             raise
+
+
+def _has_private(model: Any, name: str, value: object) -> bool:
+    try:
+        own = model.__pydantic_private__[name]
+        return own is value or bool(own == value)
+    except Exception:  # it is missing, or cannot be compared, as an array cannot
+        return False
 
 
 def fingerprint(value: object) -> bytes:

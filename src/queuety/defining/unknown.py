@@ -87,7 +87,7 @@ def _surplus_in_object(
     for position, (key, part) in enumerate(stored.items()):
         if key in known or takes_any:
             its = known.get(key) if has_fields or not parts else parts[-1]
-            its_note = note.parts.get(key) or note.part(at(position))
+            its_note = note.part(key if key in note.parts else at(position))
             surplus += surplus_fields(its, part, its_note, (*path, key))
         else:
             surplus.append(Surplus((*path, key), key in note.defaults, partial(stored.pop, key)))

@@ -13,14 +13,17 @@ class Note(Struct, omit_defaults=True):
 
     zone: str | None = None
     fold: int = 0
+    flags: int = 0  # the bits of an IntFlag that had names at dispatch
     unset: tuple[str, ...] = ()  # the fields that are not in a model's `model_fields_set`
     defaults: tuple[str, ...] = ()  # the fields that had their defaults at dispatch
-    parts: dict[str, "Note"] = {}  # by text key or, for anything else, by `at(position)`
+    parts: dict[str, "Note | int"] = {}  # by text key or, for anything else, by `at(position)`
+    shared: tuple["Note", ...] = ()  # what a number in `parts` stands for
     each: "Note | None" = None  # in place of `parts`, if they are all the same
     keys: dict[str, "Note"] = {}  # about a dict's keys themselves
 
     def part(self, step: str) -> "Note":
-        return self.each or self.parts.get(step, NO_NOTE)
+        note = self.each or self.parts.get(step, NO_NOTE)
+        return self.shared[note] if isinstance(note, int) else note
 
 
 NO_NOTE = Note()
