@@ -25,6 +25,7 @@ log = logging.getLogger("shop")
 log.addHandler(logging.StreamHandler(sys.stdout))
 decimal.getcontext().prec = 12
 os.environ["PROFILE"] = "the app's"
+signal.signal(signal.SIGALRM, lambda *_: None)
 
 
 @queuety.on_runner_start
@@ -62,7 +63,6 @@ def set_the_environment():
 def handle_signals():
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-        signal.signal(signal.SIGALRM, lambda *_: None)
         signal.alarm(100)
 
 

@@ -22,7 +22,9 @@ class {name}(queuety.Job):
 HANDLER = "@queuety.handler('send')\ndef {name}(payload): return {value!r}"
 INSTANCE = "import makers\nqueuety.register('send', makers.Sender({value!r}))"
 CLOSURE = "import makers\nqueuety.register('send', makers.sender({value!r}))"
-KINDS = [TASK, CLASS, HANDLER, INSTANCE, CLOSURE]
+DECORATED = "import makers\n@makers.job\ndef {name}(): return {value!r}"
+MADE_CLASS = "import makers\nmakers.make_class({value!r})"
+KINDS = [TASK, CLASS, HANDLER, INSTANCE, CLOSURE, DECORATED, MADE_CLASS]
 HEADER = "import queuety\nfrom dataclasses import dataclass\n"
 
 
@@ -35,12 +37,26 @@ def project(sqlite, monkeypatch):
     write(
         "makers.py",
         """
+        import queuety
+
         class Sender:
             def __init__(self, value): self.value = value
             def handle(self, payload): return self.value
 
         def sender(value):
             return lambda payload: value
+
+        def job(function):
+            queuety.register("send", lambda payload: function())
+
+        def make_class(value):
+            class Made(queuety.Job):
+                job_name = "send"
+                def handle(self): return value
+
+        def create_app():
+            app = object()
+            queuety.register("send", lambda payload: app and "sent")
         """,
     )
     yield
@@ -71,9 +87,18 @@ def test_a_second_module_cannot_take_a_name(kind):
     assert result_of("send") == "mail"
 
 
-def test_nor_can_another_function_in_the_same_module():
-    with pytest.raises(DefinitionError, match="first in mail and second in mail"):
-        define("mail", TASK.format(name="first", value=1), TASK.format(name="second", value=2))
+@pytest.mark.parametrize(
+    "kind",
+    [
+        TASK,
+        DECORATED,
+        "queuety.register('send', lambda payload: {value})",
+        "class {name}:" + textwrap.indent(CLASS.replace("{name}", "Sync"), "    "),
+    ],
+)
+def test_nor_can_another_job_in_the_same_module(kind):
+    with pytest.raises(DefinitionError, match=r"two jobs have the name 'send': .* in mail and"):
+        define("mail", kind.format(name="first", value=1), kind.format(name="second", value=2))
 
 
 @pytest.mark.parametrize("order", [("mail", "texts"), ("texts", "mail")])
@@ -100,6 +125,12 @@ def test_a_notebooks_later_cell_redefines_a_job(kind, monkeypatch):
     for name, value in [("send", "first"), ("send", "second"), ("renamed", "third")]:
         exec(textwrap.dedent(HEADER + kind.format(name=name, value=value)), vars(notebook))
         assert result_of("send") == value
+
+
+def test_two_modules_may_each_call_the_apps_factory():
+    for module in ("mail", "texts"):
+        define(module, "import makers\nmakers.create_app()")
+    assert result_of("send") == "sent"
 
 
 def test_one_file_may_be_imported_under_two_names(monkeypatch):

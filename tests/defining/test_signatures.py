@@ -15,7 +15,7 @@ def load(path, tenant, size=3): ...
 
 
 def group_of(function, task=load, *arguments, **keywords):
-    defined = queuety.task(name="grouped", concurrency_group=function)(task)
+    defined = queuety.task(concurrency_group=function)(task)
     job = defined.job(*arguments or ("a.csv", "acme"), **keywords)
     return defined.__queuety__.options_of(job).concurrency_group
 
@@ -32,7 +32,8 @@ def prefixed(tenant, prefix):
         (lambda tenant, /: tenant, "acme"),
         (lambda *, size: size, "3"),
         (lambda tenant, prefix="t:": prefix + tenant, "t:acme"),
-        (lambda path, prefix="p:", suffix="": prefix + path + suffix, "p:a.csv"),
+        (lambda path, *, prefix="p:": prefix + path, "p:a.csv"),
+        (lambda p, t, s=3: t, "acme"),
         (partial(prefixed, prefix="t:"), "t:acme"),
         (lambda tenant, **rest: f"{tenant} {sorted(rest)}", "acme ['path', 'size']"),
         (lambda _, tenant, _size: tenant, "acme"),
@@ -61,6 +62,8 @@ def test_a_key_can_name_one_of_a_tasks_further_keywords():
         lambda tenant, _, _size: tenant,
         lambda tennant: tennant,
         lambda tennant=None: tennant,
+        lambda path, t="public": t,
+        lambda size, tenat="public": tenat,
         lambda tennant, **_: tennant,
     ],
 )

@@ -31,6 +31,7 @@ def app(sqlite):
 
         @queuety.handler("fail", max_attempts=1)
         def fail(payload):
+            subprocess.run(["true"], check=True)
             note("start")
             await_gate()
             raise ValueError
@@ -134,11 +135,11 @@ def test_a_job_whose_program_the_stop_signal_ends_is_given_back(processes):
     worker = processes.start(*WORK)
     await_event("start")
     signal_everyone(worker, signal.SIGTERM)
-    assert "giving back job" in worker.succeed()
+    assert "giving back the job" in worker.succeed()
     assert (standing(job_id), labels("hook")) == (("pending", 0), [])
 
 
-def test_a_job_with_no_program_still_fails_in_a_stop(processes):
+def test_a_job_that_fails_for_its_own_reason_in_a_stop_has_failed(processes):
     job_id = queuety.dispatch("fail").id()
     worker = processes.start(*WORK)
     await_event("start")

@@ -1,10 +1,13 @@
 """Each job starts from what importing the app and its start hooks left."""
 
+import io
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from sample_jobs import hold
 from support.events import await_event, events, open_gate
 from support.processes import write
 
@@ -77,7 +80,14 @@ def test_a_shared_runner_starts_no_more_jobs_once_a_change_outlasts_a_job(proces
 
 
 def test_what_a_late_import_sets_up_lasts(run_jobs):
-    write("library.py", "import os; os.environ['LIBRARY'] = 'set up'")
+    write(
+        "library.py",
+        """
+        import contextvars, os
+        os.environ["LIBRARY"] = "set up"
+        (client := contextvars.ContextVar("client")).set("set up")
+        """,
+    )
     write("data/marker", "")
     write(
         "late.py",
@@ -103,6 +113,8 @@ def test_what_a_late_import_sets_up_lasts(run_jobs):
             import library
 
             seen = [region.get(), os.environ["HOOK"], os.environ["LIBRARY"], *os.listdir()]
+            assert library.client.get() == "set up"
+            library.client.set("changed")
             region.set("us")
             return seen
         """,
@@ -164,3 +176,83 @@ def test_djangos_language_and_time_zone_do_not_reach_the_next_job(run_jobs, monk
     is_same_thread = run_jobs.kind != "shared"
     language = "de" if is_same_thread else "en-us"
     assert queuety.wait(ids[1], timeout=0) == [language, "America/Chicago", is_same_thread]
+
+
+SHOP = """
+    import flask, queuety
+    from flask_sqlalchemy import SQLAlchemy
+    from sqlalchemy import text
+
+    site = flask.Flask("site")
+    site.config["SQLALCHEMY_DATABASE_URI"] = "sqlite:///{folder}/shop.db"
+    db = SQLAlchemy(site)
+
+    @site.teardown_appcontext
+    def close_the_client(error):
+        flask.g.pop("client", []).append("closed")
+
+    @queuety.on_runner_start
+    def start():
+        site.app_context().push()
+        flask.g.client = []
+        db.session.execute(text("CREATE TABLE IF NOT EXISTS orders (item TEXT)"))
+
+    @queuety.task(max_attempts=1)
+    def order(item, commits):
+        found = flask.g.get("tenant"), flask.g.client
+        flask.g.tenant = item
+        db.session.execute(text("INSERT INTO orders VALUES (:item)"), dict(item=item))
+        if commits:
+            db.session.commit()
+        return found, db.session.scalars(text("SELECT item FROM orders")).all()
+"""
+
+
+def test_each_job_has_its_own_flask_g_and_session(run_jobs, tmp_path):
+    write("shop.py", SHOP.format(folder=tmp_path))
+    _, second = enqueue_in_turn(
+        ("shop.order", {"item": "half done", "commits": False}),
+        ("shop.order", {"item": "whole", "commits": True}),
+    )
+    run_jobs("shop")
+    assert queuety.wait(second, timeout=0) == [[None, []], ["whole"]]
+
+
+def test_a_session_that_a_job_imports_in_a_transaction_is_rolled_back_too(run_jobs):
+    write(
+        "models.py",
+        """
+        from sqlalchemy import create_engine, orm, text
+
+        session = orm.scoped_session(orm.sessionmaker(create_engine("sqlite:///shop.db")))
+        session.execute(text("CREATE TABLE orders (item TEXT)"))
+        """,
+    )
+    write(
+        "shop.py",
+        """
+        import queuety
+
+        @queuety.task
+        def order(item):
+            from models import session, text
+
+            session.execute(text("INSERT INTO orders VALUES (:item)"), {"item": item})
+            return session.scalars(text("SELECT item FROM orders")).all()
+        """,
+    )
+    ids = enqueue_in_turn(("shop.order", {"item": "first"}), ("shop.order", {"item": "second"}))
+    run_jobs("shop")
+    assert queuety.wait(ids[1], timeout=0) == ["second"]
+
+
+def test_drain_on_a_thread_undoes_nothing_that_the_main_thread_does(tmp_path, monkeypatch):
+    queuety.enqueue(hold.job())
+    with ThreadPoolExecutor() as pool:
+        draining = pool.submit(queuety.drain)
+        await_event("start")
+        monkeypatch.setenv("MINE", "set")
+        monkeypatch.setattr(sys, "stdin", mine := io.StringIO())
+        open_gate()
+        assert draining.result() == 1
+    assert (os.environ.get("MINE"), sys.stdin) == ("set", mine)

@@ -1,8 +1,9 @@
 """A job that waits for its own child, while every runner is doing the same."""
 
+import os
+
 import pytest
-from support.events import events
-from waiting_jobs import async_parent, double, parent, parent_in_its_childs_group
+from waiting_jobs import async_parent, change_and_look, double, parent, parent_in_its_childs_group
 
 import queuety
 
@@ -41,9 +42,32 @@ def test_a_worker_for_one_job_runs_its_child_and_no_other(sqlite, processes):
     assert (queuety.wait(first, timeout=0), queuety.get_job(other).status) == (8, "pending")
 
 
-def test_a_wait_for_a_job_that_needs_the_waiters_own_slot_fails_at_once(sqlite):
-    job_id = queuety.enqueue(parent_in_its_childs_group.job())
+@pytest.mark.parametrize("limit", [1, 2])
+def test_a_wait_fails_early_if_waiting_jobs_have_every_slot(database, processes, limit):
+    job = {"handler": parent_in_its_childs_group.job(limit), "concurrency_group": "acme"}
+    ids = queuety.batch([job | {"concurrency_limit": limit}] * limit)
+    processes.drain(app="waiting_jobs", workers=limit)
+    *others, last = sorted(map(queuety.get_job, ids), key=lambda job: job.status == "buried")
+    assert "would wait for ever" in last.error
+    assert f"acme (limit {limit})" in last.error
+    assert [job.result for job in others] == [2] * (limit - 1)
+
+
+def test_endless_nesting_fails_with_its_cause(sqlite, processes):
+    job_id = queuety.enqueue(parent.job(1, "nested"))
+    with_a_lower_cap = "import queuety.worker.pool as it; it._MOST_NESTED_WAITS = 1"
+    work = "from queuety.cli import main; main()"
+    processes.python(
+        f"{with_a_lower_cap}; {work}", "drain", "--workers=1", "--app=waiting_jobs"
+    ).succeed()
+    assert "jobs that wait for each other are nested more than" in queuety.get_job(job_id).error
+
+
+def test_a_child_that_runs_inside_the_wait_and_its_parent_each_keep_their_state(sqlite, tmp_path):
+    for name in ("acme", "globex"):
+        (tmp_path / name).mkdir()
+    job_id = queuety.enqueue(change_and_look.job("acme", child="globex"))
     queuety.drain()
-    with pytest.raises(queuety.JobError, match=r"would wait for ever: .* its own group acme"):
-        queuety.wait(job_id, timeout=0)
-    assert len(events("child")) == 1
+    fresh = [None, tmp_path.name]
+    assert queuety.wait(job_id) == [fresh, [fresh, None, ["globex"] * 2], ["acme"] * 2]
+    assert "TENANT" not in os.environ

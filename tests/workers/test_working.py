@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from unittest.mock import ANY
 
 import pytest
 from sample_jobs import (
@@ -168,7 +169,9 @@ def test_a_job_is_unique_until_a_worker_that_knows_it_starts_it(processes, trave
 def test_megabytes_of_output_and_result_block_no_pipe(processes):
     ids = queuety.batch([chatter.job(6), record.job("z" * (6 << 20)), chatter.job(9)])
     processes.drain()
-    assert [len(queuety.wait(each) or "") >> 20 for each in ids] == [6, 6, 0]
+    assert [len(queuety.wait(each)) >> 20 for each in ids[:2]] == [6, 6]
+    with pytest.raises(queuety.ResultError, match="the limit is 8,388,608"):
+        queuety.wait(ids[2])
 
 
 def test_hostile_text_stops_no_job_from_settling(processes):
@@ -183,8 +186,9 @@ def test_hostile_text_stops_no_job_from_settling(processes):
         ("buried", r"ValueError: half \ud83d"),
         ("buried", "Unprintable: <its __str__ raised>"),
         ("completed", "before\0after"),
-        ("completed", None),
+        ("completed", ANY),
     ]
+    assert queuety.get_job(ids[204]).error.startswith("the result was dropped")
     assert queuety.stats()["completed"] == 402
 
 

@@ -32,11 +32,12 @@ class Job:
         pinned = vars(cls).get("job_name")  # not inherited: two classes cannot share a name
         definition = ClassDefinition(cls, chosen_name(pinned) if isinstance(pinned, str) else None)
         refuse_generator(cls.__qualname__, cls.handle)
+        rebuilt = vars(cls).get("__queuety__")  # as dataclasses and attrs do, to add slots
         cls.__queuety__ = definition
         if cls.handle is Job.handle:
             definition.unreachable = "it has no handle() method"
         else:
-            registry.add(definition)
+            registry.add(definition, rebuilt)
 
     def handle(self) -> object:
         """Do the work. What this returns is stored as the job's result."""

@@ -4,7 +4,10 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from contextlib import suppress
+from functools import partial
+from traceback import walk_stack
+from types import CodeType
 from typing import Any, NamedTuple
 
 
@@ -14,10 +17,14 @@ class Origin(NamedTuple):
     name: str
     # What the module was executing. A reload, or a notebook's next cell, executes another.
     top_level_code: CodeType | None
+    # If a function made it, that function and the plain values that it was given.
+    recipe: tuple[object, ...] | None
 
     def redefines(self, earlier: "Origin") -> bool:
+        if self.file != earlier.file:  # as when two modules each call an app's factory
+            return self.recipe is not None and self.recipe == earlier.recipe
         is_run_again = self.top_level_code and self.top_level_code is not earlier.top_level_code
-        return self.file == earlier.file and bool(self.name == earlier.name or is_run_again)
+        return bool(self.name == earlier.name or is_run_again)
 
     def __str__(self) -> str:
         return f"{self.name} in {self.module}"
@@ -25,25 +32,45 @@ class Origin(NamedTuple):
 
 def origin_of(target: Any) -> Origin:
     """Of a job that is being declared now."""
-    frames = [*_callers()]
-    is_local = "<" in getattr(target, "__qualname__", "<an instance>")
-    if (is_local or inspect.ismethod(target)) and not inspect.isclass(target):
-        # Several modules may each make a job of their own from one factory or one class.
-        module = str(frames[0].f_globals.get("__name__"))
-    else:
-        module = target.__module__
+    running = {
+        frame.f_code: str(frame.f_globals.get("__name__"))
+        for frame, _ in walk_stack(sys._getframe())
+        if frame.f_code.co_name == "<module>"
+    }
+    recipe = None
+    module = getattr(target, "__module__", "")
+    if "<" in getattr(target, "__qualname__", "<an instance>") or inspect.ismethod(target):
+        # It belongs to whoever called for it, since several modules may use one factory or class.
+        recipe = module, _name_of(target), *(it for it in _parts_of(target) if _is_plain(it))
+        module = next(iter(running.values()), module)
     file = getattr(sys.modules.get(module), "__file__", None)
-    top_level = (
-        frame.f_code
-        for frame in frames
-        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == module
+    code = next((code for code, name in running.items() if name == module), None)
+    return Origin(
+        module, os.path.realpath(file) if file else module, _name_of(target), code, recipe
     )
-    name = getattr(target, "__name__", type(target).__name__)
-    return Origin(module, os.path.realpath(file) if file else module, name, next(top_level, None))
 
 
-def _callers() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if not str(frame.f_globals.get("__name__")).startswith("queuety."):
-            yield frame
+def _name_of(target: Any) -> str:
+    """With the functions that it wraps, since every wrapper from one decorator has the same."""
+    name = getattr(target, "__qualname__", type(target).__qualname__)
+    if name == "<lambda>":
+        return f"the lambda on line {target.__code__.co_firstlineno}"
+    wrapped = [it.__qualname__ for it in _parts_of(target) if inspect.isfunction(it)]
+    return " of ".join(each.rpartition("<locals>.")[2] for each in (name, *wrapped))
+
+
+def _parts_of(target: Any) -> Iterator[Any]:
+    """The values that a closure, a local class, an instance or a `partial` was made with."""
+    owner = getattr(target, "__self__", target)
+    if not inspect.isclass(owner):
+        yield from getattr(owner, "__dict__", {}).values()
+    if isinstance(owner, partial):
+        yield from (owner.func, *owner.args, *owner.keywords.values())
+    for cell in getattr(getattr(target, "handle", target), "__closure__", None) or ():
+        with suppress(ValueError):  # it is yet to be assigned
+            yield cell.cell_contents
+
+
+def _is_plain(value: object) -> bool:
+    is_importable = inspect.isroutine(value) and "<" not in getattr(value, "__qualname__", "")
+    return is_importable or isinstance(value, str | int)

@@ -14,14 +14,16 @@ _origins: dict[str, Origin] = {}
 _unnamed: list[tuple[Definition, Origin]] = []
 
 
-def add(definition: Definition) -> None:
+def add(definition: Definition, in_place_of: Definition | None = None) -> None:
     target = definition.target
     with _lock:
         if name := definition.pinned_name:
-            origin = origin_of(target)
-            if name in definitions():
-                _require_same_job(name, target, origin)
-            _named[name], _origins[name] = definition, origin
+            if not (in_place_of and _named.get(name) is in_place_of):
+                origin = origin_of(target)
+                if name in definitions():
+                    _require_same_job(name, target, origin)
+                _origins[name] = origin
+            _named[name] = definition
         elif "<locals>" not in target.__qualname__:
             name, origin = dotted_name(target), origin_of(target)
             if name in _named and _named[name].pinned_name:

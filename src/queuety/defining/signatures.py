@@ -7,6 +7,7 @@ value, and never another.
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
@@ -89,22 +90,31 @@ def bind_arguments(what: str, signature: Signature, task: Signature) -> Binding:
         everything = Binding((), tuple(name for name in offered if name != unpacked), unpacked)
         if unpacked or _fits(signature, everything, offered):
             return everything
-    if binding := _by_name(signature, offered):
-        return binding
     own = [it for it in signature.parameters.values() if it.kind in _POSITIONAL]
-    required = [it.name for it in own if it.default is it.empty]
+    # A name with an underscore says that its value is not used, so it cannot be a misspelling.
+    unknown = [it for it in own if it.name not in offered and not it.name.startswith("_")]
+    named = [it.name for it in own if it.name in offered]
+    is_in_order = _fits(signature, Binding(offered[: len(own)]), offered)
+    unnamed = [name for name in offered if name not in named]
+    may_be_misspelt = any(
+        (is_in_order and own.index(it) < len(offered)) or get_close_matches(it.name, unnamed)
+        for it in unknown
+    )
+    if not may_be_misspelt and (binding := _by_name(signature, offered)):
+        return binding
     takes_the_rest = _has(signature, Parameter.VAR_POSITIONAL)
     if not (own or takes_the_rest) and _fits(signature, Binding(), offered):
         return Binding()
-    # A name with an underscore says that its value is not used, so it cannot be a misspelling.
-    unknown = [name for name in required if name not in offered and not name.startswith("_")]
-    is_partly_named = unknown and any(name in offered for name in required)
-    takes_all = len(required) == len(offered) or takes_the_rest
-    if takes_all and not is_partly_named and _fits(signature, Binding(offered), offered):
+    # A default where the task has none is more likely a setting than a place for that argument.
+    mirrors = all(
+        it.default is it.empty or theirs.default is not it.empty
+        for it, theirs in zip(own, task.parameters.values(), strict=False)
+    )
+    if mirrors and not (unknown and named) and _fits(signature, Binding(offered), offered):
         return Binding(offered)
     raise DefinitionError(
         f"{what} takes {_listed(tuple(signature.parameters))}, but the task's arguments are "
-        f"{_listed(offered)}; name only arguments that the task has"
+        f"{_listed(offered)}; name only those, and put any other parameter after a *"
     )
 
 

@@ -14,8 +14,8 @@ class Reporter:
 
     def report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None: ...
 
-    def report_wait(self, job: ClaimedJob, ready: list[int]) -> None:
-        """The job is in `wait`, and these must run for it to go on."""
+    def report_wait(self, job: ClaimedJob, ready: list[int] | None) -> None:
+        """The job is in `wait`, and these must run for it to go on. None if its job is running."""
 
 
 class CurrentJob:

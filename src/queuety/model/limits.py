@@ -98,6 +98,11 @@ def gate_of(kind: Kind, key: str) -> str:
     return _digest((kind, key))
 
 
+def blocked_at(gate: str) -> str:
+    """Under which a job is marked that has a slot there, and waits for a job that needs one."""
+    return _digest(("blocked", gate))
+
+
 def slot_of(gate: str) -> str:
     """What a running job has in place of a hold, so that those of one gate can be looked up."""
     return f"r{gate}"

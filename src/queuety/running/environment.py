@@ -1,17 +1,14 @@
 """Undoing a job's changes to `os.environ`.
 
 Writes are noted as they happen. A comparison afterwards would cost every job, and could not tell
-which of them came from a module that the job imported, and that no later job will import again.
+which of them came from a module that the job imported, or from another thread of the app.
 """
 
 import os
 import time
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 
-_is_lasting = ContextVar("queuety_lasting_environment", default=False)
+from queuety.model.current import current_job
+from queuety.running.app_context import is_loading
 
 
 class EnvironmentChanges:
@@ -39,16 +36,6 @@ class EnvironmentChanges:
 _watchers: set[EnvironmentChanges] = set()
 
 
-@contextmanager
-def lasting_changes() -> Iterator[None]:
-    """What is written here belongs to the app, and is not undone."""
-    token = _is_lasting.set(True)
-    try:
-        yield
-    finally:
-        _is_lasting.reset(token)
-
-
 class _WatchedEnviron(os._Environ):  # type: ignore[type-arg]
     def __setitem__(self, name: str, value: str) -> None:
         before = self.get(name)
@@ -62,16 +49,9 @@ class _WatchedEnviron(os._Environ):  # type: ignore[type-arg]
 
 
 def _note(name: str, before: str | None, after: str | None) -> None:
+    is_the_apps = is_loading.get() or not current_job().id
     for watcher in _watchers.copy():
-        if _is_lasting.get() or _is_importing() or watcher.originals.get(name, before) == after:
+        if is_the_apps or watcher.originals.get(name, before) == after:
             watcher.originals.pop(name, None)
         else:
             watcher.originals.setdefault(name, before)
-
-
-def _is_importing() -> bool:
-    for frame, _ in traceback.walk_stack(None):
-        module = str(frame.f_globals.get("__name__"))
-        if module in ("importlib._bootstrap", "_frozen_importlib", "queuety.running.executor"):
-            return module != "queuety.running.executor"
-    return False

@@ -1,6 +1,7 @@
 """Executing one claimed job and saying how it went. Runners and `drain()` both do it this way."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Protocol, cast
@@ -35,9 +36,11 @@ from queuety.model.owners import INTERNAL, OF_A_RUN
 from queuety.model.signals import BuryJob, DeferJob, RetryJob
 from queuety.model.statuses import Resolution
 from queuety.running import calls
+from queuety.running.flask_contexts import push_copy_of
 from queuety.running.hooks import HeldException, run_hook
 from queuety.running.interrupts import Interrupter, SlotInterrupter, timeout_message
 from queuety.running.sessions import roll_back_sessions_of
+from queuety.running.signals import was_ended_by_a_stop
 from queuety.running.terms import Terms, terms_of
 from queuety.running.tracing import span_of
 from queuety.running.workshop import Workshop
@@ -58,7 +61,7 @@ class Observer(Protocol):
 
     def progressed(self, job: ClaimedJob, data: bytes) -> None: ...
 
-    def waits(self, job: ClaimedJob, ready: list[int]) -> None: ...
+    def waits(self, job: ClaimedJob, ready: list[int] | None) -> None: ...
 
 
 class Executor(Reporter):
@@ -82,6 +85,8 @@ class Executor(Reporter):
         self._defaults = (workshop.settings.max_execution_time, workshop.settings.retry_backoff)
         self._terms = Terms(0.0, 0.0, has_hook=False)
         self._held: HeldException | None = None
+        self._context = workshop.context
+        self._pop_flask: Callable[[], None] | None = None
 
     def execute(self, job: ClaimedJob) -> Outcome:
         current, began = self._enter(job), self.interrupter.started_at
@@ -90,7 +95,7 @@ class Executor(Reporter):
             if has_unstored_jobs() and (unstored := finish_dispatches(current, began)):
                 upshot = self._with_unstored(job, upshot, unstored)
         finally:
-            roll_back_sessions_of(current)
+            self._leave(current)
         return self._conclude(job, upshot)
 
     async def execute_on_loop(self, job: ClaimedJob, visit: "Visit") -> Outcome:
@@ -101,14 +106,14 @@ class Executor(Reporter):
         upshot = cast(Outcome, value) if error is None else error
         if unstored := await finish_dispatches_soon(current, began):
             upshot = self._with_unstored(job, upshot, unstored)
-        roll_back_sessions_of(current)
+        self._leave(current)
         return self._conclude(job, upshot)
 
     def report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None:
         with self.interrupter.held_off():
             self._observer.progressed(job, encode_progress(data))
 
-    def report_wait(self, job: ClaimedJob, ready: list[int]) -> None:
+    def report_wait(self, job: ClaimedJob, ready: list[int] | None) -> None:
         with self.interrupter.held_off():
             self._observer.waits(job, ready)
 
@@ -145,6 +150,15 @@ class Executor(Reporter):
         running_job.set(current)
         return current
 
+    def _enter_flask(self) -> None:
+        self._pop_flask = push_copy_of(self._context.flask)
+
+    def _leave(self, current: CurrentJob) -> None:
+        if self._pop_flask:
+            pop, self._pop_flask = self._pop_flask, None
+            pop()
+        roll_back_sessions_of(current)
+
     def _run(self, job: ClaimedJob) -> Outcome:
         whereabouts = self.interrupter.whereabouts
         if job.owner_kind in INTERNAL:
@@ -163,6 +177,8 @@ class Executor(Reporter):
 
     def _run_internal(self, job: ClaimedJob) -> object:
         if job.is_hook:
+            if self._context.flask:
+                self._enter_flask()
             return run_hook(job, self._workshop, self._held)
         from queuety.running.deliveries import deliver  # only here: HTTP is slow to import
 
@@ -183,6 +199,8 @@ class Executor(Reporter):
         """An outcome if the job is not to be run."""
         self._held = None
         definition = self._workshop.seen.get(job.handler) or self._find(job)
+        if self._context.flask:
+            self._enter_flask()
         try:
             subject, run = calls.bind(definition, job.owner_kind, job.payload, job.run_state)
         except PayloadError as error:
@@ -238,11 +256,14 @@ class Executor(Reporter):
                 outcome.result = encode_result(value, self._max_bytes)
             except ResultError as error:  # the work is done, so the job still completes
                 outcome.fault = Fault.of(error)
-                log.warning("job %d (%s): %s", job.id, job.handler, outcome.fault.message)
+                log.warning("%s", outcome.fault.message)
         return outcome
 
     def _outcome_of(self, job: ClaimedJob, error: BaseException) -> Outcome:
         errors = errors_in(error)
+        if was_ended_by_a_stop(errors[0], since=self.interrupter.started_at):
+            log.info("giving back the job, whose program the stop signal ended")
+            return Outcome.given_back(job.id, job.claim)
         delay = max((it.delay for it in errors if isinstance(it, DeferJob)), default=0.0)
         match errors[0]:
             case UnknownHandler():

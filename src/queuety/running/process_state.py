@@ -35,7 +35,7 @@ class ProcessState:
         os.umask(umask := os.umask(0o077))
         self._umask = umask
         self._values = _values()
-        self._alarm_handler = _signal.getsignal(signal.SIGALRM)
+        self._has_own_alarm = any(signal.getitimer(signal.ITIMER_REAL))
         self._outputs = [number for number in (1, 2) if _is_inherited(number)]
         for stream in (sys.stdin, sys.stdout, sys.stderr):
             self._keep_open(stream)
@@ -48,13 +48,16 @@ class ProcessState:
             or not all(map(_is_inherited, self._outputs))
         )
 
+    def restore_environment(self) -> None:
+        self._environment.undo()
+
     def restore(self) -> bool:
         """Return whether that was possible."""
         if _values() != self._values:
             self._restore_values()
         if self._environment.originals:
             self._environment.undo()
-        if _signal.getsignal(_signal.SIGALRM) != self._alarm_handler:
+        if _signal.getsignal(_signal.SIGALRM) and not self._has_own_alarm:  # 0 is no handler
             signal.alarm(0)
         os.umask(self._umask)
         try:

@@ -13,6 +13,7 @@ from queuety.model import framework
 from queuety.model.errors import AppError, QueuetyError
 from queuety.model.faults import Fault
 from queuety.running.app_context import AppContext
+from queuety.running.imports import watching_imports
 from queuety.running.link import SupervisorLink
 from queuety.running.logs import show_logs
 from queuety.running.protocol import Broken, Manifest, Order, Ready, Setup
@@ -23,6 +24,7 @@ from queuety.running.workshop import Workshop
 from queuety.settings import process_settings
 
 
+@watching_imports()
 def main() -> None:
     outlast_stop_signals()
     spare_forked_children()

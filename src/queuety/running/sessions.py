@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from queuety.model.current import CurrentJob, running_job
+from queuety.running.app_context import is_loading
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -18,15 +19,12 @@ log = logging.getLogger("queuety")
 
 _lock = threading.Lock()
 _is_listening = False
-# Each with the job that began its transaction, as long as no other has used that.
-_begun_by: "WeakKeyDictionary[Session, CurrentJob]" = WeakKeyDictionary()
+# Each with the job that began its transaction, as long as no other has used that. None is the app.
+_begun_by: "WeakKeyDictionary[Session, CurrentJob | None]" = WeakKeyDictionary()
 
 
 def watch_sessions() -> None:
-    """From now on, if the app has imported the ORM."""
     global _is_listening
-    if _is_listening or "sqlalchemy.orm" not in sys.modules:
-        return
     from sqlalchemy import event
     from sqlalchemy.orm import Session
 
@@ -38,23 +36,23 @@ def watch_sessions() -> None:
 
 
 def roll_back_sessions_of(job: CurrentJob) -> None:
+    """And any that loading the app left in a transaction, which this job may have joined."""
     if not _is_listening:
-        watch_sessions()  # the job may have imported it
         return
     with _lock:
-        sessions = [session for session, owner in _begun_by.items() if owner is job]
+        sessions = [session for session, owner in _begun_by.items() if owner in (job, None)]
         for session in sessions:
             del _begun_by[session]
     for session in sessions:
         try:
             session.rollback()
         except Exception:  # its connection has broken, which ends the transaction too
-            log.warning("job %d left a session that would not roll back", job.id, exc_info=True)
+            log.warning("a session that the job left would not roll back", exc_info=True)
 
 
 def _note_transaction(session: "Session", transaction: Any) -> None:
-    job = running_job.get(None)
-    if job and transaction.parent is None and not _is_async(session):
+    job = None if is_loading.get() else running_job.get(None)
+    if (job or is_loading.get()) and transaction.parent is None and not _is_async(session):
         with _lock:
             _begun_by[session] = job
     else:
@@ -63,7 +61,7 @@ def _note_transaction(session: "Session", transaction: Any) -> None:
 
 def _note_use(session: "Session", *_: object) -> None:
     with _lock:
-        if _begun_by.get(session) is not running_job.get(None):
+        if _begun_by.get(session) not in (None, running_job.get(None)):
             _begun_by.pop(session, None)
 
 

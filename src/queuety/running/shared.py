@@ -63,7 +63,7 @@ class Slot:
     def progressed(self, job: ClaimedJob, data: bytes) -> None:
         self._link.send(Progress(job.id, job.claim, data))
 
-    def waits(self, job: ClaimedJob, ready: list[int]) -> None:
+    def waits(self, job: ClaimedJob, ready: list[int] | None) -> None:
         self._link.send(Waiting(job.id, ready))
 
 

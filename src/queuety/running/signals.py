@@ -1,21 +1,22 @@
 """Letting a runner outlast the signals that ask its supervisor to stop."""
 
+import math
 import os
-import resource
 import signal
-from contextlib import suppress
+import time
+from concurrent.futures import BrokenExecutor
 from functools import cache
+from subprocess import CalledProcessError
 
 from queuety.running.closed_output import discard_closed_output, survive_closed_output
 
 # systemd and Ctrl-C may reach every process. When a job must end is the supervisor's decision.
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
-# From a runner to its supervisor: a stop signal may have reached the programs of its jobs.
-# Any other process ignores this signal.
-PROGRAMS_SIGNALLED = signal.SIGURG
+# As `subprocess` reports a program that one of them ended, and as a shell does.
+_STOPPED_CODES = {code for each in STOP_SIGNALS for code in (-each, 128 + each)}
 
-_usage_of_programs: list[object] = []  # by the end of the app's import
+_stopped_at = -math.inf
 
 
 def signals_to_handle() -> list[signal.Signals]:
@@ -23,7 +24,6 @@ def signals_to_handle() -> list[signal.Signals]:
 
 
 def outlast_stop_signals() -> None:
-    _usage_of_programs[:] = [resource.getrusage(resource.RUSAGE_CHILDREN)]
     survive_closed_output()
     # A handler rather than SIG_IGN, which the programs that a job starts would inherit.
     for each in signals_to_handle():
@@ -36,25 +36,29 @@ def spare_forked_children() -> None:
     os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_restore_defaults)
 
 
+def was_ended_by_a_stop(error: BaseException, since: float) -> bool:
+    """Whether the error tells of a program that ended on a signal which this runner got too."""
+    seen: list[BaseException] = []
+    cause: BaseException | None = error if _stopped_at >= since else None
+    while cause is not None and not any(cause is it for it in seen):
+        seen.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    return any(
+        isinstance(it, BrokenExecutor)
+        or (isinstance(it, CalledProcessError) and it.returncode in _STOPPED_CODES)
+        for it in seen
+    )
+
+
 @cache
 def _is_under_nohup() -> bool:
     return signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
 
 
 def _carry_on(signum: int, frame: object) -> None:
+    global _stopped_at
+    _stopped_at = time.monotonic()
     discard_closed_output()
-    if _has_started_programs():
-        with suppress(OSError):
-            os.kill(os.getppid(), PROGRAMS_SIGNALLED)
-
-
-def _has_started_programs() -> bool:
-    try:
-        if hasattr(os, "waitid"):  # macOS lacks it before Python 3.13
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:  # but one that the same signal ended may have been waited for
-        return [resource.getrusage(resource.RUSAGE_CHILDREN)] != _usage_of_programs
-    return True
 
 
 def _restore_defaults() -> None:

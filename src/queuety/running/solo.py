@@ -43,7 +43,7 @@ class SoloRunner:
     def progressed(self, job: ClaimedJob, data: bytes) -> None:
         self._link.send(Progress(job.id, job.claim, data))
 
-    def waits(self, job: ClaimedJob, ready: list[int]) -> None:
+    def waits(self, job: ClaimedJob, ready: list[int] | None) -> None:
         self._link.send(Waiting(job.id, ready))
 
     def _run_batch(self, batch: Batch) -> None:

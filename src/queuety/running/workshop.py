@@ -13,9 +13,7 @@ from queuety.model.errors import AppError, UnknownHandler
 from queuety.model.faults import Fault
 from queuety.model.owners import CALLED_BY_OWNER, Owner
 from queuety.running.app_context import AppContext
-from queuety.running.environment import lasting_changes
 from queuety.running.process_state import ProcessState
-from queuety.running.sessions import watch_sessions
 from queuety.settings import Settings
 
 T = TypeVar("T")
@@ -42,7 +40,6 @@ class Workshop:
 
     def remember_process(self) -> ProcessState:
         """As it is now, which is how each job is to find it."""
-        watch_sessions()
         self._process = ProcessState()
         return self._process
 
@@ -63,15 +60,13 @@ class Workshop:
         modules, was_up = len(sys.modules), self._lifecycle.is_up
         was_intact = self._process and not self._process.has_changed()
         try:
-            with lasting_changes():
-                found = find(name)
-                self._run_start_hooks()
+            found = find(name)
+            self._run_start_hooks()
         except AppError as error:  # from a hook that came with its module
             raise UnknownHandler(f"no worker can load {name}: {error}") from error
         finally:
             if self._process and was_intact and (len(sys.modules) != modules or not was_up):
                 self._process.remember()
-        watch_sessions()
         return found
 
     def _run_start_hooks(self) -> None:

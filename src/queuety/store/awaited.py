@@ -2,14 +2,16 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
-from queuety.model.limits import Limit, stored_limits
+from queuety.model.attempts import ClaimedJob
+from queuety.model.limits import Limit, blocked_at, stored_limits
 from queuety.model.owners import OF_A_RUN
 from queuety.model.statuses import State
 from queuety.store import holds, owned
+from queuety.store.marks import add_mark
 from queuety.store.sql import OneOf, Param
-from queuety.store.tables import dependencies, in_state, jobs, runs, through
+from queuety.store.tables import dependencies, in_state, jobs, marks, runs, through
 from queuety.store.transaction import Transaction
 
 _MOST_OF_A_RUN = 100
@@ -33,6 +35,26 @@ _READY_OF_A_RUN = through(
     .where(owned.is_open_job_of(OF_A_RUN, Param("id")), in_state(State.READY, State.HELD))
     .limit(_MOST_OF_A_RUN),
 )
+_BLOCKED = (
+    select(jobs.c.id, jobs.c.started_at, func.max(marks.c.marked_at))
+    .join_from(marks, jobs, (jobs.c.id == marks.c.job_id) & (jobs.c.claim == marks.c.claim))
+    .where(marks.c.gate == Param("gate"))
+    .group_by(jobs.c.id, jobs.c.started_at)
+)
+
+
+def is_deadlocked(tx: Transaction, job: ClaimedJob, limit: Limit) -> bool:
+    """Whether every slot has a job that waits for another under this limit, and this is the last.
+
+    Each such job leaves a mark. One from before the last of them started may no longer be true.
+    """
+    gate = blocked_at(limit.gate)
+    rows = tx.rows(_BLOCKED, gate=gate)
+    last_start, last = max(((started, job_id) for job_id, started, _ in rows), default=(0, 0))
+    blocked = {job_id for job_id, _, marked_at in rows if marked_at >= last_start}
+    if job.id not in blocked:
+        add_mark(tx, gate, job)
+    return job.id == last and len(blocked) >= limit.most
 
 
 def jobs_of_run(tx: Transaction, run_id: int) -> list[int]:

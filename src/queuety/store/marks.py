@@ -66,6 +66,10 @@ def mark_endings(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]
     return ()
 
 
+def add_mark(tx: Transaction, gate: str, job: ClaimedJob) -> None:
+    tx.execute(_ADD, gate=gate, job_id=job.id, claim=job.claim, keep=_LONGEST_CLAIM)
+
+
 def purge_page(tx: Transaction) -> int:
     return _remove(tx, tx.column(_EXPIRED))
 

@@ -3,10 +3,11 @@
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 
 from queuety.composing.schedules import declared_schedules
@@ -16,7 +17,9 @@ from queuety.model.changes import Change
 from queuety.model.errors import DatabaseError
 from queuety.running.app_context import AppContext
 from queuety.running.executor import Executor
+from queuety.running.imports import watching_imports
 from queuety.running.interrupts import INTERRUPT_SIGNAL, Interrupter
+from queuety.running.process_state import ProcessState
 from queuety.running.terms import Terms
 from queuety.running.workshop import Workshop
 from queuety.settings import Settings
@@ -44,30 +47,40 @@ class Drain:
         self._queues = () if queue is None else (queue,)
         self._heartbeat = Heartbeat(database, self._queues, settings.stale_timeout)
         context = AppContext()
-        self._workshop = Workshop(settings, context.run(partial(Finder, settings.app)), context)
+        with watching_imports():
+            finder = context.run(partial(Finder, settings.app))
+        self._workshop = Workshop(settings, finder, context)
         self._workshop.share_clients()
         self._executor = Executor(self._workshop, self, Interrupter())
         self._attempts = 0
+        self._restore: Callable[[], object] = lambda: None
         self._journal = Journal()
         self._metrics_days = settings.metrics_days
 
     def run(self) -> int:
         """Return how many attempts were made, hooks aside."""
         Ticker(self._database).catch_up(declared_schedules())
-        with self._as_worker():
+        with watching_imports(), self._as_worker():
             state = self._workshop.remember_process()
-            self._run_all(self._executor, self._claim_next, state.restore)
+            # Beside a main thread that goes on with its own work, a change may be that one's.
+            is_alone = _is_main_thread() or _is_awaited()
+            self._restore = state.restore if is_alone else state.restore_environment
+            self._run_all(self._executor, self._claim_next)
         return self._attempts
 
-    def waits(self, job: ClaimedJob, ready: list[int]) -> None:
+    def waits(self, job: ClaimedJob, ready: list[int] | None) -> None:
         """There is no other runner, so what it waits for runs inside its `wait`."""
+        if ready is None:
+            return
         outer, inner = self._executor, Executor(self._workshop, self, Interrupter())
-        is_main = threading.current_thread() is threading.main_thread()
-        self._executor = inner if is_main else outer  # the one that a signal interrupts
-        try:
-            self._run_all(inner, partial(self._claim_next, among=ready), lambda: None)
-        finally:
-            self._executor = outer
+        self._executor = inner if _is_main_thread() else outer  # the one that a signal interrupts
+        with closing(ProcessState()) as waiters_state:
+            try:
+                self._restore()
+                self._run_all(inner, partial(self._claim_next, among=ready))
+            finally:
+                waiters_state.restore()
+                self._executor = outer
 
     def started(self, terms: Terms, at: float) -> None:
         """The timeout is watched from another thread, which reads the interrupter's clock."""
@@ -78,7 +91,7 @@ class Drain:
         except DatabaseError as error:
             log.warning("the progress of job %d was dropped: %s", job.id, error)
 
-    def _run_all(self, executor: Executor, claim: ClaimNext, restore: Callable[[], object]) -> None:
+    def _run_all(self, executor: Executor, claim: ClaimNext) -> None:
         process = os.getpid()
         todo = self._exchange(None, claim)
         while todo:
@@ -88,7 +101,7 @@ class Drain:
             try:
                 outcome = self._workshop.context.copy().run(executor.execute, job)
             finally:
-                restore()
+                self._restore()
             outcome.seconds = time.monotonic() - began
             if os.getpid() != process:  # the job forked, and this is its child returning
                 os._exit(0)
@@ -138,7 +151,7 @@ class Drain:
             background.repeat("heartbeat", self._heartbeat.beat, first_in=self._heartbeat.interval)
             background.repeat("folding of metrics", self._fold_metrics)
         # Only the main thread runs signal handlers. In another, a late job fails when it ends.
-        can_interrupt = threading.current_thread() is threading.main_thread()
+        can_interrupt = _is_main_thread()
         if can_interrupt:
             before = signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
             background.repeat("timeout", self._interrupt_if_overdue)
@@ -164,3 +177,12 @@ class Drain:
     def _on_interrupt(self, signum: int, frame: object) -> None:
         if self._executor.interrupter.is_overdue():  # or it was meant for the job before
             self._executor.interrupter.on_signal()
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _is_awaited() -> bool:
+    loops = sys.modules.get("queuety.defining.loops")  # which is slow to import
+    return bool(loops and loops.callers_loop.get(None))

@@ -79,6 +79,7 @@ class RunnerHandle(ABC):
         self._killed = False
         self._last_outcomes: list[Outcome] = []  # held back until no descendant is left
         self._waited_at: dict[int, float] = {}  # by the id of each job that has been in `wait`
+        self._fault_of_waiting: Fault | None = None
         self._open_transaction: _OpenTransaction | None = None  # as the last job ended
 
     @property
@@ -182,7 +183,8 @@ class RunnerHandle(ABC):
                 self._ledger.note_progress((report.job_id, report.claim), report.data)
             elif type(report) is Waiting:
                 self._waited_at[report.job_id] = time.monotonic()
-                self._ledger.note_awaited(report.ready)
+                if report.ready is not None:
+                    self._ledger.note_awaited(report.ready)
             elif type(report) is Interrupted:
                 self._note_interrupt(report)
             elif isinstance(report, Ready | Broken):
@@ -228,11 +230,18 @@ class RunnerHandle(ABC):
         self._killed = True
         self.process.kill()
 
+    def fail_waiting_jobs(self, fault: Fault) -> None:
+        self._fault_of_waiting = fault
+        self.kill()
+
     def wind_up(self, ending: str) -> None:
         """The process is dead: pin that on the job that caused it, and on no other."""
         self.hear()
         self.process.kill()  # whatever it left behind
         self.process.close()
+        if fault := self._fault_of_waiting:
+            for ticket in [it for it in self._running if self.jobs[it].id in self._waited_at]:
+                self._ledger.add(self._failure(self._running.pop(ticket), fault))
         for outcome in [*self._last_outcomes, *self._blame(ending)]:
             self._ledger.add(outcome)
         for job in self.jobs.values():

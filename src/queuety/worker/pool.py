@@ -11,6 +11,7 @@ from functools import cache
 
 from queuety.model.attempts import Candidate, Claim
 from queuety.model.errors import AppError
+from queuety.model.faults import Fault
 from queuety.model.text import plural
 from queuety.running.protocol import Broken, Ready, Setup
 from queuety.running.write_lock import write_lock_of
@@ -32,6 +33,11 @@ log = logging.getLogger("queuety")
 
 _STILLBIRTHS_TOLERATED = 2  # for each runner, in a row: something else may have killed them
 _MOST_NESTED_WAITS = 16  # for each runner, so that endless recursion does not fill the machine
+_TOO_DEEP = Fault(
+    "JobStateError",
+    f"jobs that wait for each other are nested more than {_MOST_NESTED_WAITS} deep",
+    type_path="queuety.JobStateError",
+)
 
 
 class Pool:
@@ -104,6 +110,8 @@ class Pool:
         has_memory = self.megabytes_to_spare(needs)() > self._runner_megabytes
         if len(extras) < _MOST_NESTED_WAITS * self._size and (is_stuck or has_memory):
             self._start_runner(self.slots).for_awaited = True
+        elif extras and is_stuck and self._size:
+            extras[-1].fail_waiting_jobs(_TOO_DEEP)
 
     def reload(self) -> None:
         """Start new runners now. The old ones finish what they are running."""

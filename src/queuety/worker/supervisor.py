@@ -34,7 +34,6 @@ from queuety.worker.pool import Pool
 from queuety.worker.recovery import AbandonedDispatches, Recovery
 from queuety.worker.reloading import CodeWatch
 from queuety.worker.scaling import Scaling
-from queuety.worker.stop_signals import StopSignals
 from queuety.worker.ticking import Ticker
 from queuety.worker.wakeups import Alarm
 
@@ -66,15 +65,15 @@ class Supervisor:
         self._stop_at = stop_at
         self._until = until
         self._alarm = Alarm()
-        self._signals = StopSignals()
+        self._stop_signals: list[signal.Signals] = []
 
     def run(self) -> None:
-        with self._alarm.on_signals(self._signals.handlers()), ExitStack() as cleanup:
+        with self._alarm.on_signals(self._stop_signals.append), ExitStack() as cleanup:
             cleanup.callback(discard_closed_output)  # or the last flush would fail the exit
             pool = Pool(self._scaling, self._flags, self._alarm)
             cleanup.callback(pool.close)
             # The app may choose the database, so that cannot be opened until a runner is up.
-            while not (pool.ready or pool.failure or self._signals.received):
+            while not (pool.ready or pool.failure or self._stop_signals):
                 pool.attend(until=math.inf)
             if pool.ready and not pool.failure:
                 self._work(pool)
@@ -108,7 +107,7 @@ class Supervisor:
     def _serve(self, pool: Pool, courier: Courier) -> None:
         courier.surveys = self._until is not Until.STOPPED
         courier.jobs_wanted = 1 if self._until is Until.ONE_JOB else math.inf
-        while not (self._signals.received or pool.failure or self._is_done(pool, courier)):
+        while not (self._stop_signals or pool.failure or self._is_done(pool, courier)):
             _turn(pool, courier, self._stop_at)
             if self._code_watch and self._code_watch.take_news():
                 pool.reload()
@@ -132,10 +131,10 @@ class Supervisor:
         deadline = time.monotonic() + grace
         while (
             _has_business(pool, courier)
-            and not self._signals.skips_the_wait
+            and not self._is_told_twice()
             and time.monotonic() < deadline
         ):
-            self._turn_while_stopping(pool, courier, deadline)
+            _turn(pool, courier, deadline)
         pool.kill()
         deadline = time.monotonic() + _LAST_WORDS_SECONDS
         while pool.runners or not courier.has_told_all:
@@ -143,14 +142,14 @@ class Supervisor:
                 raise DatabaseError(
                     "stopped before every job was settled; other workers will recover the rest"
                 )
-            self._turn_while_stopping(pool, courier, deadline)
+            _turn(pool, courier, deadline)
 
-    def _turn_while_stopping(self, pool: Pool, courier: Courier, deadline: float) -> None:
-        pool.ledger.outcomes[:] = map(self._signals.spare_attempt, pool.ledger.outcomes)
-        _turn(pool, courier, deadline)
+    def _is_told_twice(self) -> bool:
+        """SIGHUP does not count: a terminal and its shell each send one, and systemd may too."""
+        return sum(it != signal.SIGHUP for it in self._stop_signals) > 1
 
     def _announce_stop(self, running: int, grace: float) -> None:
-        cause = f" on {self._signals.received[0].name}" if self._signals.received else ""
+        cause = f" on {self._stop_signals[0].name}" if self._stop_signals else ""
         wait = f": waiting up to {grace:g} s for {plural(running, 'running job')}"
         if cause or running:
             log.info("stopping%s%s", cause, wait if running else "")

@@ -41,8 +41,7 @@ class Wait:
             self._warn_after = math.inf
         if waited >= self._limit:
             raise WaitTimeout(f"job {self._job_id} is still {status} after {self._limit:g} s")
-        if status is JobStatus.PENDING:
-            ask_for_job(self._database, self._job_id, waited)
+        ask_for_job(self._database, self._job_id, status, waited)
         return min(0.002 + waited / 10, _LONGEST_PAUSE, self._limit - waited)
 
     def to_the_end(self) -> Any:

@@ -2,8 +2,10 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+
+from queuety.running.signals import signals_to_handle
 
 
 class Alarm:
@@ -29,13 +31,11 @@ class Alarm:
             os.read(self._reader, 1 << 16)
 
     @contextmanager
-    def on_signals(
-        self, handlers: Mapping[signal.Signals, Callable[[int], None]]
-    ) -> Iterator[None]:
-        """Ring when a child ends, and on each of these signals, whose handler is called too."""
+    def on_signals(self, stop: Callable[[signal.Signals], None]) -> Iterator[None]:
+        """Ring when a child ends, and call `stop` as well for each request to stop."""
         before = {
-            each: signal.signal(each, lambda number, _: handlers[signal.Signals(number)](number))
-            for each in handlers
+            each: signal.signal(each, lambda number, _: stop(signal.Signals(number)))
+            for each in signals_to_handle()
         }
         before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, lambda *_: None)
         wakeup_before = signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)

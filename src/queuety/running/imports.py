@@ -1,0 +1,53 @@
+"""Keeping what a module sets up as it is imported, even if that happens in the middle of a job.
+
+No later job will import it again, so undoing that would leave them without it.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from typing import Any
+
+from queuety.running.app_context import app_context_of_job, is_loading, loading
+from queuety.running.sessions import watch_sessions
+
+# Python calls this one function for every import of a new module, and has no public hook after one.
+_machinery: Any = sys.modules["importlib._bootstrap"]
+_find_and_load: Callable[..., object] = _machinery._find_and_load
+
+_lock = threading.Lock()
+_watchers = 0
+
+
+@contextmanager
+def watching_imports() -> Iterator[None]:
+    global _watchers
+    with _lock:
+        _watchers += 1
+        _machinery._find_and_load = _import
+    if "sqlalchemy.orm" in sys.modules:
+        watch_sessions()
+    try:
+        yield
+    finally:
+        with _lock:
+            _watchers -= 1
+            if not _watchers:
+                _machinery._find_and_load = _find_and_load
+
+
+def _import(name: str, *arguments: object) -> object:
+    if name in sys.modules:
+        return _find_and_load(name, *arguments)
+    if (app := app_context_of_job.get(None)) is None or is_loading.get():
+        module = _find_and_load(name, *arguments)
+    else:
+        with loading():
+            before = copy_context()
+            module = _find_and_load(name, *arguments)
+            app.keep_changes(before)
+    if name == "sqlalchemy.orm":
+        watch_sessions()
+    return module
