@@ -100,6 +100,8 @@ def test_branches_that_return_the_whole_state_keep_each_others_changes(sqlite):
         (None, {"a": 1}, {"b": 2}, {"a": 1, "b": 2}),
         ([{"a": 0, "b": 0}], [], [{"b": 0, "a": 0}], []),
         ({"b": 0, "a": 0}, {"a": 0, "b": 0}, {"b": 0, "a": 0}, {"a": 0, "b": 0}),
+        ([0], [0, 1], [0, 2, 3], [0, 1, 2, 3]),
+        ({"log": []}, {"log": ["paid"]}, {"log": ["packed"]}, {"log": ["paid", "packed"]}),
     ],
 )
 def test_only_changes_are_merged(sqlite, before, one, other, after):
@@ -108,27 +110,20 @@ def test_only_changes_are_merged(sqlite, before, one, other, after):
 
 
 @pytest.mark.parametrize(
-    ("before", "one", "other", "path"),
+    ("before", "one", "other", "after"),
     [
-        (0, 1, True, "['k']"),
-        ([], ["paid"], ["packed"], "['k']"),
-        ({"a": 0}, {"a": 1}, None, "['k']"),
-        ({"a": 0}, {"a": 1}, {}, "['k']['a']"),
+        (0, 1, True, True),
+        (None, [1], [2], [2]),
+        ([0], [0, 1], [2, 3], [2, 3]),
+        ({"a": 0}, {"a": 1}, None, None),
+        ({"a": 0}, {"a": 1}, {}, {}),
+        ({"at": 0}, {"at": 1, "paid": True}, {"at": 2}, {"at": 2, "paid": True}),
+        (None, {"by": "a", "discount": 5}, {"by": "b"}, {"by": "b"}),
     ],
 )
-def test_two_changes_to_one_value_fail_the_run(sqlite, before, one, other, path):
-    run = merged({"k": before}, {"k": one}, {"k": other})
-    assert (run.status, run.state["k"]) == ("failed", before)
-    assert f"left and {__name__}.right changed state{path} to different values" in run.error
-
-
-def test_a_run_of_the_first_release_lets_the_later_branch_win(sqlite):
-    returns = [{"k": 1}, {"k": 2}]
-    run_id = workflow("old").parallel([left, right]).dispatch({"returns": returns})
-    without = """replace(CAST(plan AS TEXT), ',"fails_on_conflict":true', '')"""
-    sqlite.execute(f"UPDATE queuety_runs SET plan = CAST({without} AS BLOB)")
-    queuety.drain()
-    assert find_workflow(run_id).wait()["k"] == 2
+def test_of_two_changes_to_one_value_the_later_listed_wins(sqlite, before, one, other, after):
+    state = merged({"k": before}, {"k": one}, {"k": other}).wait()
+    assert json.dumps(state["k"]) == json.dumps(after)
 
 
 def test_a_dataclasss_defaults_are_no_changes_even_across_a_retry(database):

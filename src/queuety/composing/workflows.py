@@ -43,7 +43,7 @@ class WorkflowBuilder(Variant):
         if isinstance(steps, str | set | frozenset) or not isinstance(steps, Iterable):
             raise OptionError(f"parallel takes a list of steps, not {steps!r:.80}")
         parts = tuple(Part(step, _STATE, options) for step in steps)
-        return self._add(plans.Parallel, name, "parallel", jobs=parts, fails_on_conflict=True)
+        return self._add(plans.Parallel, name, "parallel", jobs=parts)
 
     def for_each(
         self,

@@ -56,7 +56,7 @@ def made_so_far(books: Books, run: Run) -> bytes:
     """The state, with as much as can be kept of what an unfinished step's jobs have returned."""
     state, node, results = books.state(run), run.node, _results(books, run)
     if isinstance(node, Parallel):
-        updates, _ = merge_branches(state, _branches(run, node, results))
+        updates = merge_branches(state, _branches(run, results))
     elif isinstance(node, ForEach):
         updates = _collected(node, results)
     else:
@@ -111,18 +111,12 @@ def _after_jobs(books: Books, run: Run, results: Results) -> Exit:
 def _after_branches(books: Books, run: Run, node: Parallel, results: Results) -> Exit:
     if any(result.startswith(b"[") for result in results.values()):
         raise Halt(f"a branch of {node.name} returned a Goto, which only a single step may")
-    updates, conflicts = merge_branches(books.state(run), _branches(run, node, results))
-    if conflicts and node.fails_on_conflict:
-        raise Halt(f"in {node.name}, {conflicts[0]}; give each branch a key of its own")
-    return Exit(updates)
+    return Exit(merge_branches(books.state(run), _branches(run, results)))
 
 
-def _branches(run: Run, node: Parallel, results: Results) -> list[Branch]:
-    visit = run.progress.visit or Visit()
-    return [
-        Branch(node.jobs[number - visit.first].handler, _updates(it), visit.given.get(number, {}))
-        for number, it in results.items()
-    ]
+def _branches(run: Run, results: Results) -> list[Branch]:
+    given = run.progress.visit.given if run.progress.visit else {}
+    return [Branch(_updates(it), given.get(number, {})) for number, it in results.items()]
 
 
 def _collected(node: ForEach, results: Results) -> Updates:

@@ -5,66 +5,79 @@ from typing import NamedTuple
 
 from msgspec import Raw, json
 
-from queuety.model.workflows.states import Updates, fields_of
+from queuety.model.workflows.states import Updates, as_list, fields_of
 
 _ABSENT = Raw(b"")
 
 
 class Branch(NamedTuple):
-    name: str
     updates: Updates
     given: Updates  # the values that a typed state had in place of the stored ones
 
 
 class _Edit(NamedTuple):
-    branch: str
     given: Raw
     returned: Raw
 
 
-def merge_branches(state: bytes, branches: Sequence[Branch]) -> tuple[Updates, list[str]]:
-    """The updates, and a sentence for each conflict. In a conflict, the later branch wins."""
-    stored, conflicts = fields_of(state), list[str]()
+def merge_branches(state: bytes, branches: Sequence[Branch]) -> Updates:
+    """Where two changes cannot both be kept, the later branch wins."""
+    stored = fields_of(state)
     edits: dict[str, list[_Edit]] = {}
-    for name, updates, given in branches:
+    for updates, given in branches:
         for key, value in updates.items():
             before = given.get(key, stored.get(key, _ABSENT))
-            edits.setdefault(key, []).append(_Edit(name, before, value))
-    return {
-        key: _merge(f"state[{key!r}]", stored.get(key, _ABSENT), each, conflicts)
-        for key, each in edits.items()
-    }, conflicts
+            edits.setdefault(key, []).append(_Edit(before, value))
+    return {key: _merge(stored.get(key, _ABSENT), each) for key, each in edits.items()}
 
 
-def _merge(path: str, stored: Raw, edits: Sequence[_Edit], conflicts: list[str]) -> Raw:
+def _merge(stored: Raw, edits: Sequence[_Edit]) -> Raw:
     changes = [it for it in edits if it.returned not in (stored, it.given)]
     if len(changes) > 1:  # a new order of keys gives way to any other change
         changes = [it for it in changes if not _is_same(it.returned, it.given)] or changes
     if not changes:  # a typed state's defaults are kept, as after a single step
         return next((it.returned for it in edits if it.returned != stored), stored)
-    last = changes[-1]
-    if not (
-        other := next((it for it in changes if not _is_same(it.returned, last.returned)), None)
-    ):
-        return last.returned
-    if all(_is_a_dict(it.returned) for it in changes):
-        return _merge_dicts(path, stored, changes, conflicts)
-    conflicts.append(f"{other.branch} and {last.branch} changed {path} to different values")
-    return last.returned
+    last = changes[-1].returned
+    if all(_is_same(it.returned, last) for it in changes):
+        return last
+    if all(_is_a_dict(it.returned) for it in changes) and not _are_rival_records(changes):
+        return _merge_dicts(stored, changes)
+    return _with_all_appended(changes) or last
 
 
-def _merge_dicts(path: str, stored: Raw, edits: Sequence[_Edit], conflicts: list[str]) -> Raw:
+def _merge_dicts(stored: Raw, edits: Sequence[_Edit]) -> Raw:
     before = _fields(stored)
-    opened = [(it.branch, _fields(it.given), _fields(it.returned)) for it in edits]
+    opened = [(_fields(it.given), _fields(it.returned)) for it in edits]
     merged = {}
-    for key in dict.fromkeys([*before, *(key for _, _, returned in opened for key in returned)]):
+    for key in dict.fromkeys([*before, *(key for _, returned in opened for key in returned)]):
         inner = [
-            _Edit(branch, given.get(key, _ABSENT), returned.get(key, _ABSENT))
-            for branch, given, returned in opened
+            _Edit(given.get(key, _ABSENT), returned.get(key, _ABSENT)) for given, returned in opened
         ]
-        if value := _merge(f"{path}[{key!r}]", before.get(key, _ABSENT), inner, conflicts):
+        if value := _merge(before.get(key, _ABSENT), inner):
             merged[key] = value
     return Raw(json.encode(merged))
+
+
+def _are_rival_records(edits: Sequence[_Edit]) -> bool:
+    """New dicts that disagree on a key, such as two quotes. A mix of them would be neither."""
+    if any(_is_a_dict(it.given) for it in edits):
+        return False
+    first: dict[str, Raw] = {}
+    fields = (field for it in edits for field in _fields(it.returned).items())
+    return not all(_is_same(first.setdefault(key, value), value) for key, value in fields)
+
+
+def _with_all_appended(edits: Sequence[_Edit]) -> Raw | None:
+    """None unless each branch has only added to the end of a list."""
+    items: list[Raw] = []
+    for edit in edits:
+        if not all(bytes(it).startswith(b"[") for it in edit):
+            return None
+        given, returned = (json.decode(it, type=list[Raw]) for it in edit)
+        if len(returned) < len(given) or not all(map(_is_same, given, returned)):
+            return None
+        items += returned[len(given) :] if items else returned
+    return as_list(map(bytes, items))
 
 
 def _is_same(one: Raw, other: Raw) -> bool:

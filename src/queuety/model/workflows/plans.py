@@ -27,7 +27,6 @@ class Call(Node, frozen=True):
 
 class Parallel(Node, frozen=True):
     jobs: tuple[Template, ...]
-    fails_on_conflict: bool = False  # in a run that 0.1.0 stored, the later branch wins
 
 
 class ForEach(Node, frozen=True):
