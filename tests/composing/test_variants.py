@@ -56,10 +56,11 @@ def test_an_option_of_a_run_that_was_never_stored_reaches_no_other(sqlite):
         report.on_queue("refused").dispatch({"n": {1}})
     with pytest.raises(KeyError):
         report.then(b).on_queue("unsent").dispatch({}["state"])
+    report.dispatch()
     unused = report.on_queue("unused")
     del unused
     report.dispatch()
-    assert (queues(), queuety.drain()) == (["default"], 1)
+    assert (queues(), queuety.drain()) == (["default"] * 2, 2)
 
 
 def test_threads_keep_their_own_options(sqlite):
@@ -79,10 +80,44 @@ def test_threads_keep_their_own_options(sqlite):
 def test_variants_of_one_beginning_are_apart(sqlite):
     base = workflow("base").then(a)
     one, other = base.then(b), base.then(c)
-    for flow in (base, one, other):
+    for flow in (other, one, base):
         flow.dispatch()
         queuety.drain()
-    assert labels("step") == ["a", "a", "b", "a", "c"]
+    assert labels("step") == [*"acaba"]
+
+
+def imported(source):
+    Path("reports.py").write_text(f"import queuety\nfrom composed_jobs import a, b\n{source}")
+    spec = importlib.util.spec_from_file_location("reports", "reports.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def test_a_module_may_have_several_versions_of_a_workflow(sqlite):
+    module = imported(
+        "base = queuety.workflow('base').then(a)\n"
+        "vip = base.on_queue('vip')\n"
+        "longer = base.copy().then(b)"
+    )
+    for flow in (module.base, module.vip, module.longer):
+        flow.dispatch()
+        queuety.drain()
+    assert (labels("step"), queues().count("vip")) == ([*"aaab"], 1)
+
+
+def test_a_step_on_a_copy_that_is_kept_is_never_left_out(sqlite):
+    flow = workflow("parts").then(a)
+    longer = flow.then(b)
+    for lacking in (flow, flow.on_queue("x")):
+        with pytest.raises(DispatchError, match="a step was added to a copy of parts"):
+            lacking.dispatch()
+    with pytest.raises(DispatchError, match="but not the copy"):
+        flow.then(c)
+    longer.dispatch()
+    module = imported("flow = queuety.workflow('parts').then(a)\nlonger = flow.then(b)")
+    module.longer.dispatch()
+    with pytest.raises(DispatchError, match="a step was added"):
+        module.flow.dispatch()
 
 
 def test_a_workflow_is_built_in_separate_statements(sqlite):
@@ -107,12 +142,7 @@ def test_a_statement_cannot_change_a_workflow_that_others_use(sqlite):
     async def in_a_task(flow):
         request(flow)
 
-    Path("reports.py").write_text(
-        "import queuety\nflow = queuety.workflow('report')\nflow.then('composed_jobs.a')"
-    )
-    spec = importlib.util.spec_from_file_location("reports", "reports.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    request(module.flow)
+    request(imported("flow = queuety.workflow('report')\nflow.then(a)").flow)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(request, workflow("report").then(a)).result()
     asyncio.run(in_a_task(workflow("report").then(a)))
@@ -132,10 +162,15 @@ def forget_to_return(flow):
     flow = flow.on_queue("x")
 
 
+def forget_to_return_an_option(flow):
+    flow = flow.on_queue("x")
+
+
 @pytest.mark.parametrize(
     "lose",
     [
         forget_to_return,
+        forget_to_return_an_option,
         lambda flow: [flow.then(it) for it in (b, c)],
         lambda flow: [it.on_queue("x") for it in [flow]],
     ],
@@ -143,8 +178,25 @@ def forget_to_return(flow):
 def test_a_change_on_a_copy_that_is_dropped_fails_the_dispatch(sqlite, lose):
     flow = workflow("parts").then(a)
     lose(flow)
-    with pytest.raises(DispatchError, match="a change to parts was made on a copy"):
+    with pytest.raises(DispatchError, match="keep what each method returns"):
         flow.max_cost_units(9).dispatch()
+
+
+def test_a_step_added_through_another_name_is_never_left_out(sqlite):
+    flow = workflow("parts").then(a)
+    same = flow.on_queue("x")
+    same.then(b)
+    with pytest.raises(DispatchError, match="a step was added to a copy"):
+        flow.dispatch()
+
+
+def test_a_dropped_option_does_not_stop_every_later_run(sqlite):
+    flow = workflow("cached").then(a)
+    forget_to_return_an_option(flow)
+    with pytest.raises(DispatchError, match="an option of cached was set on a copy"):
+        flow.dispatch()
+    flow.dispatch()
+    assert queues() == ["default"]
 
 
 @pytest.mark.parametrize("start", [queuety.chain, queuety.create_batch])

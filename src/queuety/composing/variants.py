@@ -8,13 +8,32 @@ import sys
 import threading
 import traceback
 import weakref
+from dataclasses import dataclass
 from typing import Self
 
-from queuety.composing.call_sites import Use, use_of_result
 from queuety.composing.outlines import Outline
 from queuety.dispatching.drafts import running_task
 from queuety.dispatching.sinks import Sink
+from queuety.dispatching.statements import Use, use_of_result
 from queuety.model.errors import DispatchError
+
+
+@dataclass
+class _Copy:
+    """A copy that was kept while its original was being built. It may be meant as the original."""
+
+    original: "weakref.ref[Variant]"
+    latest: "weakref.ref[Variant]"  # the copy, or the last that was made from it in turn
+    size: int
+    is_from_an_import: bool
+    is_used: bool = False
+
+    def is_lost(self) -> bool:
+        return not self.is_used and self.latest() is None
+
+    def has_more_steps_than(self, outline: Outline) -> bool:
+        # A module's workflows are dispatched in any order, and that must not decide what raises.
+        return self.size > outline.size and (self.is_from_an_import or not self.is_used)
 
 
 class Variant:
@@ -27,40 +46,66 @@ class Variant:
         self._is_from_an_import = _is_importing()
         self._is_dispatched = False
         self._chain_start: Self | None = None  # if this only links two calls of one expression
-        # Until this is used: the builders that it was copied from, with their sizes at the time.
-        self._sources: list[tuple[weakref.ref[Variant], int]] = []
-        self._is_collected = False
-        self._has_lost_a_change = False
+        self._copies: list[_Copy] = []  # whose changes this lacks
+        self._copy_of: list[_Copy] = []  # what its originals know about it
+
+    def copy(self) -> Self:
+        """A separate workflow with the same steps and options, to add other steps to."""
+        return type(self)(self._outline, self._own)
 
     def _changed_to(self, outline: Outline) -> Self:
         use, start = use_of_result(sys._getframe(1)), self._chain_start or self
         if use is Use.DISCARDED:
             start._require_it_may_become(outline)
             start._outline = outline
+            start._tell_originals()
             return start
         made = type(self)(outline, self._own)
-        made._has_lost_a_change = self._has_lost_a_change
-        made._is_collected = use is Use.COLLECTED
         if use is Use.CHAINED:
             made._chain_start = start
-        elif not start._is_shared():
-            earlier = [it for it in start._sources if it[0]()]
-            made._sources = [*earlier, (weakref.ref(start), start._outline.size)]
-            start._sources = []
+            return made
+        # Two longer copies of one beginning are two workflows, and neither lacks the other's steps.
+        is_longer = outline.size > start._outline.size
+        made._copies = [
+            it
+            for it in start._copies
+            if it.is_lost() or (not is_longer and it.has_more_steps_than(outline))
+        ]
+        if not start._is_shared():
+            new = _Copy(weakref.ref(start), weakref.ref(made), 0, made._is_from_an_import)
+            start._copies.append(new)
+            made._copy_of = [*(it for it in start._copy_of if it.original()), new]
+            made._tell_originals()
         return made
+
+    def _tell_originals(self) -> None:
+        for it in self._copy_of:
+            it.latest, it.size = weakref.ref(self), self._outline.size
 
     def _use(self) -> Outline:
         """For a dispatch, or as a child."""
-        self._sources = (self._chain_start or self)._sources = []
-        if self._has_lost_a_change:
+        start, name = self._chain_start or self, self._outline.name
+        for it in start._copy_of:
+            it.is_used = True
+        if any(it.has_more_steps_than(start._outline) for it in start._copies):
             raise DispatchError(
-                f"a change to {self._outline.name} was made on a copy, which was dropped; "
-                "keep what each method returns, as in `flow = flow.then(step)`"
+                f"a step was added to a copy of {name}, and this one lacks it; keep what each "
+                "method returns, as in `flow = flow.then(step)`, or for a second workflow write "
+                "`longer = flow.copy().then(step)`"
+            )
+        if lost := [it for it in start._copies if it.is_lost()]:
+            for it in lost:  # a request that gave up on its copy must not stop every later run
+                it.is_used = not it.is_from_an_import
+            raise DispatchError(
+                f"an option of {name} was set on a copy, which was dropped; "
+                "keep what each method returns, as in `flow = flow.on_queue(name)`"
             )
         return self._outline
 
     def _note_dispatch(self) -> None:
-        self._is_dispatched = (self._chain_start or self)._is_dispatched = True
+        start = self._chain_start or self
+        for it in filter(None, [self, start, *(each.original() for each in start._copy_of)]):
+            it._is_dispatched = True
 
     def _is_shared(self) -> bool:
         """Whether other runs than the caller's may depend on it."""
@@ -77,13 +122,11 @@ class Variant:
                 f"this statement would change {outline.name} for every later run; use the copy "
                 "that the method returns, as in `mine = flow.on_queue(name)`"
             )
-
-    def __del__(self) -> None:
-        # As in `[flow.then(it) for it in steps]`. A finalizer cannot raise, so the dispatch does.
-        for reference, size in self._sources:
-            source = reference()
-            if source and not source._is_dispatched:
-                source._has_lost_a_change |= self._is_collected or self._outline.size > size
+        if any(not it.is_used for it in self._copies):
+            raise DispatchError(
+                f"this statement would change {outline.name}, but not the copy that an earlier "
+                "method returned; keep what each method returns, as in `flow = flow.then(step)`"
+            )
 
 
 def _thread_and_task() -> tuple[int, int]:
