@@ -16,21 +16,32 @@ from queuety.model.timing import Cron
 from queuety.running.protocol import Ready
 from queuety.settings import Settings
 from queuety.store import diagnosis, schedule_rows, schedules
+from queuety.worker import ticking
 from queuety.worker.heartbeat import Heartbeat
-from queuety.worker.ticking import Ticker
 
 A, B, C = ("a", 600), ("b", 600), ("c", 600)
 
 
-def start_worker(**modules):
-    """Its app has these modules, each with unnamed schedules. Return a function that ticks."""
+@pytest.fixture(autouse=True)
+def _review_at_every_step(monkeypatch):
+    monkeypatch.setattr(ticking, "_REVIEW_SECONDS", 0)
+
+
+def running():
+    heartbeat = Heartbeat(default_client._open(), ["default"], 30)
+    heartbeat.beat()
+    return heartbeat
+
+
+def start_worker(heartbeat=None, name=None, **modules):
+    """Its app has these modules, each with its schedules. Return a function that ticks."""
     for module, declared in modules.items():
         for label, every in declared:
             scope = {"__name__": module, "queuety": queuety, "job": tick.job(label)}
-            exec(f"queuety.schedule(job, every={every})", scope)
+            exec(f"queuety.schedule(job, every={every}, name={name!r})", scope)
     ready = Ready(Settings(), {}, declarations.declared_schedules(), list(modules))
     declarations._declared.clear()
-    ticker = Ticker(default_client._open())
+    ticker = ticking.Ticker(default_client._open(), heartbeat and heartbeat.worker.id)
     ticker.follow(ready)
     return lambda: ticker.follow(ready)
 
@@ -138,6 +149,49 @@ def test_two_apps_may_each_schedule_one_job(sqlite):
     ours, theirs = start_worker(shop=[A]), start_worker(blog=[B])
     start_worker(shop=[A])
     assert after(601, ours, theirs) == ["a", "b"]
+
+
+def test_two_apps_may_give_one_name(database):
+    start_worker(name="nightly", shop=[A])
+    theirs = start_worker(name="nightly", blog=[B])
+    ours = start_worker(name="nightly", shop=[A])
+    assert after(601, ours, theirs) == ["a", "b"]
+    pause(B)
+    start_worker(name="nightly", blog=[C])
+    names = {which: row.schedule.name for which, row in rows().items()}
+    assert (names, paused()) == ({A: "nightly", C: "nightly#2"}, [C])
+
+
+def test_an_app_that_starts_at_the_same_time_keeps_its_name(database, monkeypatch):
+    start_worker(name="nightly", shop=[A])
+    with monkeypatch.context() as patch:
+        patch.setattr(schedule_rows, "read_all", lambda tx: [])  # read before the other's commit
+        start_worker(name="nightly", blog=[B])
+    assert sorted(rows()) == [A, B]
+
+
+def test_old_code_that_restarts_last_changes_nothing_for_good(database):
+    new = start_worker(running(), shop=[("a", 900), B])
+    pause(B)
+    old = start_worker(last := running(), shop=[A])
+    for step in (new, old, new):
+        step()
+        assert sorted(rows()) == [A, B]
+    last.leave()
+    new()
+    assert (sorted(rows()), paused()) == ([("a", 900), B], [B])
+
+
+def test_a_dropped_schedule_is_removed_with_the_last_worker_that_has_it(database):
+    first, second = running(), running()
+    old = start_worker(first, shop=[A, B])
+    start_worker(second, shop=[A, B])
+    new = start_worker(running(), shop=[A])
+    second.leave()
+    assert after(601, new, old) == ["a", "b"]
+    first.leave()
+    new()
+    assert sorted(rows()) == [A]
 
 
 def test_a_module_that_leaves_the_app_stops_ticking_with_its_last_worker(database):

@@ -1,7 +1,6 @@
-"""Which stored schedule each unnamed declaration is. A pause and the ticks go with the name."""
+"""Which stored schedule each declaration is. A pause and the ticks go with the name."""
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
@@ -30,20 +29,35 @@ def default_names(handler: str) -> Iterator[str]:
 
 
 def work_of(schedule: Schedule) -> tuple[object, ...]:
-    """What it dispatches, and when."""
-    return schedule.job.handler, bytes(schedule.payload), schedule.timing
+    """What it dispatches, where and when."""
+    return schedule.job.handler, schedule.job.queue, bytes(schedule.payload), schedule.timing
 
 
 def with_stored_names(
     declared: Sequence[Schedule], stored: Sequence[Schedule], own: Collection[str]
 ) -> list[Schedule]:
-    """Name each unnamed schedule after the stored one that it is, or else with an unused name.
+    """Name each schedule after the stored one that it is, or else with an unused name.
 
     `own` names the stored schedules that are known to be this app's.
     """
-    named = [it for it in declared if not it.is_unnamed]
+    by_name = {it.name: it for it in stored}
+    given = {it.name for it in declared if not it.is_unnamed}
+    used = given | by_name.keys()
+    others = [name for name in by_name if name not in given]
+    named = []
+    for it in (it for it in declared if not it.is_unnamed):
+        # Another app may have the name. Then this one is numbered, and stays so.
+        numbered = (name for name in others if _is_numbered(name, it.name))
+        if it.name in by_name and _may_replace(it, by_name[it.name], own):
+            name = it.name
+        elif ours := [name for name in numbered if _is_stored_as(it, by_name[name], own)]:
+            name = ours[0]
+        else:
+            free = (name for name in default_names(it.name) if name not in used)
+            name = next(free) if it.name in by_name else it.name
+        used.add(name)
+        named.append(replace(it, name=name))
     chosen = {it.name for it in named}
-    used = chosen | {it.name for it in stored}
     by_handler: dict[str, list[Schedule]] = defaultdict(list)
     for it in declared:
         if it.is_unnamed:
@@ -69,8 +83,20 @@ def _has_default_name(schedule: Schedule, handler: str) -> bool:
     if schedule.name == handler:
         return True
     is_declared_for_it = schedule.module is not None and schedule.job.handler == handler
-    numbered = re.escape(f"{handler:.240}#") + "[0-9]+"
-    return is_declared_for_it and bool(re.fullmatch(numbered, schedule.name))
+    return is_declared_for_it and _is_numbered(schedule.name, handler)
+
+
+def _is_numbered(name: str, first: str) -> bool:
+    start, _, number = name.rpartition("#")
+    return start == first[:240] and number.isdecimal()
+
+
+def _may_replace(new: Schedule, old: Schedule, own: Collection[str]) -> bool:
+    return old.name in own or old.module in (None, new.module) or work_of(old) == work_of(new)
+
+
+def _is_stored_as(new: Schedule, old: Schedule, own: Collection[str]) -> bool:
+    return old.module is not None and not old.is_unnamed and _may_replace(new, old, own)
 
 
 def _match(declared: Sequence[Schedule], stored: Sequence[Schedule]) -> dict[str, str]:

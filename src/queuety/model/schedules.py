@@ -44,6 +44,7 @@ class Standing(Struct, omit_defaults=True):
     last_tick: int | None = None  # that gave a job
     jobs: Sequence[int] = ()  # the latest, and before it the one that it waits for
     app: tuple[str, ...] = ()  # of the worker that last synced it
+    workers: tuple[int, ...] = ()  # that declare it; the last one's definition is stored
 
 
 def schedule_id(name: str) -> int:

@@ -1,7 +1,7 @@
 """Adding, syncing and removing schedules, and turning their ticks into jobs."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import json
@@ -18,7 +18,7 @@ from queuety.model.times import SECOND
 from queuety.store import insertion, locks, schedule_rows
 from queuety.store.schedule_rows import Row
 from queuety.store.sql import Param, now
-from queuety.store.tables import schedules
+from queuety.store.tables import schedules, workers
 from queuety.store.transaction import Transaction
 from queuety.store.transitions import transition
 
@@ -29,6 +29,7 @@ _NOW = select(now)
 _DUE = select(schedules.c.definition).where(_wake_at <= now).order_by(_wake_at)
 _NEXT = select(func.min(_wake_at) - now).where(_wake_at.is_not(None))
 _NEXT_NOT_DUE = _NEXT.where(_wake_at > now)
+_WORKER_IDS = select(workers.c.id)
 _REMOVE = delete(schedules).where(_is_it)
 
 
@@ -42,27 +43,89 @@ class Synced(NamedTuple):
     removed: list[str]
 
 
-def sync(tx: Transaction, declared: Sequence[Schedule], app: Sequence[str]) -> Synced:
-    """Store what is declared, and remove what this app no longer declares."""
+def sync(
+    tx: Transaction, declared: Sequence[Schedule], app: Sequence[str], worker_id: int | None = None
+) -> Synced:
+    """Store what is declared. Remove what this app has dropped, unless a running worker has it."""
     stored = {row.id: row for row in schedule_rows.read_all(tx)}
-    own = {it: row for it, row in stored.items() if speaks_for(app, row.schedule, row.standing)}
-    named = with_stored_names(
-        declared,
-        [row.schedule for row in stored.values()],
-        {row.schedule.name for row in own.values()},
-    )
-    wanted = {schedule_id(each.name): each for each in named}
-    same = {it for it, row in stored.items() if _is_synced(row, wanted.get(it), app)}
-    locked = _make_room(tx, wanted.keys() - same, own.keys() - wanted.keys())
+    while True:
+        own = {it: row for it, row in stored.items() if speaks_for(app, row.schedule, row.standing)}
+        named = with_stored_names(
+            declared,
+            [row.schedule for row in stored.values()],
+            {row.schedule.name for row in own.values()},
+        )
+        wanted = {schedule_id(each.name): each for each in named}
+        same = {it for it, row in stored.items() if _is_synced(row, wanted.get(it), app, worker_id)}
+        locked = _make_room(tx, wanted.keys() - same, own.keys() - wanted.keys())
+        if locked.keys() <= stored.keys():
+            break
+        # A worker that started at the same time has taken a name, perhaps for another app.
+        tx.execute_many(_REMOVE, ({"id": it} for it in wanted.keys() - same - locked.keys()))
+        stored |= locked
+    others = set(tx.column(_WORKER_IDS)) - {worker_id}
+    for row in locked.values():
+        row.standing.workers = tuple(it for it in row.standing.workers if it in others)
     for row_id in wanted.keys() - same:
-        _define(tx, wanted[row_id], locked.get(row_id), tuple(app))
-    return Synced(named, [_remove(tx, row) for row in locked.values() if row.id not in wanted])
+        _define(tx, wanted[row_id], locked.get(row_id), tuple(app), worker_id)
+    removed = []
+    for row in (row for row in locked.values() if row.id not in wanted):
+        if row.standing.workers:
+            schedule_rows.save(tx, row)
+        else:
+            removed.append(_remove(tx, row))
+    return Synced(named, removed)
+
+
+def left_behind(
+    tx: Transaction, declared: Mapping[int, Schedule], app: Sequence[str], worker_id: int
+) -> list[int]:
+    """The rows that `take_back` has to change. It takes no lock, as there are usually none."""
+    rows = schedule_rows.read_all(tx)
+    running = {worker_id, *tx.column(_WORKER_IDS)}
+    return [it.id for it in rows if _is_left(it, declared.get(it.id), app, worker_id, running)]
+
+
+def take_back(
+    tx: Transaction,
+    ids: Collection[int],
+    declared: Mapping[int, Schedule],
+    app: Sequence[str],
+    worker_id: int,
+) -> list[str]:
+    """Undo what workers that have stopped stored, and return the names that this removes."""
+    rows, removed = schedule_rows.wait_for(tx, ids).values(), []
+    running = {worker_id, *tx.column(_WORKER_IDS)}
+    for row in rows:
+        if not _is_left(row, ours := declared.get(row.id), app, worker_id, running):
+            continue
+        if ours is None:
+            removed.append(_remove(tx, row))
+        else:
+            row.standing.workers = tuple(it for it in row.standing.workers if it in running)
+            _define(tx, ours, row, tuple(app), worker_id)
+    return removed
+
+
+def _is_left(
+    row: Row, ours: Schedule | None, app: Sequence[str], worker_id: int, running: Collection[int]
+) -> bool:
+    standing = row.standing
+    if row.schedule == ours:
+        return worker_id not in standing.workers
+    if not standing.workers:  # nothing says that whoever stored it has stopped
+        return False
+    latest = next((it for it in reversed(standing.workers) if it in running), None)
+    if ours:
+        return latest in (worker_id, None)
+    # Its worker may only be restarting, and would then have lost the pause.
+    return latest is None and not standing.is_paused and speaks_for(app, row.schedule, standing)
 
 
 def add(tx: Transaction, schedule: Schedule) -> Row:
     if _make_room(tx, [schedule_id(schedule.name)]):
         raise OptionError(f"there is already a schedule {schedule.name!r}; remove it first")
-    return _define(tx, schedule, None, ())
+    return _define(tx, schedule, None, (), None)
 
 
 def remove(tx: Transaction, name: str) -> Schedule:
@@ -123,8 +186,11 @@ def _take_over(tx: Transaction, row: Row, job_id: int, *, is_behind: bool) -> bo
     return bool(own)
 
 
-def _is_synced(row: Row, declared: Schedule | None, app: Sequence[str]) -> bool:
-    return row.schedule == declared and (not app or row.standing.app == tuple(app))
+def _is_synced(
+    row: Row, declared: Schedule | None, app: Sequence[str], worker_id: int | None
+) -> bool:
+    is_ours = worker_id is None or row.standing.workers[-1:] == (worker_id,)
+    return row.schedule == declared and is_ours and (not app or row.standing.app == tuple(app))
 
 
 def _make_room(
@@ -136,9 +202,17 @@ def _make_room(
     return schedule_rows.wait_for(tx, [*ids, *others])
 
 
-def _define(tx: Transaction, schedule: Schedule, before: Row | None, app: tuple[str, ...]) -> Row:
+def _define(
+    tx: Transaction,
+    schedule: Schedule,
+    before: Row | None,
+    app: tuple[str, ...],
+    worker_id: int | None,
+) -> Row:
     row = Row(schedule_id(schedule.name), schedule, before.standing if before else Standing())
     row.standing.app = app or row.standing.app
+    if worker_id is not None:
+        row.standing.workers = (*(it for it in row.standing.workers if it != worker_id), worker_id)
     if before is None or before.schedule.timing != schedule.timing:
         row.standing.next_tick = schedule.timing.first_after(_now(tx))
     if before and before.schedule.overlap != schedule.overlap:

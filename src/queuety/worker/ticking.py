@@ -19,13 +19,16 @@ log = logging.getLogger("queuety")
 
 _PAUSE_SECONDS = (0.02, 1.0)  # the longer is how soon a schedule added elsewhere is noticed
 _RETRY_SECONDS = 60.0
+_REVIEW_SECONDS = 5.0  # how long a stopped worker's edits outlast it
 
 
 class Ticker:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, worker_id: int | None = None) -> None:
         self._database = database
+        self._worker_id = worker_id
+        self._reviewed_at = time.monotonic()
         self._synced: Ready | None = None
-        self._declared_names: set[str] = set()
+        self._declared: dict[int, Schedule] = {}  # by the ids of their rows
         self._declared_work: set[object] = set()  # another worker may store it under a new name
         self._retry_at: dict[str, float] = {}  # by name, for those that cannot tick here
 
@@ -34,6 +37,9 @@ class Ticker:
         if ready and ready is not self._synced:
             self._sync(ready.schedules, ready.app)
             self._synced = ready
+        elif self._synced and time.monotonic() - self._reviewed_at >= _REVIEW_SECONDS:
+            self._review(self._synced.app)
+            self._reviewed_at = time.monotonic()
         return self._tick(self._database.try_write)
 
     def catch_up(self, declared: Sequence[Schedule]) -> None:
@@ -43,11 +49,17 @@ class Ticker:
 
     def _sync(self, declared: Sequence[Schedule], app: Sequence[str]) -> None:
         if declared or app:
-            declared, removed = self._database.write(schedules.sync, declared, app)
-            for name in removed:
-                log.info("removed the schedule %s, which the app no longer declares", name)
-        self._declared_names = {it.name for it in declared}
+            declared, removed = self._database.write(schedules.sync, declared, app, self._worker_id)
+            _log_removals(removed)
+        self._declared = {schedule_id(it.name): it for it in declared}
         self._declared_work = set(map(work_of, declared))
+
+    def _review(self, app: Sequence[str]) -> None:
+        """A worker with other code may have started after this one, and stopped again."""
+        if self._worker_id is not None and (self._declared or app):
+            ours = self._declared, app, self._worker_id
+            if ids := self._database.read(schedules.left_behind, *ours):
+                _log_removals(self._database.write(schedules.take_back, ids, *ours))
 
     def _tick(self, write: Callable[..., object]) -> float:
         due, wait = self._database.read(schedules.due)
@@ -64,5 +76,10 @@ class Ticker:
     def _may_tick(self, it: Schedule) -> bool:
         if it.name in self._retry_at and time.monotonic() < self._retry_at[it.name]:
             return False
-        is_declared = it.name in self._declared_names or work_of(it) in self._declared_work
+        is_declared = schedule_id(it.name) in self._declared or work_of(it) in self._declared_work
         return is_declared or it.module is None
+
+
+def _log_removals(names: Sequence[str]) -> None:
+    for name in names:
+        log.info("removed the schedule %s, which the app no longer declares", name)
