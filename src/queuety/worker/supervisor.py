@@ -88,7 +88,7 @@ class Supervisor:
         migrations.require_schema(database, auto_migrate=pool.settings.auto_migrate)
         heartbeat = Heartbeat(database, self._queues, pool.settings.stale_timeout)
         heartbeat.beat()
-        ticker = Ticker(database)
+        ticker = Ticker(database, heartbeat.worker.id)
         ticker.follow(pool.ready)
         announce(database, self._queues, self._scaling, pool.ready.manifest if pool.ready else {})
         courier = Courier(database, heartbeat, pool, self._alarm, Admission(self._stop_at))
