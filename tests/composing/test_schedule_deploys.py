@@ -1,12 +1,13 @@
 """What a deploy does to schedules: which stored one a declaration is, and who ticks it."""
 
 import json
+import signal
 from itertools import permutations
 
 import pytest
 from composed_jobs import tick
 from msgspec.structs import replace
-from support.events import labels
+from support.events import labels, until
 from support.processes import write
 
 import queuety
@@ -180,6 +181,20 @@ def test_old_code_that_restarts_last_changes_nothing_for_good(database):
     last.leave()
     new()
     assert (sorted(rows()), paused()) == ([("a", 900), B], [B])
+
+
+def test_a_real_worker_restores_its_edit_after_an_older_one_has_come_and_gone(sqlite, processes):
+    def deploy(seconds):
+        code = f"queuety.schedule(tick.job('a'), every={seconds})"
+        write("shop.py", f"import queuety; from composed_jobs import tick; {code}")
+
+    deploy(9000)
+    processes.worker(app="shop")
+    deploy(600)
+    older = processes.worker(app="shop")
+    assert list(rows()) == [A]
+    older.signal(signal.SIGTERM)
+    until(lambda: list(rows()) == [("a", 9000)])
 
 
 def test_a_dropped_schedule_is_removed_with_the_last_worker_that_has_it(database):

@@ -61,10 +61,10 @@ class ClassDefinition(Definition):
 
     @cached_property
     def varies(self) -> bool:
-        return bool(self._properties) or self._has_middleware or self._has_config
+        return bool(self._properties) or self.has_middleware or self._has_config
 
     def middleware_of(self, subject: Any) -> Sequence[Middleware]:
-        if not self._has_middleware:
+        if not self.has_middleware:
             return ()
         own = subject.middleware
         return checked_middleware(self.name, own() if callable(own) else own)
@@ -124,7 +124,7 @@ class ClassDefinition(Definition):
         return is_pydantic(self.target)
 
     @cached_property
-    def _has_middleware(self) -> bool:
+    def has_middleware(self) -> bool:
         return "middleware" not in self._parameters and hasattr(self.target, "middleware")
 
     @cached_property

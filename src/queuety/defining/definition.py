@@ -74,6 +74,10 @@ class Definition(ABC):
     def varies(self) -> bool:
         """Whether its options or middleware can be known only from the job itself."""
 
+    @property
+    @abstractmethod
+    def has_middleware(self) -> bool: ...
+
     @cached_property
     def is_async(self) -> bool:
         return inspect.iscoroutinefunction(getattr(self.target, "handle", self.target))

@@ -66,6 +66,10 @@ class HandlerDefinition(Definition):
     def varies(self) -> bool:
         return self._keywords.vary or hasattr(self.target, "middleware")
 
+    @cached_property
+    def has_middleware(self) -> bool:
+        return self._keywords.has_middleware or hasattr(self.target, "middleware")
+
     def options_of(self, subject: Arguments) -> Options:
         return self._keywords.for_job(self.options, {"payload": subject})
 

@@ -30,6 +30,7 @@ class Keywords:
         self._options = declared_options(owner, fixed, _CHECKS)
         self._middleware = checked_middleware(owner, self._options.pop("middleware", ()))
         self.hook = self._options.pop("failed", None)
+        self.has_middleware = bool(self._middleware) or "middleware" in self._functions
         self.vary = bool(self._functions)
         if self.hook is not None:
             bind_hook(owner, self.hook)

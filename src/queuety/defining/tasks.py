@@ -56,17 +56,21 @@ class TaskDefinition(Definition):
         # On first use, for hints that look ahead.
         return TypedPayload(self.name, self.target, self._ignore_fields)
 
-    @property
+    @cached_property
     def options(self) -> Options:
         return self._options
 
-    @property
+    @cached_property
     def has_hook(self) -> bool:
         return self._keywords.hook is not None
 
-    @property
+    @cached_property
     def varies(self) -> bool:
         return self._keywords.vary
+
+    @cached_property
+    def has_middleware(self) -> bool:
+        return self._keywords.has_middleware
 
     def options_of(self, subject: "TaskJob") -> Options:
         return self._keywords.for_job(self._options, vars(subject))
@@ -86,7 +90,7 @@ class TaskDefinition(Definition):
         return TaskJob(self, self._defaults | arguments if self._defaults else arguments)
 
     def run(self, subject: "TaskJob") -> object:
-        return self.payload.call(self.target, vars(subject))
+        return self.payload.call(self.target, subject.__dict__)
 
     def run_hook(self, subject: "TaskJob", exception: BaseException) -> object:
         return call_hook(self.name, self._keywords.hook, subject, exception)

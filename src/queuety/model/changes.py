@@ -13,7 +13,7 @@ from queuety.model.statuses import COMPLETED, State
 UNKNOWN_RETRY_SECONDS = 30.0
 UNKNOWN_PATIENCE_SECONDS = 3600.0
 
-_BURIAL = Owner.BURIAL
+_BURIAL, _SUCCEEDED = Owner.BURIAL, Verdict.COMPLETED
 
 
 class StoredJob(Struct, array_like=True, gc=False):
@@ -59,8 +59,13 @@ class Change(Struct, gc=False):
 
 
 def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
-    change = _after_verdict(job, outcome)
-    if job.limits and change.state is not COMPLETED and not change.never_started:
+    if outcome.verdict is _SUCCEEDED and job.stop_as is None:
+        if job.owner_kind is _BURIAL:  # a hook that has run is of no further interest
+            return Change(job, State.DELETED, seconds=outcome.seconds)
+        error = outcome.fault.message if outcome.fault else None
+        return Change(job, COMPLETED, outcome.result, outcome.seconds, error)
+    change = _unless_completed(job, outcome)
+    if job.limits and not change.never_started:
         # To skip it now would call its work done, so from here on it waits for its key.
         limits = without_skipping(job.limits)
         if limits != job.limits:
@@ -68,19 +73,11 @@ def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
     return change
 
 
-def _after_verdict(job: StoredJob, outcome: Outcome) -> Change:
+def _unless_completed(job: StoredJob, outcome: Outcome) -> Change:
     verdict = outcome.verdict
     if job.stop_as is not None:
         return on_request(job, job.stop_as, refund=verdict in NOT_RUN)
     match verdict:
-        case Verdict.COMPLETED:
-            if job.owner_kind is _BURIAL:
-                # A hook that has run is of no further interest.
-                return Change(job, State.DELETED, seconds=outcome.seconds)
-            error = outcome.fault.message if outcome.fault else None
-            return Change(job, COMPLETED, outcome.result, outcome.seconds, error)
-        case Verdict.FAILED | Verdict.GAVE_UP:
-            return _after_failure(job, outcome)
         case Verdict.DEFERRED:
             return Change(job, _pending(outcome.wait), wait=outcome.wait, refund=True)
         case Verdict.GIVEN_BACK:
@@ -91,6 +88,7 @@ def _after_verdict(job: StoredJob, outcome: Outcome) -> Change:
             return _while_unknown(job, outcome)
         case Verdict.RESOLVED:
             return _once_resolved(job, outcome)
+    return _after_failure(job, outcome)
 
 
 def on_request(job: StoredJob, state: State, *, refund: bool = False) -> Change:

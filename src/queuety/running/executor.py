@@ -1,7 +1,7 @@
 """Executing one claimed job and saying how it went. Runners and `drain()` both do it this way."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Protocol, cast
@@ -51,6 +51,9 @@ if TYPE_CHECKING:
 log = logging.getLogger("queuety")
 
 Upshot = Outcome | BaseException
+_Prepared = tuple[Next, object, Sequence[Middleware], bool]  # the last says whether it is async
+
+_COMPLETED = Verdict.COMPLETED  # on Python 3.11 it is slow to look a member up
 
 
 class Observer(Protocol):
@@ -145,8 +148,9 @@ class Executor(Reporter):
             only_job[0] = current
         # Importing and constructing are the user's code too, so the clock starts before them.
         seen = self._workshop.seen.get(job.handler)
+        declared = seen.options if seen else NO_OPTIONS
         has_hook = seen.has_hook if seen else job.owner_kind not in INTERNAL
-        self._start(self._terms_of(job, seen.options if seen else NO_OPTIONS, has_hook))
+        self._start(terms_of(job.options, declared, has_hook, job.attempt, self._defaults))
         running_job.set(current)
         return current
 
@@ -195,7 +199,7 @@ class Executor(Reporter):
             value = await pipeline.on_loop(subject)
         return self._completion(job, value)
 
-    def _prepare(self, job: ClaimedJob) -> tuple[Next, object, list[Middleware], bool] | Outcome:
+    def _prepare(self, job: ClaimedJob) -> _Prepared | Outcome:
         """An outcome if the job is not to be run."""
         self._held = None
         definition = self._workshop.seen.get(job.handler) or self._find(job)
@@ -205,9 +209,11 @@ class Executor(Reporter):
             subject, run = calls.bind(definition, job.owner_kind, job.payload, job.run_state)
         except PayloadError as error:
             return self._failure(job, error, Verdict.GAVE_UP, has_hook=False)
-        middleware = [*around_every_job, *definition.middleware_of(subject)]
-        declared = definition.options_of(subject) if definition.varies else definition.options
-        if middleware or definition.varies:
+        middleware: Sequence[Middleware] = ()
+        declared = definition.options
+        if around_every_job or definition.has_middleware or definition.varies:
+            middleware = [*around_every_job, *definition.middleware_of(subject)]
+            declared = definition.options_of(subject) if definition.varies else declared
             declared = with_declarations(declared, middleware)
             self._revise(job, declared, definition.has_hook)
         return _resolve(job, declared) or (run, subject, middleware, definition.is_async)
@@ -228,22 +234,20 @@ class Executor(Reporter):
         self._workshop.seen[job.handler] = definition
         return definition
 
-    def _terms_of(self, job: ClaimedJob, declared: Options, has_hook: bool) -> Terms:
-        return terms_of(job.options, declared, has_hook, job.attempt, self._defaults)
-
     def _start(self, terms: Terms) -> None:
         self._terms = terms
         self.interrupter.start_clock(terms.timeout)
         self._observer.started(terms, self.interrupter.started_at)
 
     def _revise(self, job: ClaimedJob, declared: Options, has_hook: bool) -> None:
-        if (terms := self._terms_of(job, declared, has_hook)) != self._terms:
+        terms = terms_of(job.options, declared, has_hook, job.attempt, self._defaults)
+        if terms != self._terms:
             self.interrupter.disarm()
             self._start(terms)
             self.interrupter.arm()
 
     def _completion(self, job: ClaimedJob, value: object) -> Outcome:
-        outcome = Outcome(job.id, job.claim, Verdict.COMPLETED)
+        outcome = Outcome(job.id, job.claim, _COMPLETED)
         if job.owner_kind in OF_A_RUN:
             try:
                 outcome.result = calls.result_of(
@@ -309,6 +313,8 @@ def _resolve(job: ClaimedJob, declared: Options) -> Outcome | None:
     """Hand the job back if its row lacks what this code says of its limits or its attempts."""
     # Code that knows of no limit takes none away: it may be the older half of a deploy.
     limits = limits_of(job.handler, job.options, declared) or job.limits
+    if job.resolved and limits == job.limits and not job.on_trial:
+        return None
     if job.resolved == Resolution.FINAL:
         # Only for one limit more: a key that is new each time must not send it back for ever.
         has_more = len(stored_limits(limits).each) > len(stored_limits(job.limits).each)

@@ -29,24 +29,19 @@ class SupervisorLink:
 
     def has_ticket(self, ticket: int) -> bool:
         """Whether that job is ours to start. If it was taken back, we may draw a later ticket."""
-        if self._ticket < ticket and (drawn := tickets.take(self._tickets, 1)):
-            self._ticket = drawn[0]
+        if self._ticket < ticket:
+            self._ticket = tickets.take_one(self._tickets) or self._ticket
         return self._ticket == ticket
 
-    def post(self, report: Message) -> None:
-        """Let a report travel with the next one. No job's code may run until it has."""
-        with self._lock:
-            protocol.append(self._unsent, report)
-
-    def send(self, report: Message | None = None) -> None:
+    def send(self, *reports: Message) -> None:
         if self.forked:
             return
         with self._lock:
-            if report is not None:
-                protocol.append(self._unsent, report)
+            unsent = self._unsent
+            unsent += protocol.encode_lines(reports)
             try:
-                while self._unsent:
-                    del self._unsent[: os.write(self._reports, self._unsent)]
+                while unsent:
+                    del unsent[: os.write(self._reports, unsent)]
             except BrokenPipeError:
                 os._exit(1)  # the supervisor is dead, and its jobs will be recovered
 

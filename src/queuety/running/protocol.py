@@ -109,12 +109,7 @@ class Finished(Message):
 Order = Setup | Batch | Stop
 Report = Ready | Broken | Started | Interrupted | Progress | Waiting | Finished
 
-_encoder = json.Encoder()
-
-
-def append(buffer: bytearray, message: Message) -> None:
-    _encoder.encode_into(message, buffer, -1)
-    buffer += b"\n"
+encode_lines = json.Encoder().encode_lines
 
 
 class Parser(Generic[M]):

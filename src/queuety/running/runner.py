@@ -16,6 +16,7 @@ from queuety.running.app_context import AppContext
 from queuety.running.imports import watching_imports
 from queuety.running.link import SupervisorLink
 from queuety.running.logs import show_logs
+from queuety.running.os_settings import OsSettings
 from queuety.running.protocol import Broken, Manifest, Order, Ready, Setup
 from queuety.running.signals import outlast_stop_signals, spare_forked_children
 from queuety.running.solo import SoloRunner
@@ -26,6 +27,7 @@ from queuety.settings import process_settings
 
 @watching_imports()
 def main() -> None:
+    OsSettings.note_calls()
     outlast_stop_signals()
     spare_forked_children()
     link = SupervisorLink(*map(int, sys.argv[1:]))

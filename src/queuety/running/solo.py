@@ -2,8 +2,8 @@
 
 import os
 import signal
-import time
 from collections.abc import Iterator
+from time import monotonic
 
 from queuety.model.attempts import ClaimedJob, Outcome
 from queuety.model.current import STAND_IN, only_job
@@ -24,6 +24,7 @@ class SoloRunner:
         self._transactions = OpenTransactions(workshop.settings.database_url, slots=1)
         self._ticket = 0
         self._paused = False
+        self._finished: tuple[Finished, ...] = ()  # they travel with the next job's `Started`
         signal.signal(INTERRUPT_SIGNAL, self._executor.interrupter.on_signal)
         workshop.share_clients()
         self._new_context = workshop.context.copy
@@ -34,11 +35,13 @@ class SoloRunner:
             if isinstance(order, Batch) and (order.hooks_of or not self._paused):
                 self._paused = False
                 self._run_batch(order)
-                self._link.send()
+                self._link.send(*self._finished)
+                self._finished = ()
         only_job[0] = STAND_IN
 
     def started(self, terms: Terms, at: float) -> None:
-        self._link.send(Started(self._ticket, at, terms))
+        finished, self._finished = self._finished, ()
+        self._link.send(*finished, Started(self._ticket, at, terms))
 
     def progressed(self, job: ClaimedJob, data: bytes) -> None:
         self._link.send(Progress(job.id, job.claim, data))
@@ -47,28 +50,23 @@ class SoloRunner:
         self._link.send(Waiting(job.id, ready))
 
     def _run_batch(self, batch: Batch) -> None:
+        link, executor = self._link, self._executor
         for ticket, job in batch.turns():
-            if self._paused or not (batch.hooks_of or self._link.has_ticket(ticket)):
+            if self._paused or not (batch.hooks_of or link.has_ticket(ticket)):
                 return
-            began = time.monotonic()
+            began = monotonic()
             if began > batch.start_by:
-                self._link.post(Finished(ticket, Outcome.given_back(job.id, job.claim)))
-            else:
-                self._run(ticket, job, began)
-
-    def _run(self, ticket: int, job: ClaimedJob, began: float) -> None:
-        self._ticket = ticket
-        executor = self._executor
-        outcome = self._new_context().run(executor.execute, job)
-        if self._link.forked:  # the job forked, and this is its child returning
-            os._exit(0)
-        if executor.interrupted:
-            flush_spans()
-        outcome.seconds = time.monotonic() - began
-        still_open = self._transactions.after(job)
-        must_retire = not self._process.restore()
-        expects_hooks, interrupted = executor.expects_hooks, executor.interrupted
-        self._link.post(
-            Finished(ticket, outcome, expects_hooks, interrupted, still_open, must_retire)
-        )
-        self._paused = expects_hooks or interrupted or must_retire
+                self._finished += (Finished(ticket, Outcome.given_back(job.id, job.claim)),)
+                continue
+            self._ticket = ticket
+            outcome = self._new_context().run(executor.execute, job)
+            if link.forked:  # the job forked, and this is its child returning
+                os._exit(0)
+            expects_hooks, interrupted = executor.expects_hooks, executor.interrupted
+            if interrupted:
+                flush_spans()
+            outcome.seconds = monotonic() - began
+            still_open, must_retire = self._transactions.after(job), not self._process.restore()
+            report = Finished(ticket, outcome, expects_hooks, interrupted, still_open, must_retire)
+            self._finished = (report,)
+            self._paused = expects_hooks or interrupted or must_retire

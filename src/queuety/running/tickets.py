@@ -6,6 +6,7 @@ The kernel gives each ticket to one reader only, and no lock is left held if eit
 """
 
 import os
+import sys
 from array import array
 
 # Few enough to fit the smallest pipe, so that issuing tickets never blocks.
@@ -23,6 +24,14 @@ def ticket_pipe() -> tuple[int, int]:
 
 def issue(writer: int, tickets: range) -> None:
     os.write(writer, array("I", tickets).tobytes())
+
+
+def take_one(reader: int) -> int:
+    """0 if there is none."""
+    try:
+        return int.from_bytes(os.read(reader, _SIZE), sys.byteorder)
+    except BlockingIOError:
+        return 0
 
 
 def take(reader: int, most: int) -> "array[int]":

@@ -13,6 +13,7 @@ LOW_WATER = 0.0125  # and what it has left when more is fetched
 QUICK = 0.025  # only jobs that take less, for each slot that they could go to, are given ahead
 MOST_PER_CLAIM = 1000  # for one runner
 
+_SLOW = 10 * QUICK  # the most that one run counts for
 _QUICKEST = LOW_WATER / MOST_PER_CLAIM
 _SECONDS_PER_BYTE = 1e-8  # so that large payloads are not claimed by the hundred
 
@@ -113,7 +114,7 @@ def low_water_for(slots: int) -> float:
 def remember(durations: dict[str, float], handler: str, seconds: float) -> None:
     """Keep a moving average of how long the handler takes."""
     average = durations.get(handler, seconds)
-    durations[handler] = average + (min(seconds, 10 * QUICK) - average) / 8
+    durations[handler] = average + ((seconds if seconds < _SLOW else _SLOW) - average) / 8
 
 
 def _offers(openings: Sequence[Opening], for_suspects: bool) -> list[_Offer]:

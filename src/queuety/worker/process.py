@@ -43,7 +43,7 @@ class RunnerProcess:
         self._parser = Parser[Report](Report)
 
     def send(self, order: Order) -> None:
-        protocol.append(self.unsent, order)
+        self.unsent += protocol.encode_lines([order])
         self.flush()
 
     def flush(self) -> None:
