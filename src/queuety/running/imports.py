@@ -38,16 +38,20 @@ def watching_imports() -> Iterator[None]:
                 _machinery._find_and_load = _find_and_load
 
 
-def _import(name: str, *arguments: object) -> object:
+def _import(name: str, *arguments: object, **keywords: object) -> object:
     if name in sys.modules:
-        return _find_and_load(name, *arguments)
+        return _find_and_load(name, *arguments, **keywords)
     if (app := app_context_of_job.get(None)) is None or is_loading.get():
-        module = _find_and_load(name, *arguments)
+        module = _find_and_load(name, *arguments, **keywords)
     else:
         with loading():
             before = copy_context()
-            module = _find_and_load(name, *arguments)
+            module = _find_and_load(name, *arguments, **keywords)
             app.keep_changes(before)
     if name == "sqlalchemy.orm":
         watch_sessions()
     return module
+
+
+# Tracebacks and warnings leave out the frames of that file, and so will leave out these.
+_import.__code__ = _import.__code__.replace(co_filename=_find_and_load.__code__.co_filename)
