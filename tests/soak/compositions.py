@@ -63,9 +63,9 @@ _STAGES = {
     "child": [["inner"]],
 }
 _ENDS = {
-    "whole": ("completed", ["first", "right", "inner", "last"]),
-    "undone": ("failed", ["first", "right", "inner"]),
-    "child": ("completed", ["first", "right", "inner"]),
+    "whole": ("completed", ["first", "left", "right", "inner", "last"]),
+    "undone": ("failed", ["first", "left", "right", "inner"]),
+    "child": ("completed", ["first", "left", "right", "inner"]),
 }
 
 
