@@ -116,10 +116,8 @@ def _complete(tx: Transaction, changes: Sequence[Change]) -> None:
     else:
         each = [{"id": change.job.id, "result": change.result} for change in changes]
         tx.engine.update_each(tx, _COMPLETE_ONE, each)
-    if None in by_result:  # a result that was dropped leaves an error in its place
-        for change in changes:
-            if change.error:
-                tx.execute(_SET_ERROR, id=change.job.id, error=change.error)
+    dropped = [{"id": it.job.id, "error": it.error} for it in changes if it.error]
+    tx.execute_many(_SET_ERROR, dropped)  # in place of a result that could not be stored
 
 
 def _move(tx: Transaction, changes: Sequence[Change]) -> None:

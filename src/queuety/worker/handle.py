@@ -174,15 +174,17 @@ class RunnerHandle(ABC):
         return True
 
     def hear(self) -> None:
+        now = time.monotonic()
         for report in self.process.receive():
             if type(report) is Started:
                 self._running[report.ticket] = report
             elif type(report) is Finished:
+                self._between_jobs_since = now
                 self._finish(report)
             elif type(report) is Progress:
                 self._ledger.note_progress((report.job_id, report.claim), report.data)
             elif type(report) is Waiting:
-                self._waited_at[report.job_id] = time.monotonic()
+                self._waited_at[report.job_id] = now
                 if report.ready is not None:
                     self._ledger.note_awaited(report.ready)
             elif type(report) is Interrupted:
@@ -280,22 +282,21 @@ class RunnerHandle(ABC):
         return youngest is not None and time.monotonic() - youngest.at > quick_for(self._slots)
 
     def _finish(self, report: Finished) -> None:
-        job = self.jobs.pop(report.ticket)
+        job, outcome = self.jobs.pop(report.ticket), report.outcome
         self._running.pop(report.ticket, None)
         if self._waited_at:
             self._waited_at.pop(job.id, None)
-        self._between_jobs_since = time.monotonic()
         if report.open_transaction or self._open_transaction:
             self._note_transaction(job, report)
-        if report.outcome.verdict not in NOT_RUN:
+        if outcome.verdict not in NOT_RUN:
             self._jobs_run += 1
-            self._learn(job, report.outcome.seconds or 0.0)
+            self._learn(job, outcome.seconds or 0.0)
         if report.interrupted:
             # An exception at an arbitrary line may have left anything behind, children included.
-            self._last_outcomes.append(report.outcome)
+            self._last_outcomes.append(outcome)
             self._doom(kill_at=math.inf if self._slots > 1 else 0.0)
             return
-        self._ledger.add(report.outcome)
+        self._ledger.add(outcome)
         if report.must_retire:
             self.retire()
         if report.expects_hooks:

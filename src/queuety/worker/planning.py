@@ -70,9 +70,9 @@ def plan(
     """
     made, spent = Plan(), 0.0
     usual, spare = _offers(openings, for_suspects=False), _offers(openings, for_suspects=True)
-    quick = quick_for(slots)
+    quick, measured = quick_for(slots), allowance.needs.by_handler
     for position, job in enumerate(candidates):
-        need = allowance.needs.of(job.handler, job.limits)
+        need = measured.get(job.handler) or allowance.needs.of(job.handler, job.limits)
         if need.seconds > allowance.seconds:
             made.refused += 1
             made.too_long.add(job.handler)
