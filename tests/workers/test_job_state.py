@@ -256,3 +256,35 @@ def test_drain_on_a_thread_undoes_nothing_that_the_main_thread_does(tmp_path, mo
         open_gate()
         assert draining.result() == 1
     assert (os.environ.get("MINE"), sys.stdin) == ("set", mine)
+
+
+SITE = """
+    import atexit, flask, queuety
+
+    flask.Flask("site").app_context().push()
+    atexit.register(lambda: print("leaving", flask.current_app.name))
+
+    @queuety.task
+    def name():
+        return flask.current_app.name
+
+    @queuety.handler("configured")
+    class Configured:
+        def config(self):
+            return {"queue": flask.current_app.name}
+
+        def handle(self, payload): ...
+"""
+
+
+def test_what_the_import_set_also_holds_outside_jobs(processes):
+    write("shop.py", SITE)
+    assert "leaving site" in processes.drain(app="shop")
+
+
+@pytest.mark.parametrize("app", ["shop", ""])
+def test_and_for_a_second_drain_in_the_same_process(processes, app):
+    write("shop.py", SITE)
+    code = "import queuety; [(queuety.enqueue('shop.name'), queuety.drain()) for _ in 'ab']"
+    processes.python(code, QUEUETY_APP=app).succeed()
+    assert [job.result for job in queuety.list_jobs()] == ["site", "site"]

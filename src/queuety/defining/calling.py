@@ -1,11 +1,11 @@
 """Calling a job's code to its end, and knowing where that code is in the meantime."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
 from types import CoroutineType
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from queuety.model.framework import Framework
 
@@ -62,13 +62,16 @@ def finish_in_this_context(returned: object) -> None:
         contexts.append(copy_context())
 
     finish(noting_its_context())
-    adopt_changes(*contexts)
+    set_variables(changes_between(*contexts))
 
 
-def adopt_changes(before: Context, after: Context) -> None:
-    for variable, value in after.items():
-        if variable not in before or before[variable] is not value:
-            variable.set(value)
+def changes_between(before: Context, after: Context) -> dict[ContextVar[Any], Any]:
+    return {it: new for it, new in after.items() if it not in before or before[it] is not new}
+
+
+def set_variables(values: Mapping[ContextVar[Any], Any]) -> None:
+    for variable, value in values.items():
+        variable.set(value)
 
 
 def cared_for(call: Callable[[], T]) -> T:

@@ -47,6 +47,7 @@ class Workshop:
         if self._process:
             self._process.close()
         self.context.run(self._lifecycle.stop)
+        self.context.pass_to_caller()
 
     def definition(self, name: str, kind: Owner | None) -> Definition:
         find = self._finder.step if kind in CALLED_BY_OWNER else self._finder.definition
