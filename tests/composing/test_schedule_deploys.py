@@ -24,8 +24,8 @@ A, B, C = ("a", 600), ("b", 600), ("c", 600)
 
 
 @pytest.fixture(autouse=True)
-def _review_at_every_step(monkeypatch):
-    monkeypatch.setattr(ticking, "_REVIEW_SECONDS", 0)
+def _undo_at_every_step(monkeypatch):
+    monkeypatch.setattr(ticking, "_UNDO_SECONDS", 0)
 
 
 def running():

@@ -50,7 +50,7 @@ class ClassDefinition(Definition):
     @cached_property
     def options(self) -> Options:
         for name in self._fields_like_options:
-            warn(self._is_no_option(name))
+            warn(self._field_message(name))
         attributes = self._option_attributes
         fixed = {name: attributes[name] for name in attributes if name not in self._properties}
         return Options(**declared_options(self.name, fixed, CLASS_CHECKS))
@@ -152,7 +152,7 @@ class ClassDefinition(Definition):
             if name in _NEVER_REFUSED or name not in declared:
                 continue
             if _is_option(name, self._parameters[name].default) and not may_read(own, name):
-                raise DefinitionError(f"{self._is_no_option(name)}; as a field, nothing uses it")
+                raise DefinitionError(f"{self._field_message(name)}; as a field, nothing uses it")
         return self.payload
 
     @cached_property
@@ -160,7 +160,7 @@ class ClassDefinition(Definition):
         named = [it for name, it in self._parameters.items() if name in CLASS_CHECKS]
         return [it.name for it in named if it.default is not it.empty]
 
-    def _is_no_option(self, name: str) -> str:
+    def _field_message(self, name: str) -> str:
         return (
             f"{self.name}.{name} is a constructor parameter, so it is payload and not an "
             f"option; for the option, write `{name} = ...` with no annotation, or "

@@ -36,13 +36,13 @@ class Lifecycle:
         self._has_begun = False
 
     @property
-    def is_up(self) -> bool:
+    def has_run_start_hooks(self) -> bool:
         return self._started >= len(_start_hooks)
 
     def start(self) -> None:
         """Call the start hooks that have yet to succeed. Importing a job by name may add some."""
         self._has_begun = True
-        while not self.is_up:
+        while not self.has_run_start_hooks:
             finish_in_this_context(_start_hooks[self._started]())
             self._started += 1
 

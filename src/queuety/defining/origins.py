@@ -18,11 +18,11 @@ class Origin(NamedTuple):
     # What the module was executing. A reload, or a notebook's next cell, executes another.
     top_level_code: CodeType | None
     # If a function made it, that function and the plain values that it was given.
-    recipe: tuple[object, ...] | None
+    made_from: tuple[object, ...] | None
 
     def redefines(self, earlier: "Origin") -> bool:
         if self.file != earlier.file:  # as when two modules each call an app's factory
-            return self.recipe is not None and self.recipe == earlier.recipe
+            return self.made_from is not None and self.made_from == earlier.made_from
         is_run_again = self.top_level_code and self.top_level_code is not earlier.top_level_code
         return bool(self.name == earlier.name or is_run_again)
 
@@ -37,21 +37,19 @@ def origin_of(target: Any) -> Origin:
         for frame, _ in walk_stack(sys._getframe())
         if frame.f_code.co_name == "<module>"
     }
-    recipe = None
+    name, made_from = _name_of(target), None
     module = getattr(target, "__module__", "")
     if "<" in getattr(target, "__qualname__", "<an instance>") or inspect.ismethod(target):
-        # It belongs to whoever called for it, since several modules may use one factory or class.
-        recipe = module, _name_of(target), *(it for it in _parts_of(target) if _is_plain(it))
+        # Several modules may use one factory or class, so it belongs to the one being imported.
+        made_from = module, name, *(it for it in _parts_of(target) if _is_plain(it))
         module = next(iter(running.values()), module)
     file = getattr(sys.modules.get(module), "__file__", None)
-    code = next((code for code, name in running.items() if name == module), None)
-    return Origin(
-        module, os.path.realpath(file) if file else module, _name_of(target), code, recipe
-    )
+    code = next((code for code, owner in running.items() if owner == module), None)
+    return Origin(module, os.path.realpath(file) if file else module, name, code, made_from)
 
 
 def _name_of(target: Any) -> str:
-    """With the functions that it wraps, since every wrapper from one decorator has the same."""
+    """It includes the functions that it wraps, since one decorator's wrappers share a name."""
     name = getattr(target, "__qualname__", type(target).__qualname__)
     if name == "<lambda>":
         return f"the lambda on line {target.__code__.co_firstlineno}"

@@ -16,7 +16,7 @@ from queuety.defining.roundtrip import Mismatch, fingerprint
 from queuety.defining.states import LazyState
 from queuety.defining.unknown import is_ignored, no_such_fields
 from queuety.model.errors import PayloadError, UnknownField
-from queuety.model.notes import NO_NOTE, NOTES_KEY, Note
+from queuety.model.notes import NO_NOTE, NOTES_KEY, Note, without_notes
 
 Arguments = dict[str, Any]
 
@@ -49,9 +49,9 @@ class PlainPayload:
             payload = _decode_plain(stored)
         except codec.CODEC_ERRORS as error:
             raise _unreadable(self._handler, error) from None
-        if NOTES_KEY in payload:  # the program that dispatched it has a typed job of this name
-            del payload[NOTES_KEY]
-        return payload
+        # It has notes if the program that dispatched it has a typed job of this name.
+        plain: Arguments = without_notes(payload)
+        return plain
 
     def fingerprint(self, stored: bytes) -> bytes:
         return fingerprint(self.decode(stored))
@@ -69,7 +69,7 @@ class TypedPayload:
         self._parameters = parameters = self.signature.parameters
         self._fields = {name: self._field(target, name) for name in parameters}
         self._trusted = {name: field.trusted for name, field in self._fields.items()}
-        self._defaults = [
+        self.defaults = [
             (name, default)
             for name, it in parameters.items()
             if (default := default_of(target, it)) is not it.empty
@@ -105,9 +105,9 @@ class TypedPayload:
             stored = codec.encode(arguments)
         except codec.CODEC_ERRORS:
             return self.encode_each(arguments, limit)  # which names the field
-        if self._defaults:
+        if self.defaults:
             at_default: tuple[str, ...] = ()
-            for name, default in self._defaults:  # is_default(), without the calls
+            for name, default in self.defaults:  # is_default(), without the calls
                 if type(value := arguments[name]) is type(default) and value == default:
                     at_default += (name,)
             if at_default:
@@ -134,7 +134,7 @@ class TypedPayload:
             note.unset = tuple(name for name in stored if name not in given)
         note.defaults = tuple(
             name
-            for name, default in self._defaults
+            for name, default in self.defaults
             if name in stored and name not in (given or ()) and is_default(arguments[name], default)
         )
         if note != NO_NOTE:

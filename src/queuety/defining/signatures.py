@@ -85,8 +85,8 @@ def bind_callback(what: str, signature: Signature, forms: Sequence[Form]) -> Bin
 def bind_arguments(what: str, signature: Signature, task: Signature) -> Binding:
     """For a function of a task's arguments. It gets those that it names or, naming none, all."""
     offered = tuple(task.parameters)
-    if _has(signature, Parameter.VAR_KEYWORD):
-        unpacked = _has(task, Parameter.VAR_KEYWORD)
+    if _name_of_variadic(signature, Parameter.VAR_KEYWORD):
+        unpacked = _name_of_variadic(task, Parameter.VAR_KEYWORD)
         everything = Binding((), tuple(name for name in offered if name != unpacked), unpacked)
         if unpacked or _fits(signature, everything, offered):
             return everything
@@ -102,15 +102,15 @@ def bind_arguments(what: str, signature: Signature, task: Signature) -> Binding:
     )
     if not may_be_misspelt and (binding := _by_name(signature, offered)):
         return binding
-    takes_the_rest = _has(signature, Parameter.VAR_POSITIONAL)
+    takes_the_rest = _name_of_variadic(signature, Parameter.VAR_POSITIONAL)
     if not (own or takes_the_rest) and _fits(signature, Binding(), offered):
         return Binding()
-    # A default where the task has none is more likely a setting than a place for that argument.
-    mirrors = all(
+    # A parameter with a default, where the task's has none, is probably the function's own setting.
+    defaults_agree = all(
         it.default is it.empty or theirs.default is not it.empty
         for it, theirs in zip(own, task.parameters.values(), strict=False)
     )
-    if mirrors and not (unknown and named) and _fits(signature, Binding(offered), offered):
+    if defaults_agree and not (unknown and named) and _fits(signature, Binding(offered), offered):
         return Binding(offered)
     raise DefinitionError(
         f"{what} takes {_listed(tuple(signature.parameters))}, but the task's arguments are "
@@ -119,7 +119,7 @@ def bind_arguments(what: str, signature: Signature, task: Signature) -> Binding:
 
 
 def _by_name(signature: Signature, offered: Form) -> Binding | None:
-    named = [it for it in _plain(signature) if it.name in offered]
+    named = [it for it in _not_variadic(signature) if it.name in offered]
     positional = tuple(it.name for it in named if it.kind is it.POSITIONAL_ONLY)
     binding = Binding(positional, tuple(it.name for it in named if it.name not in positional))
     return binding if named and _fits(signature, binding, offered) else None
@@ -130,16 +130,15 @@ def _fits(signature: Signature, binding: Binding, offered: Form) -> bool:
         bound = signature.bind(*binding.positional, **{name: name for name in binding.keywords})
     except TypeError:
         return False
-    named = [it.name for it in _plain(signature) if it.name in offered]
+    named = [it.name for it in _not_variadic(signature) if it.name in offered]
     return all(bound.arguments.get(name) == name for name in named)
 
 
-def _plain(signature: Signature) -> list[Parameter]:
+def _not_variadic(signature: Signature) -> list[Parameter]:
     return [it for it in signature.parameters.values() if it.kind not in _VARIADIC]
 
 
-def _has(signature: Signature, kind: object) -> str | None:
-    """The name of its parameter of that kind, if it has one."""
+def _name_of_variadic(signature: Signature, kind: object) -> str | None:
     return next((it.name for it in signature.parameters.values() if it.kind is kind), None)
 
 

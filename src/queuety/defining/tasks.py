@@ -40,11 +40,8 @@ class TaskDefinition(Definition):
         if inspect.ismethod(function) and name is None:
             raise DefinitionError(f"{self.name} is a method, whose name others share; give name=")
         self._ignore_fields = ignored_fields(self.name, keywords.pop("ignore_fields", None))
-        signature = signature_of(function)
-        self._keywords = Keywords(self.name, keywords, partial(bind_arguments, task=signature))
-        unbound = signature.bind_partial()
-        unbound.apply_defaults()
-        self._defaults = dict(unbound.arguments)
+        bind = partial(bind_arguments, task=signature_of(function))
+        self._keywords = Keywords(self.name, keywords, bind)
         self._options = self._keywords.over({})
 
     @cached_property
@@ -85,9 +82,9 @@ class TaskDefinition(Definition):
         return self.payload.encode(vars(subject), limit)
 
     def rebuild(self, stored: bytes) -> "TaskJob":
-        arguments = self.payload.decode(stored)
+        arguments, defaults = self.payload.decode(stored), self.payload.defaults
         # A job that was stored before a parameter was added has it too, for hooks and keys.
-        return TaskJob(self, self._defaults | arguments if self._defaults else arguments)
+        return TaskJob(self, dict(defaults) | arguments if defaults else arguments)
 
     def run(self, subject: "TaskJob") -> object:
         return self.payload.call(self.target, subject.__dict__)

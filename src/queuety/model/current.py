@@ -15,7 +15,7 @@ class Reporter:
     def report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None: ...
 
     def report_wait(self, job: ClaimedJob, ready: list[int] | None) -> None:
-        """The job is in `wait`, and these must run for it to go on. None if its job is running."""
+        """The job is in `wait`, and needs these to run. None if the awaited job is running."""
 
 
 class CurrentJob:

@@ -58,7 +58,7 @@ def errors_in(exception: BaseException) -> list[BaseException]:
     """What a group holds at any depth, or else the exception itself. The most severe is first."""
     if not isinstance(exception, BaseExceptionGroup):
         return [exception]
-    return sorted((it for each in exception.exceptions for it in errors_in(each)), key=_mildness)
+    return sorted((it for each in exception.exceptions for it in errors_in(each)), key=_sort_key)
 
 
 def stack_of(innermost_first: Iterable[tuple[FrameType, int]]) -> str:
@@ -68,7 +68,7 @@ def stack_of(innermost_first: Iterable[tuple[FrameType, int]]) -> str:
     return storable(f"Traceback (most recent call last):\n{lines}", MAX_TRACEBACK)
 
 
-def _mildness(error: BaseException) -> tuple[bool, ...]:
+def _sort_key(error: BaseException) -> tuple[bool, ...]:
     return not isinstance(error, BuryJob), isinstance(error, DeferJob), isinstance(error, RetryJob)
 
 

@@ -99,7 +99,7 @@ def gate_of(kind: Kind, key: str) -> str:
 
 
 def blocked_at(gate: str) -> str:
-    """Under which a job is marked that has a slot there, and waits for a job that needs one."""
+    """The key for marks of jobs that have a slot at this gate, and wait for a job needing one."""
     return _digest(("blocked", gate))
 
 

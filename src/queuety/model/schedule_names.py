@@ -40,6 +40,13 @@ def with_stored_names(
 
     `own` names the stored schedules that are known to be this app's.
     """
+    named = _for_named(declared, stored, own)
+    return named + _for_unnamed(declared, stored, own, named)
+
+
+def _for_named(
+    declared: Sequence[Schedule], stored: Sequence[Schedule], own: Collection[str]
+) -> list[Schedule]:
     by_name = {it.name: it for it in stored}
     given = {it.name for it in declared if not it.is_unnamed}
     used = given | by_name.keys()
@@ -57,7 +64,18 @@ def with_stored_names(
             name = next(free) if it.name in by_name else it.name
         used.add(name)
         named.append(replace(it, name=name))
+    return named
+
+
+def _for_unnamed(
+    declared: Sequence[Schedule],
+    stored: Sequence[Schedule],
+    own: Collection[str],
+    named: Sequence[Schedule],
+) -> list[Schedule]:
     chosen = {it.name for it in named}
+    used = chosen | {it.name for it in stored} | {it.name for it in declared if not it.is_unnamed}
+    renamed = []
     by_handler: dict[str, list[Schedule]] = defaultdict(list)
     for it in declared:
         if it.is_unnamed:
@@ -75,8 +93,8 @@ def with_stored_names(
         ]
         names = _match(unnamed, candidates)
         unused = (name for name in default_names(handler) if name not in used)
-        named += [replace(it, name=names.get(it.name) or next(unused)) for it in unnamed]
-    return named
+        renamed += [replace(it, name=names.get(it.name) or next(unused)) for it in unnamed]
+    return renamed
 
 
 def _has_default_name(schedule: Schedule, handler: str) -> bool:

@@ -8,7 +8,7 @@ import os
 import time
 
 from queuety.model.current import current_job
-from queuety.running.app_context import is_loading
+from queuety.running.initial_context import is_loading
 
 
 class EnvironmentChanges:

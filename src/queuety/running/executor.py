@@ -273,7 +273,7 @@ class Executor(Reporter):
             case UnknownHandler():
                 fault = Fault(type(errors[0]).__name__, Fault.of(error).message)
                 return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
-            case DeferJob():  # the mildest, so all the others are too
+            case DeferJob():  # it sorts last, so every error is one
                 return Outcome(job.id, job.claim, Verdict.DEFERRED, wait=delay)
         verdict = Verdict.GAVE_UP if isinstance(errors[0], BuryJob) else Verdict.FAILED
         outcome = self._failure(job, error, verdict, self._terms.has_hook)
@@ -301,7 +301,7 @@ class Executor(Reporter):
 def _take_over_traceback(timeout: TimeoutException, raised: BaseException) -> None:
     timeout.__traceback__ = raised.__traceback__
     if isinstance(raised, TimeoutException) or not isinstance(raised, Exception):
-        # It is our own interrupt or cancellation, so it stands in that one's place in the chain.
+        # This is our own interrupt or cancellation, so the timeout replaces it in the chain.
         timeout.__cause__, timeout.__context__ = raised.__cause__, raised.__context__
         timeout.__suppress_context__ = raised.__suppress_context__
         vars(timeout).update(vars(raised))  # its notes

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any
 
-from queuety.running.app_context import app_context_of_job, is_loading, loading
+from queuety.running.initial_context import initial_context_of_job, is_loading, loading
 from queuety.running.sessions import watch_sessions
 
-# Python calls this one function for every import of a new module, and has no public hook after one.
+# Every import of a new module goes through this function. Python has no public hook for its end.
 _machinery: Any = sys.modules["importlib._bootstrap"]
 _find_and_load: Callable[..., object] = _machinery._find_and_load
 
@@ -41,17 +41,17 @@ def watching_imports() -> Iterator[None]:
 def _import(name: str, *arguments: object, **keywords: object) -> object:
     if name in sys.modules:
         return _find_and_load(name, *arguments, **keywords)
-    if (app := app_context_of_job.get(None)) is None or is_loading.get():
+    if (initial := initial_context_of_job.get(None)) is None or is_loading.get():
         module = _find_and_load(name, *arguments, **keywords)
     else:
         with loading():
             before = copy_context()
             module = _find_and_load(name, *arguments, **keywords)
-            app.keep_changes(before)
+            initial.keep_changes(before)
     if name == "sqlalchemy.orm":
         watch_sessions()
     return module
 
 
-# Tracebacks and warnings leave out the frames of that file, and so will leave out these.
+# Tracebacks and warnings skip importlib's frames. With its file name, they skip ours too.
 _import.__code__ = _import.__code__.replace(co_filename=_find_and_load.__code__.co_filename)

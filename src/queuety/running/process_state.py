@@ -16,7 +16,6 @@ class ProcessState:
         self._cleanup = ExitStack()
         self._environment = EnvironmentChanges()
         self._cleanup.callback(self._environment.close)
-        self._folder = -1
         self.remember()
 
     def remember(self) -> None:
@@ -65,7 +64,7 @@ class ProcessState:
         self._cleanup.close()
 
     def _keep_open(self, stream: Any) -> None:
-        """Opening it again would not do: log handlers and other jobs hold on to this one."""
+        """Make closing it only flush it. Log handlers and other jobs refer to this very object."""
         buffer = getattr(stream, "buffer", None)
         with suppress(AttributeError, TypeError):
             self._override(stream, "close", stream.flush)
@@ -79,7 +78,7 @@ class ProcessState:
 
 
 def _is_inherited(descriptor: int) -> bool:
-    """One that was closed is not, even if Python has since used its number for another file."""
+    """False once it has been closed, even if Python has reused its number for another file."""
     try:
         return os.get_inheritable(descriptor)
     except OSError:

@@ -87,7 +87,7 @@ class Waiting(Message):
     """Sent again and again while a job is in `wait`."""
 
     job_id: int
-    ready: list[int] | None  # the jobs that must run for it to go on, unless its job is running
+    ready: list[int] | None  # the jobs that must run first; None if the awaited job is running
 
 
 class OpenTransaction(Struct, array_like=True):

@@ -12,8 +12,8 @@ from queuety.dispatching.sinks import current_sink
 from queuety.model import framework
 from queuety.model.errors import AppError, QueuetyError
 from queuety.model.faults import Fault
-from queuety.running.app_context import AppContext
 from queuety.running.imports import watching_imports
+from queuety.running.initial_context import InitialContext
 from queuety.running.link import SupervisorLink
 from queuety.running.logs import show_logs
 from queuety.running.os_settings import OsSettings
@@ -50,7 +50,7 @@ def main() -> None:
 
 
 def _open_workshop(setup: Setup) -> Workshop:
-    context = AppContext()
+    context = InitialContext()
     workshop = Workshop(*context.run(partial(load_app, setup.flags)), context)
     if "database_url" not in setup.flags:
         current_sink().check_location()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from queuety.model.current import CurrentJob, running_job
-from queuety.running.app_context import is_loading
+from queuety.running.initial_context import is_loading
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -19,7 +19,8 @@ log = logging.getLogger("queuety")
 
 _lock = threading.Lock()
 _is_listening = False
-# Each with the job that began its transaction, as long as no other has used that. None is the app.
+# The job that began each session's transaction, or None if loading the app did. A session that
+# another job has used since is left out.
 _begun_by: "WeakKeyDictionary[Session, CurrentJob | None]" = WeakKeyDictionary()
 
 
@@ -36,7 +37,7 @@ def watch_sessions() -> None:
 
 
 def roll_back_sessions_of(job: CurrentJob) -> None:
-    """And any that loading the app left in a transaction, which this job may have joined."""
+    """Also those that loading the app left in a transaction, which this job may have joined."""
     if not _is_listening:
         return
     with _lock:
@@ -66,6 +67,6 @@ def _note_use(session: "Session", *_: object) -> None:
 
 
 def _is_async(session: "Session") -> bool:
-    """Only awaiting can end such a one, and its scope is a task, which ends with the job."""
+    """An async session cannot be rolled back from here, and ends with its job's task anyway."""
     module = sys.modules.get("sqlalchemy.ext.asyncio")
     return bool(module and module.async_session(session))

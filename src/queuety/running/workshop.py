@@ -12,7 +12,7 @@ from queuety.model import framework
 from queuety.model.errors import AppError, UnknownHandler
 from queuety.model.faults import Fault
 from queuety.model.owners import CALLED_BY_OWNER, Owner
-from queuety.running.app_context import AppContext
+from queuety.running.initial_context import InitialContext
 from queuety.running.process_state import ProcessState
 from queuety.settings import Settings
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Workshop:
-    def __init__(self, settings: Settings, finder: Finder, context: AppContext) -> None:
+    def __init__(self, settings: Settings, finder: Finder, context: InitialContext) -> None:
         """The app has been imported in that context."""
         self.settings = settings
         self.app = finder.packages
@@ -34,12 +34,12 @@ class Workshop:
         self.context.run(self._run_start_hooks)
 
     def share_clients(self) -> None:
-        """Only where one job runs at a time."""
+        """Let jobs share a framework's clients. Call this only where one job runs at a time."""
         for each in framework.installed:
             self.context.run(each.open_for_one_job_at_a_time)
 
     def remember_process(self) -> ProcessState:
-        """As it is now, which is how each job is to find it."""
+        """Each job is to start from the state that the process has now."""
         self._process = ProcessState()
         return self._process
 
@@ -57,8 +57,8 @@ class Workshop:
         return self.context.run(partial(self._load, self._finder.catch_handler, name))
 
     def _load(self, find: Callable[[str], T], name: str) -> T:
-        """Finding it may import its module, which is as much the app as what came before."""
-        modules, was_up = len(sys.modules), self._lifecycle.is_up
+        """If finding it imports a module, later jobs start from the state that this leaves."""
+        modules, had_run_hooks = len(sys.modules), self._lifecycle.has_run_start_hooks
         was_intact = self._process and not self._process.has_changed()
         try:
             found = find(name)
@@ -66,7 +66,7 @@ class Workshop:
         except AppError as error:  # from a hook that came with its module
             raise UnknownHandler(f"no worker can load {name}: {error}") from error
         finally:
-            if self._process and was_intact and (len(sys.modules) != modules or not was_up):
+            if self._process and was_intact and (len(sys.modules) != modules or not had_run_hooks):
                 self._process.remember()
         return found
 

@@ -44,9 +44,9 @@ _BLOCKED = (
 
 
 def is_deadlocked(tx: Transaction, job: ClaimedJob, limit: Limit) -> bool:
-    """Whether every slot has a job that waits for another under this limit, and this is the last.
+    """Whether every slot's job waits for a job that needs a slot, and this one started last.
 
-    Each such job leaves a mark. One from before the last of them started may no longer be true.
+    Each waiting job stores a mark. A mark from before the last of them started may be out of date.
     """
     gate = blocked_at(limit.gate)
     rows = tx.rows(_BLOCKED, gate=gate)

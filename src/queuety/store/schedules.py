@@ -77,16 +77,18 @@ def sync(
     return Synced(named, removed)
 
 
-def left_behind(
+def of_stopped_workers(
     tx: Transaction, declared: Mapping[int, Schedule], app: Sequence[str], worker_id: int
 ) -> list[int]:
-    """The rows that `take_back` has to change. It takes no lock, as there are usually none."""
+    """The rows for `undo_stopped_workers`. This takes no lock, as there are usually none."""
     rows = schedule_rows.read_all(tx)
     running = {worker_id, *tx.column(_WORKER_IDS)}
-    return [it.id for it in rows if _is_left(it, declared.get(it.id), app, worker_id, running)]
+    return [
+        it.id for it in rows if _needs_undoing(it, declared.get(it.id), app, worker_id, running)
+    ]
 
 
-def take_back(
+def undo_stopped_workers(
     tx: Transaction,
     ids: Collection[int],
     declared: Mapping[int, Schedule],
@@ -97,7 +99,7 @@ def take_back(
     rows, removed = schedule_rows.wait_for(tx, ids).values(), []
     running = {worker_id, *tx.column(_WORKER_IDS)}
     for row in rows:
-        if not _is_left(row, ours := declared.get(row.id), app, worker_id, running):
+        if not _needs_undoing(row, ours := declared.get(row.id), app, worker_id, running):
             continue
         if ours is None:
             removed.append(_remove(tx, row))
@@ -107,7 +109,7 @@ def take_back(
     return removed
 
 
-def _is_left(
+def _needs_undoing(
     row: Row, ours: Schedule | None, app: Sequence[str], worker_id: int, running: Collection[int]
 ) -> bool:
     standing = row.standing

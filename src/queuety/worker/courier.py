@@ -144,7 +144,8 @@ class Courier:
         self._asked_for = {each.runner for each in openings}
         needs = pool.ledger.history.needs()
         awaited = pool.ledger.take_awaited()
-        if self.jobs_wanted == -math.inf or now >= self._start_by:  # a quota of jobs is no obstacle
+        # Not `_may_claim`: with `--once`, the one job's children must still run.
+        if self.jobs_wanted == -math.inf or now >= self._start_by:
             awaited = None
         return Request(
             outcomes,

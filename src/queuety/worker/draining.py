@@ -15,9 +15,9 @@ from queuety.defining.finding import Finder
 from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome, share_states
 from queuety.model.changes import Change
 from queuety.model.errors import DatabaseError
-from queuety.running.app_context import AppContext
 from queuety.running.executor import Executor
 from queuety.running.imports import watching_imports
+from queuety.running.initial_context import InitialContext
 from queuety.running.interrupts import INTERRUPT_SIGNAL, Interrupter
 from queuety.running.process_state import ProcessState
 from queuety.running.terms import Terms
@@ -46,7 +46,7 @@ class Drain:
         self._database = database
         self._queues = () if queue is None else (queue,)
         self._heartbeat = Heartbeat(database, self._queues, settings.stale_timeout)
-        context = AppContext()
+        context = InitialContext()
         with watching_imports():
             finder = context.run(partial(Finder, settings.app))
         self._workshop = Workshop(settings, finder, context)
@@ -62,7 +62,7 @@ class Drain:
         Ticker(self._database).catch_up(declared_schedules())
         with watching_imports(), self._as_worker():
             state = self._workshop.remember_process()
-            # Beside a main thread that goes on with its own work, a change may be that one's.
+            # If the main thread is doing other work, a change to the process may be its own.
             is_alone = _is_main_thread() or _is_awaited()
             self._restore = state.restore if is_alone else state.restore_environment
             self._run_all(self._executor, self._claim_next)

@@ -4,7 +4,6 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Container
-from typing import NamedTuple
 
 from queuety.model.attempts import NOT_RUN, Claim, ClaimedJob, Outcome, Verdict
 from queuety.model.faults import Fault
@@ -35,6 +34,7 @@ from queuety.worker.planning import (
     quick_for,
 )
 from queuety.worker.process import RunnerProcess
+from queuety.worker.transaction_owners import TransactionOwners, owners_after
 
 SAMPLE_SECONDS = 0.1  # between looks at its memory
 
@@ -43,12 +43,6 @@ _SILENCE_SECONDS = 5.0  # between jobs; any longer, and the runner is frozen
 _EXIT_SECONDS = 5.0  # for the app's stop hooks and exit handlers
 _WAITING_SECONDS = 1.0  # for which a job counts as waiting after it has said so
 _REPORTS_AT_ONCE = 200  # well within what a pipe holds
-
-
-class _OpenTransaction(NamedTuple):
-    writer: Writer
-    possible_owners: set[int]  # by ticket, those that have been running ever since it was seen
-    blamed: ClaimedJob  # the last of them to end
 
 
 class RunnerHandle(ABC):
@@ -80,7 +74,7 @@ class RunnerHandle(ABC):
         self._last_outcomes: list[Outcome] = []  # held back until no descendant is left
         self._waited_at: dict[int, float] = {}  # by the id of each job that has been in `wait`
         self._fault_of_waiting: Fault | None = None
-        self._open_transaction: _OpenTransaction | None = None  # as the last job ended
+        self._open_transaction: TransactionOwners | None = None  # as the last job ended
 
     @property
     def is_idle(self) -> bool:
@@ -129,7 +123,7 @@ class RunnerHandle(ABC):
         if self.greeting is None or self.is_stopping:
             return True
         known = self._open_transaction
-        return bool(known.possible_owners if known and known.writer == writer else self._running)
+        return bool(known.possible if known and known.writer == writer else self._running)
 
     def blamed_for(self, writer: Writer) -> str:
         if (known := self._open_transaction) and known.writer == writer:
@@ -287,7 +281,8 @@ class RunnerHandle(ABC):
         if self._waited_at:
             self._waited_at.pop(job.id, None)
         if report.open_transaction or self._open_transaction:
-            self._note_transaction(job, report)
+            seen = report.open_transaction
+            self._open_transaction = owners_after(job, seen, self._open_transaction)
         if outcome.verdict not in NOT_RUN:
             self._jobs_run += 1
             self._learn(job, outcome.seconds or 0.0)
@@ -303,16 +298,6 @@ class RunnerHandle(ABC):
             self.awaits_hooks_of.add(job.id)
             if len(self.awaits_hooks_of) >= self._slots:
                 self.take_back()
-
-    def _note_transaction(self, job: ClaimedJob, report: Finished) -> None:
-        known, seen = self._open_transaction, report.open_transaction
-        if seen is None:
-            self._open_transaction = None
-        elif not (known and known.writer == seen.writer):
-            self._open_transaction = _OpenTransaction(seen.writer, {*seen.possible_owners}, job)
-        elif known.possible_owners:
-            owners = known.possible_owners.intersection(seen.possible_owners)
-            self._open_transaction = _OpenTransaction(seen.writer, owners, job)
 
     def _doom(self, kill_at: float) -> None:
         self.retire()

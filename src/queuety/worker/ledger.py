@@ -13,7 +13,7 @@ class Ledger:
         self.deferred: list[Outcome] = []  # told once, but another transaction was in the way
         self.taken_back_from: set[int] = set()  # the runners whose unstarted jobs are in `outcomes`
         self.progress: dict[Claim, bytes] = {}
-        self.awaited: set[int] | None = None  # ready jobs that ours wait for, if any of ours waits
+        self.awaited: set[int] | None = None  # what jobs in `wait` need; None if none is waiting
         self.durations: dict[str, float] = {}
         self.history = History()
         self.since = math.inf  # when the oldest of this news came

@@ -101,8 +101,8 @@ class Pool:
 
     def add_for_awaited(self, needs: Needs) -> None:
         """Add a runner in place of slots that only wait, or their jobs might wait for ever."""
-        now, extras = time.monotonic(), [it for it in self.runners.values() if it.for_awaited]
-        extras = [it for it in extras if not it.retiring]
+        now = time.monotonic()
+        extras = [it for it in self.runners.values() if it.for_awaited and not it.retiring]
         waiting = sum(it.waiting_jobs(now) for it in self.runners.values())
         if self._awaits_repair or len(extras) * self.slots >= waiting:
             return

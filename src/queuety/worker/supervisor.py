@@ -131,7 +131,7 @@ class Supervisor:
         deadline = time.monotonic() + grace
         while (
             _has_business(pool, courier)
-            and not self._is_told_twice()
+            and not self._has_second_stop_signal()
             and time.monotonic() < deadline
         ):
             _turn(pool, courier, deadline)
@@ -144,7 +144,7 @@ class Supervisor:
                 )
             _turn(pool, courier, deadline)
 
-    def _is_told_twice(self) -> bool:
+    def _has_second_stop_signal(self) -> bool:
         """SIGHUP does not count: a terminal and its shell each send one, and systemd may too."""
         return sum(it != signal.SIGHUP for it in self._stop_signals) > 1
 

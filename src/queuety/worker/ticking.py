@@ -19,14 +19,14 @@ log = logging.getLogger("queuety")
 
 _PAUSE_SECONDS = (0.02, 1.0)  # the longer is how soon a schedule added elsewhere is noticed
 _RETRY_SECONDS = 60.0
-_REVIEW_SECONDS = 5.0  # how long a stopped worker's edits outlast it
+_UNDO_SECONDS = 5.0  # how long a stopped worker's edits outlast it
 
 
 class Ticker:
     def __init__(self, database: Database, worker_id: int | None = None) -> None:
         self._database = database
         self._worker_id = worker_id
-        self._reviewed_at = time.monotonic()
+        self._undone_at = time.monotonic()
         self._synced: Ready | None = None
         self._declared: dict[int, Schedule] = {}  # by the ids of their rows
         self._declared_work: set[object] = set()  # another worker may store it under a new name
@@ -37,9 +37,9 @@ class Ticker:
         if ready and ready is not self._synced:
             self._sync(ready.schedules, ready.app)
             self._synced = ready
-        elif self._synced and time.monotonic() - self._reviewed_at >= _REVIEW_SECONDS:
-            self._review(self._synced.app)
-            self._reviewed_at = time.monotonic()
+        elif self._synced and time.monotonic() - self._undone_at >= _UNDO_SECONDS:
+            self._undo_stopped_workers(self._synced.app)
+            self._undone_at = time.monotonic()
         return self._tick(self._database.try_write)
 
     def catch_up(self, declared: Sequence[Schedule]) -> None:
@@ -54,12 +54,12 @@ class Ticker:
         self._declared = {schedule_id(it.name): it for it in declared}
         self._declared_work = set(map(work_of, declared))
 
-    def _review(self, app: Sequence[str]) -> None:
+    def _undo_stopped_workers(self, app: Sequence[str]) -> None:
         """A worker with other code may have started after this one, and stopped again."""
         if self._worker_id is not None and (self._declared or app):
             ours = self._declared, app, self._worker_id
-            if ids := self._database.read(schedules.left_behind, *ours):
-                _log_removals(self._database.write(schedules.take_back, ids, *ours))
+            if ids := self._database.read(schedules.of_stopped_workers, *ours):
+                _log_removals(self._database.write(schedules.undo_stopped_workers, ids, *ours))
 
     def _tick(self, write: Callable[..., object]) -> float:
         due, wait = self._database.read(schedules.due)

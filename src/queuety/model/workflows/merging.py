@@ -40,7 +40,7 @@ def _merge(stored: Raw, edits: Sequence[_Edit]) -> Raw:
     last = changes[-1].returned
     if all(_is_same(it.returned, last) for it in changes):
         return last
-    if all(_is_a_dict(it.returned) for it in changes) and not _are_rival_records(changes):
+    if all(_is_a_dict(it.returned) for it in changes) and not _are_conflicting_new_dicts(changes):
         return _merge_dicts(stored, changes)
     return _with_all_appended(changes) or last
 
@@ -58,7 +58,7 @@ def _merge_dicts(stored: Raw, edits: Sequence[_Edit]) -> Raw:
     return Raw(json.encode(merged))
 
 
-def _are_rival_records(edits: Sequence[_Edit]) -> bool:
+def _are_conflicting_new_dicts(edits: Sequence[_Edit]) -> bool:
     """New dicts that disagree on a key, such as two quotes. A mix of them would be neither."""
     if any(_is_a_dict(it.given) for it in edits):
         return False

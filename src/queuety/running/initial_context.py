@@ -14,8 +14,8 @@ from queuety.defining.calling import changes_between, set_variables
 
 T = TypeVar("T")
 
-app_context_of_job: ContextVar["AppContext"] = ContextVar("queuety_app_context")
-is_loading = ContextVar("queuety_is_loading", default=False)  # the app, rather than a job
+initial_context_of_job: ContextVar["InitialContext"] = ContextVar("queuety_initial_context")
+is_loading = ContextVar("queuety_is_loading", default=False)  # true for imports and start hooks
 
 
 @contextmanager
@@ -27,11 +27,11 @@ def loading() -> Iterator[None]:
         is_loading.reset(token)
 
 
-class AppContext:
+class InitialContext:
     def __init__(self) -> None:
         self.flask: Any = None  # an app context of Flask's that the app has pushed
         self._context = copy_context()
-        self._context.run(set_variables, {app_context_of_job: self, is_loading: False})
+        self._context.run(set_variables, {initial_context_of_job: self, is_loading: False})
         self._callers = self._context.copy()  # as it was before the app was loaded
         self._for_jobs = self._context.copy()  # changed only once a load has finished
         self._loading_lock = threading.Lock()  # only one thread at a time can be in a context
@@ -84,7 +84,7 @@ class AppContext:
         flask = getattr(sys.modules.get("flask.ctx"), "AppContext", ())
         values = dict(self._for_jobs)
         self._decimals = [it for it, value in values.items() if isinstance(value, decimal)]
-        # A caller of `drain()` means to share its own, with the session that belongs to it.
+        # A context that the caller of `drain()` pushed is not copied: its jobs share its session.
         pushed = (value for it, value in values.items() if value is not self._callers.get(it))
         self.flask = next((value for value in pushed if isinstance(value, flask)), None)
 
