@@ -1,7 +1,5 @@
-"""The pages of tracked batches, and cancelling one."""
+"""The pages of tracked batches."""
 
-import queuety.operating as operating
-from queuety.client import Queuety
 from queuety.store import batches, records
 from queuety.store.tables import LAST_ID
 from queuety.store.transaction import Transaction
@@ -16,7 +14,3 @@ def listing(tx: Transaction, asked: Asked) -> Facts:
 def page(tx: Transaction, asked: Asked) -> Facts:
     batch = batches.get_batch(tx, asked.number("batch"))
     return {"batch": batch, "failed": records.summaries(tx, batch.failed_job_ids[-PAGE:])}
-
-
-def cancel(client: Queuety, asked: Asked) -> str:
-    return operating.cancel_batch(client, asked.number("batch"))

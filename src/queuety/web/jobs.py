@@ -1,7 +1,5 @@
-"""The pages of jobs, and acting on one."""
+"""The list of jobs."""
 
-import queuety.operating as operating
-from queuety.client import Queuety
 from queuety.model import values
 from queuety.model.statuses import JobStatus
 from queuety.store import browsing, records
@@ -28,27 +26,3 @@ def listing(tx: Transaction, asked: Asked) -> Facts:
         "floor": found.floor,
         "is_still": is_thorough,
     }
-
-
-def page(tx: Transaction, asked: Asked) -> Facts:
-    job = records.get_job(tx, asked.number("job"))
-    dependents = records.dependents(tx, job.id, PAGE + 1)
-    return {
-        "job": job,
-        "parents": records.summaries(tx, job.depends_on[:PAGE])[::-1],
-        "dependents": records.summaries(tx, dependents[:PAGE])[::-1],
-        "has_more_parents": len(job.depends_on) > PAGE,
-        "has_more_dependents": len(dependents) > PAGE,
-    }
-
-
-def retry(client: Queuety, asked: Asked) -> str:
-    return operating.retry_job(client, asked.number("job"))
-
-
-def cancel(client: Queuety, asked: Asked) -> str:
-    return operating.end_job(client, asked.number("job"), "cancelled")
-
-
-def delete(client: Queuety, asked: Asked) -> str:
-    return operating.end_job(client, asked.number("job"), "deleted")

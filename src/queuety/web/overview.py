@@ -1,6 +1,5 @@
 """The first page: what is failing, and how the queues and workers stand."""
 
-from queuety.client import Queuety
 from queuety.model.errors import OptionError
 from queuety.model.rollups import Rollup
 from queuety.store import buried, census, fleet, log, rollups, usage
@@ -39,13 +38,3 @@ def page(tx: Transaction, asked: Asked) -> Facts:
         "limits": usage.limits_in_use(tx),
         "budgets": usage.used_budgets(tx),
     }
-
-
-def pause(client: Queuety, asked: Asked) -> str:
-    client.pause(queue := asked.text("queue"))
-    return f"paused the queue {queue}"
-
-
-def resume(client: Queuety, asked: Asked) -> str:
-    client.resume(queue := asked.text("queue"))
-    return f"resumed the queue {queue}"

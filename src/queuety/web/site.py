@@ -17,7 +17,17 @@ from queuety.model.text import without_passwords
 from queuety.model.times import from_stored
 from queuety.store import log
 from queuety.store.transaction import Transaction
-from queuety.web import batches, buried, jobs, overview, prometheus, schedules, workflows
+from queuety.web import (
+    actions,
+    batches,
+    buried,
+    job,
+    jobs,
+    overview,
+    prometheus,
+    schedules,
+    workflows,
+)
 from queuety.web.asked import Asked, Facts
 from queuety.web.rendering import render
 
@@ -27,7 +37,7 @@ Action = Callable[[Queuety, Asked], str]
 _PAGES: dict[str, tuple[str, Page]] = {
     "/": ("overview", overview.page),
     "/jobs": ("jobs", jobs.listing),
-    "/jobs/{job}": ("job", jobs.page),
+    "/jobs/{job}": ("job", job.page),
     "/buried": ("buried", buried.listing),
     "/buried/{group}": ("buried", buried.listing),
     "/schedules": ("schedules", schedules.listing),
@@ -37,24 +47,24 @@ _PAGES: dict[str, tuple[str, Page]] = {
     "/workflows/{run}": ("run", workflows.page),
 }
 _ACTIONS: dict[str, Action] = {
-    "/queues/pause": overview.pause,
-    "/queues/resume": overview.resume,
-    "/jobs/{job}/retry": jobs.retry,
-    "/jobs/{job}/cancel": jobs.cancel,
-    "/jobs/{job}/delete": jobs.delete,
+    "/queues/pause": actions.pause_queue,
+    "/queues/resume": actions.resume_queue,
+    "/jobs/{job}/retry": actions.retry_job,
+    "/jobs/{job}/cancel": actions.cancel_job,
+    "/jobs/{job}/delete": actions.delete_job,
     "/buried/selected/retry": buried.retry,
     "/buried/selected/delete": buried.delete,
     "/buried/{group}/retry": buried.retry,
     "/buried/{group}/delete": buried.delete,
-    "/schedules/pause": schedules.pause,
-    "/schedules/resume": schedules.resume,
-    "/schedules/run": schedules.run,
-    "/batches/{batch}/cancel": batches.cancel,
-    "/workflows/{run}/signal": workflows.signal,
-    "/workflows/{run}/pause": workflows.pause,
-    "/workflows/{run}/resume": workflows.resume,
-    "/workflows/{run}/retry": workflows.retry,
-    "/workflows/{run}/cancel": workflows.cancel,
+    "/schedules/pause": actions.pause_schedule,
+    "/schedules/resume": actions.resume_schedule,
+    "/schedules/run": actions.run_schedule,
+    "/batches/{batch}/cancel": actions.cancel_batch,
+    "/workflows/{run}/signal": actions.signal_run,
+    "/workflows/{run}/pause": actions.pause_run,
+    "/workflows/{run}/resume": actions.resume_run,
+    "/workflows/{run}/retry": actions.retry_run,
+    "/workflows/{run}/cancel": actions.cancel_run,
 }
 _STATUSES = {errors.NotFound: 404, errors.JobStateError: 409, errors.DatabaseError: 503}
 

@@ -1,10 +1,7 @@
-"""The pages of workflows' runs, and acting on one."""
+"""The pages of workflows' runs."""
 
 import secrets
-from typing import Any
 
-import queuety.operating as operating
-from queuety.client import Queuety
 from queuety.model.workflows.runs import WorkflowStatus
 from queuety.store.tables import LAST_ID
 from queuety.store.transaction import Transaction
@@ -42,30 +39,6 @@ def page(tx: Transaction, asked: Asked) -> Facts:
         "timeline": timeline[-_EVENTS:],
         "earlier_events": max(len(timeline) - _EVENTS, 0),
     }
-
-
-def signal(client: Queuety, asked: Asked) -> str:
-    data = operating.parsed(asked.text("data").strip() or "null", "the data", Any)
-    name, key = asked.text("name"), asked.text("key") or None
-    # Another name than the one shown is for a later wait.
-    wait_id = asked.text("wait_id") if name == asked.text("shown_name") else None
-    return operating.signal_run(client, asked.number("run"), name, data, key, wait_id or None)
-
-
-def pause(client: Queuety, asked: Asked) -> str:
-    return operating.steer_run(client, asked.number("run"), "paused")
-
-
-def resume(client: Queuety, asked: Asked) -> str:
-    return operating.steer_run(client, asked.number("run"), "resumed")
-
-
-def cancel(client: Queuety, asked: Asked) -> str:
-    return operating.steer_run(client, asked.number("run"), "cancelled")
-
-
-def retry(client: Queuety, asked: Asked) -> str:
-    return operating.retry_run(client, asked.number("run"))
 
 
 def _status(text: str) -> WorkflowStatus:

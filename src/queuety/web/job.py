@@ -1,0 +1,17 @@
+"""The page of one job."""
+
+from queuety.store import records
+from queuety.store.transaction import Transaction
+from queuety.web.asked import PAGE, Asked, Facts
+
+
+def page(tx: Transaction, asked: Asked) -> Facts:
+    job = records.get_job(tx, asked.number("job"))
+    dependents = records.dependents(tx, job.id, PAGE + 1)
+    return {
+        "job": job,
+        "parents": records.summaries(tx, job.depends_on[:PAGE])[::-1],
+        "dependents": records.summaries(tx, dependents[:PAGE])[::-1],
+        "has_more_parents": len(job.depends_on) > PAGE,
+        "has_more_dependents": len(dependents) > PAGE,
+    }
