@@ -120,15 +120,16 @@ class Queuety:
         status: JobStatus | str | None = None,
         handler: str | None = None,
         limit: int = 100,
+        *,
+        search: str | None = None,
     ) -> list[JobRecord]:
-        """The jobs that match, newest first."""
-        return self._open().read(
-            store.browsing.list_jobs,
-            optional("queue", values.queue_name, queue),
-            optional("status", values.status, status),
-            optional("handler", values.name, handler),
-            checked("limit", values.count, limit),
-        )
+        """The jobs that match, newest first.
+
+        `search` is text in a handler, a payload, a result or an error, in any case. If it is a
+        job's id, that job comes first.
+        """
+        wanted = store.browsing.checked_filters(queue, status, handler, search)
+        return store.browsing.list_jobs(self._open(), wanted, checked("limit", values.count, limit))
 
     def find_batch(self, batch_id: int) -> Batch:
         """The batch as it is now. Raises `NotFound`."""

@@ -18,6 +18,7 @@ Duration = float | timedelta
 Key = str | int | UUID
 
 MAX_NAME_LENGTH = 255
+MAX_SEARCH_LENGTH = 1000
 MAX_DEPTH = 100  # of a payload
 MAX_COUNT = 1_000_000_000
 MAX_SECONDS = 100 * 365 * 86400
@@ -95,6 +96,15 @@ def name(value: object) -> str:
     if len(value) > MAX_NAME_LENGTH:
         raise ValueError(f"must have at most {MAX_NAME_LENGTH} characters")
     return str.__str__(value)  # the plain text of a str enum
+
+
+def search(value: object) -> str:
+    """Without the spaces around it, so a blank one is empty."""
+    if not isinstance(value, str):
+        raise ValueError("must be text")
+    if len(value) > MAX_SEARCH_LENGTH:
+        raise ValueError(f"must have at most {MAX_SEARCH_LENGTH:,} characters")
+    return value.strip()
 
 
 def key(value: object) -> str:

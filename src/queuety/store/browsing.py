@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, func, select
 
+from queuety.model import values
 from queuety.model.records import JobRecord
 from queuety.model.statuses import JobStatus, State, states_of
 from queuety.store import records
+from queuety.store.database import Database
 from queuety.store.lanes import Lane, in_lane, lanes
 from queuety.store.sql import Param, those_wanted
 from queuety.store.tables import LAST_ID, in_state, jobs, through
@@ -32,6 +34,7 @@ class Wanted(NamedTuple):
     status: JobStatus | None = None
     handler: str | None = None
     before: int = LAST_ID
+    search: str | None = None
 
 
 class Found(NamedTuple):
@@ -39,10 +42,32 @@ class Found(NamedTuple):
     floor: int = 0  # this job and older ones were not looked at
 
 
-def list_jobs(
-    tx: Transaction, queue: str | None, status: JobStatus | None, handler: str | None, limit: int
-) -> list[JobRecord]:
-    return records.whole(tx, find(tx, Wanted(queue, status, handler), limit, is_bounded=False).ids)
+def checked_filters(queue: object, status: object, handler: object, search: object) -> Wanted:
+    return Wanted(
+        values.optional("queue", values.queue_name, queue),
+        values.optional("status", values.status, status),
+        values.optional("handler", values.name, handler),
+        search=values.optional("search", values.search, search),
+    )
+
+
+def list_jobs(database: Database, wanted: Wanted, limit: int) -> list[JobRecord]:
+    def page(tx: Transaction, before: int) -> list[JobRecord]:
+        found = find(tx, wanted._replace(before=before), limit, is_bounded=False)
+        return records.whole(tx, found.ids)
+
+    if not (text := wanted.search):
+        return database.read(page, LAST_ID)
+    matches: list[JobRecord] = []
+    before = LAST_ID
+    while len(matches) < limit and (older := database.read(page, before)):
+        before = older[-1].id
+        matches += [
+            job
+            for job in older
+            if text.casefold() in f"{job.handler} {job.payload} {job.result} {job.error}".casefold()
+        ]
+    return matches[:limit]
 
 
 def find(tx: Transaction, wanted: Wanted, limit: int, *, is_bounded: bool) -> Found:
