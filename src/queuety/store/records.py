@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-from sqlalchemy import Select, null, select
+from sqlalchemy import Select, func, null, select
 
 from queuety.model.errors import JobNotFound, UnknownField
 from queuety.model.notes import without_notes
 from queuety.model.owners import OF_A_BATCH, OF_A_RUN, Owner
+from queuety.model.payload_start import BYTES_NEEDED, payload_start
 from queuety.model.records import Failure, JobRecord
 from queuety.model.statuses import JobStatus, Priority, State
 from queuety.model.tally import LimitedJob
@@ -45,7 +46,7 @@ class _Row(msgspec.Struct, array_like=True):
     limits: bytes | None
     progress: bytes | None
     result: bytes | None
-    payload: bytes | None
+    payload: bytes
 
 
 _ALL = select(
@@ -56,7 +57,10 @@ _ALL = select(
 _BY_ID = _ALL.where(jobs.c.id == Param("id"))
 _WHOLE = _ALL.where(OneOf(jobs.c.id, "ids"))
 _SUMMARIES = _WHOLE.with_only_columns(
-    *list(_ALL.selected_columns)[:-3], *(null().label(it) for it in _Row.__struct_fields__[-3:])
+    *list(_ALL.selected_columns)[:-3],
+    null().label("progress"),
+    null().label("result"),
+    func.substr(jobs.c.payload, 1, BYTES_NEEDED),
 )
 _STANDING = select(jobs.c.state, jobs.c.queue).where(jobs.c.id == Param("id"))
 _PARENTS = (
@@ -93,8 +97,8 @@ def whole(tx: Transaction, ids: Sequence[int]) -> list[JobRecord]:
 
 
 def summaries(tx: Transaction, ids: Sequence[int]) -> list[JobRecord]:
-    """Newest first, and with no payload, result, progress or failures, which may be large."""
-    return _records(tx, _rows(tx, _SUMMARIES, ids), with_failures=False)
+    """Newest first. Each has only its payload's start, as text, and nothing else that is large."""
+    return _records(tx, _rows(tx, _SUMMARIES, ids), is_summary=True)
 
 
 def dependents(tx: Transaction, job_id: int, limit: int) -> list[int]:
@@ -113,18 +117,19 @@ def _rows(tx: Transaction, statement: Select[Any], ids: Sequence[int]) -> list[_
     return sorted(rows, key=lambda row: -row.id)
 
 
-def _records(tx: Transaction, rows: list[_Row], with_failures: bool = True) -> list[JobRecord]:
+def _records(tx: Transaction, rows: list[_Row], is_summary: bool = False) -> list[JobRecord]:
     ids = [row.id for row in rows]
     if not ids:
         return []
     parents: dict[int, _Parents] = defaultdict(dict)
     for job_id, parent_id, state in tx.rows(_PARENTS, ids=ids):
         parents[job_id][parent_id] = None if state is None else State(state)
-    failures = failures_of(tx, ids) if with_failures else {}
+    failures = {} if is_summary else failures_of(tx, ids)
     limits = _limits_in_the_way(tx, rows)
     return [
         _record(
             row,
+            payload_start(row.payload) if is_summary else without_notes(_decoded(row.payload)),
             parents[row.id],
             failures.get(row.id, []),
             _waiting_for(row, parents[row.id]) or limits.get(row.id),
@@ -150,12 +155,12 @@ def _limits_in_the_way(tx: Transaction, rows: list[_Row]) -> dict[int, str]:
 
 
 def _record(
-    row: _Row, parents: _Parents, failures: list[Failure], waiting_for: str | None
+    row: _Row, payload: Any, parents: _Parents, failures: list[Failure], waiting_for: str | None
 ) -> JobRecord:
     return JobRecord(
         id=row.id,
         handler=row.handler,
-        payload=without_notes(_decoded(row.payload)),
+        payload=payload,
         queue=row.queue,
         priority=Priority(min(max(row.priority, Priority.LOW), Priority.URGENT)),
         status=row.state.status,
