@@ -6,12 +6,14 @@ import socket
 import threading
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPMessage
+from http.cookies import SimpleCookie
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 import uvicorn
 
 import queuety
+from support.events import until
 
 
 class Answer(NamedTuple):
@@ -21,7 +23,8 @@ class Answer(NamedTuple):
 
     @property
     def text(self):
-        return " ".join(html.unescape(re.sub("<[^>]*>", " ", self.html)).split())
+        unlinked = re.sub("<a [^>]*>|</a>", "", self.html)
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", unlinked)).split())
 
     @property
     def job_ids(self):
@@ -42,8 +45,10 @@ class Answer(NamedTuple):
 
 
 class Visitor:
-    def __init__(self, port):
+    def __init__(self, port, link=None):
         self.port = port
+        self.link = link  # that `queuety web` printed
+        self.cookies = SimpleCookie()
         self.url = f"http://127.0.0.1:{port}"
 
     def get(self, path, **headers):
@@ -61,11 +66,15 @@ class Visitor:
         return self.post(*self.page(path).form(label))
 
     def ask(self, method, path, body, headers):
+        if self.cookies:
+            cookie = "; ".join(f"{name}={it.value}" for name, it in self.cookies.items())
+            headers = {"cookie": cookie} | headers
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request(
                 method, path, body, {k.replace("_", "-"): headers[k] for k in headers}
             )
             with connection.getresponse() as response:
+                self.cookies.load(response.headers.get("set-cookie", ""))
                 return Answer(response.status, response.headers, response.read().decode())
 
 
@@ -84,5 +93,6 @@ def serving(app):
 def started(processes, *flags, **settings):
     """Run `queuety web`, and return its process and a visitor."""
     queuety.migrate()
-    process = processes.queuety("web", "--port", 0, *flags, **settings).await_output("/\n")
-    return process, Visitor(int(re.search(r":(\d+)/\n", process.output)[1]))
+    process = processes.queuety("web", "--port", 0, *flags, **settings)
+    found = until(lambda: re.search(r"(http://\S+:(\d+)/\S*)\n", process.output))
+    return process, Visitor(int(found[2]), found[1])

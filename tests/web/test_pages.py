@@ -85,7 +85,7 @@ def test_a_signals_form_answers_only_the_round_that_it_showed(web):
     (action, fields), (_, other_tab) = (web.page(f"/workflows/{run.id}").form("Send") for _ in "ab")
     assert "was signalled" in web.post(action, fields).text
     assert "the repeat was ignored" in web.post(action, fields).text
-    assert "is not in the wait" in web.post(action, other_tab).text
+    assert "the repeat was ignored" in web.post(action, other_tab).text
     assert "signals are 'ok'" in web.post(action, fields | {"name": "ko"}).text
     assert [it.event for it in run.timeline()].count("signalled") == 1
 

@@ -1,11 +1,13 @@
 """Turning facts into a page. Whatever a template prints is escaped."""
 
+import re
 import shlex
 from datetime import datetime
 from urllib.parse import quote, urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup, escape
 from msgspec import json
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
@@ -16,6 +18,8 @@ from queuety.web.asked import Facts
 
 _LONGEST_JSON = 100_000
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+_SECTIONS = {"job": "jobs", "run": "workflows", "batch": "batches"}
+_MENTION = re.compile(r"\b([Jj]ob|[Rr]un|[Bb]atch) ([0-9]{1,18})\b")
 
 
 def render(request: Request, template: str, facts: Facts, status: int = 200) -> HTMLResponse:
@@ -33,6 +37,17 @@ def _as_text(value: object) -> object:
     if value is None:
         return ""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@pass_context
+def _linked(context: Context, message: str | None) -> Markup:
+    """With a link for each "job 12", "run 3" and "batch 4"."""
+
+    def link(found: re.Match[str]) -> str:
+        address = context["url"](_SECTIONS[found[1].lower()], found[2])
+        return f'<a href="{escape(address)}">{found[0]}</a>'
+
+    return Markup(_MENTION.sub(link, str(escape(printable(message or "")))))
 
 
 def _pretty(value: object) -> str:
@@ -59,6 +74,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {
+    "linked": _linked,
     "number": "{:,}".format,
     "percent": "{:.1%}".format,
     "plural": plural,

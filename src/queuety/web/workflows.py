@@ -1,11 +1,10 @@
 """The pages of workflows' runs."""
 
-import secrets
-
 from queuety.model.workflows.runs import WorkflowStatus
 from queuety.store.tables import LAST_ID
 from queuety.store.transaction import Transaction
 from queuety.store.workflows import reading
+from queuety.web import seen
 from queuety.web.asked import PAGE, Asked, Facts
 from queuety.web.steps import awaited_signal, steps_of
 
@@ -32,9 +31,7 @@ def page(tx: Transaction, asked: Asked) -> Facts:
         "run": reading.get_run(tx, run.id),
         "steps": steps_of(run, timeline),
         "signal": awaited_signal(innermost if innermost.wait_id else run),
-        "signal_key": secrets.token_hex(16),  # so a form that is sent twice counts once
-        "wait_id": innermost.wait_id,
-        "has_undone": run.progress.has_undone,
+        "seen": seen.of_run(tx, run.id),
         "jobs": reading.open_jobs(tx, run.id, PAGE)[::-1],
         "timeline": timeline[-_EVENTS:],
         "earlier_events": max(len(timeline) - _EVENTS, 0),
