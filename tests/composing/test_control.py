@@ -22,6 +22,8 @@ from support.events import await_event, events, labels, open_gate, until
 
 import queuety
 from queuety import JobError, JobStateError, NotFound, find_workflow, workflow
+from queuety.front import default_client
+from queuety.store.workflows import reading
 
 
 def saga():
@@ -33,6 +35,10 @@ def drained(flow, state=None):
     run_id = flow.dispatch(state)
     queuety.drain()
     return find_workflow(run_id)
+
+
+def to_compensate(run):
+    return default_client._open().read(reading.compensations_if_cancelled, run.id)
 
 
 def test_a_paused_run_starts_no_job(database):
@@ -122,6 +128,21 @@ def test_a_step_that_was_done_in_part_or_refused_is_undone(database):
     assert labels("step")[-1] == "undo_c"
 
 
+def test_a_half_done_step_counts_among_the_compensations_and_an_unstarted_one_does_not(sqlite):
+    break_step("b")
+    run = find_workflow(workflow("half").parallel([a, b]).compensate_with(undo_a).dispatch())
+    assert (to_compensate(run), queuety.drain(), to_compensate(run)) == (0, 2, 1)
+
+
+def test_a_child_whose_state_is_too_deep_is_undone(sqlite):
+    state = {}
+    for _ in range(99):
+        state = {"in": state}
+    child = workflow("child").then(b).compensate_with(undo_b)
+    run = drained(workflow("deep").run_workflow(child, "key").compensate_on_failure(), state)
+    assert ("nested" in run.error, labels("step")) == (True, ["b", "undo_b"])
+
+
 def test_cancelling_stops_a_running_step(database, processes):
     run = find_workflow(saga().then(c).dispatch({"hold": ["c"]}))
     processes.worker(workers=2, app="composed_jobs")
@@ -139,6 +160,7 @@ def test_but_one_with_a_compensation_finishes_its_attempt(database, processes, f
     run = find_workflow(flow.dispatch({"hold": ["c"]}))
     processes.worker(workers=2, app="composed_jobs")
     await_event("step", label="c")
+    assert to_compensate(run) == 3
     run.cancel()
     if fails:
         break_step("c")
@@ -174,7 +196,8 @@ def test_a_parent_undoes_what_its_children_did(database):
     done = workflow("done").then(b).compensate_with(undo_b)
     live = workflow("live").then(c).compensate_with(undo_c).wait_for_signal("go").on_cancel(goodbye)
     flow = workflow("parent").then(a).compensate_with(undo_a).run_workflow(done).run_workflow(live)
-    (run := drained(flow)).cancel()
+    assert to_compensate(run := drained(flow)) == 3
+    assert (run.cancel(), to_compensate(run)) == (True, 0)
     queuety.drain()
     assert labels("step")[3:] == ["undo_c", "goodbye", "undo_b", "undo_a"]
     assert [find_workflow(run.id + n).status for n in (1, 2)] == ["completed", "cancelled"]

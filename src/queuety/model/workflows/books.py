@@ -8,13 +8,15 @@ from queuety.model.workflows.plans import Plan
 from queuety.model.workflows.runs import Run, Shelf
 
 
-class Books(Protocol):
+class Runs(Protocol):
+    def run(self, run_id: int) -> Run: ...
+
+
+class Books(Runs, Protocol):
     """A run comes locked together with its parents and the child that it waits for."""
 
     @property
     def now(self) -> int: ...
-
-    def run(self, run_id: int) -> Run: ...
 
     def add_run(self, plan: Plan, parent: Run | None) -> Run: ...
 
@@ -45,12 +47,19 @@ class Books(Protocol):
         """
 
 
-def lineage(books: Books, run: Run) -> Iterator[Run]:
+def lineage(runs: Runs, run: Run) -> Iterator[Run]:
     """The run, and then its parents."""
     yield run
     while run.parent_id:
-        yield (run := books.run(run.parent_id))
+        yield (run := runs.run(run.parent_id))
 
 
-def child_of(books: Books, run: Run) -> Run | None:
-    return books.run(run.child_id) if run.child_id else None
+def child_of(runs: Runs, run: Run) -> Run | None:
+    return runs.run(run.child_id) if run.child_id else None
+
+
+def innermost(runs: Runs, run: Run) -> Run:
+    """The last of the children that it waits for, or else itself."""
+    while child := child_of(runs, run):
+        run = child
+    return run

@@ -5,7 +5,7 @@ from queuety.model.owners import Owner, Template
 from queuety.model.submission import JobSpec
 from queuety.model.text import storable
 from queuety.model.workflows import undos
-from queuety.model.workflows.books import Books, child_of
+from queuety.model.workflows.books import Books, Runs, child_of
 from queuety.model.workflows.leaving import made_so_far
 from queuety.model.workflows.plans import Repeat
 from queuety.model.workflows.runs import Halt, Run, WorkflowStatus
@@ -77,11 +77,16 @@ def _undo_more(books: Books, run: Run) -> bool:
     return progress.open_jobs > 0
 
 
-def own_up_to_a_half_done_step(books: Books, run: Run) -> None:
-    visit, node, child = run.progress.visit, run.node, child_of(books, run)
+def has_half_done_step(runs: Runs, run: Run) -> bool:
+    """Whether its current step, although unfinished, has done something to compensate."""
+    visit, child = run.progress.visit, child_of(runs, run)
     has_acted = child.status is WorkflowStatus.COMPLETED if child else visit and visit.succeeded
-    if has_acted and node.compensation and not isinstance(node, Repeat):
-        undos.push(books, run, node.compensation, made_so_far(books, run))
+    return bool(has_acted) and not isinstance(run.node, Repeat)
+
+
+def own_up_to_a_half_done_step(books: Books, run: Run) -> None:
+    if run.node.compensation and has_half_done_step(books, run):
+        undos.push(books, run, run.node.compensation, made_so_far(books, run))
         books.drop_results(run)
         run.progress.visit = None
 

@@ -37,8 +37,6 @@ def try_to_leave(books: Books, run: Run, visit: Visit) -> bool:
     if (way_out := _exit(books, run, visit)) is None:
         return False
     progress, node = run.progress, run.node
-    if visit.child:
-        undos.adopt(books, run, books.run(visit.child))
     state = merged(books.state(run), way_out.updates)
     budgets.reach(run, "state_bytes", len(state))
     books.set_state(run, state)
@@ -72,7 +70,7 @@ def _exit(books: Books, run: Run, visit: Visit) -> Exit | None:
         case WaitForSignal():
             return _after_signal(books, run, node, visit) if run.is_live else None
         case Child():
-            return _after_child(books, node, books.run(visit.child or 0))
+            return _after_child(books, run, node, books.run(visit.child or 0))
     if isinstance(node, ForEach):
         budgets.require_within(run, "state_bytes", visit.result_bytes)
     if visit.succeeded >= visit.needed:
@@ -168,13 +166,14 @@ def _heard(node: WaitForSignal, data: bytes) -> Updates:
     return {node.result_key or node.signal: Raw(data)} if is_kept else {}
 
 
-def _after_child(books: Books, node: Child, child: Run) -> Exit | None:
+def _after_child(books: Books, run: Run, node: Child, child: Run) -> Exit | None:
     if child.is_live:
         return None
     if child.status is not WorkflowStatus.COMPLETED:
         has_failed = child.status is WorkflowStatus.FAILED
         news = f"failed: {child.progress.error}" if has_failed else "was cancelled"
         raise Halt(f"its child {child.plan.name} (run {child.id}) {news}")
+    undos.adopt(books, run, child)  # even if its state is refused
     state = books.state(child)
     if node.result_key and is_too_deep(state):
         raise Halt(f"the state would be nested more than {values.MAX_DEPTH} deep")

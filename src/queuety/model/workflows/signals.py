@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from queuety.model.errors import JobStateError, OptionError
 from queuety.model.submission import NewSignal
-from queuety.model.workflows.books import Books, child_of, lineage
+from queuety.model.workflows.books import Books, innermost, lineage
 from queuety.model.workflows.plans import Plan, WaitForSignal
 from queuety.model.workflows.runs import KeptSignal, Run, Shelf, WorkflowStatus
 
@@ -58,8 +58,7 @@ def not_waiting(new: NewSignal) -> JobStateError:
 
 def _waiting_run(books: Books, run: Run, new: NewSignal) -> Run:
     """The run, or its child, whose wait has this id and is still unanswered."""
-    while child := child_of(books, run):
-        run = child
+    run = innermost(books, run)
     node, until = run.node, run.progress.visit and run.progress.visit.until
     is_it = (
         run.wait_id == new.wait_id and isinstance(node, WaitForSignal) and node.signal == new.name

@@ -10,14 +10,16 @@ from sqlalchemy import Select, select
 from queuety.model.errors import NotFound
 from queuety.model.owners import OF_A_RUN
 from queuety.model.records import JobRecord
-from queuety.model.statuses import JobStatus
+from queuety.model.statuses import JobStatus, State
+from queuety.model.workflows.ending import has_half_done_step
 from queuety.model.workflows.plans import stored_plan
 from queuety.model.workflows.runs import Event, Run, Shelf, WorkflowStatus
 from queuety.model.workflows.views import RunRecord, WorkflowEvent, event_record, run_record
 from queuety.store import owned, queues, records
 from queuety.store.sql import Param
-from queuety.store.tables import LAST_ID, runs
+from queuety.store.tables import LAST_ID, in_state, jobs, runs, through
 from queuety.store.transaction import Transaction
+from queuety.store.workflows.reader import RunReader
 from queuety.store.workflows.rows import STATUS_NUMBERS, progress_of
 from queuety.store.workflows.shelves import Shelves
 
@@ -27,6 +29,13 @@ _is_it = runs.c.id == Param("id")
 _WITHOUT_STATE = _all.where(_is_it)
 _BY_ID = _WITHOUT_STATE.add_columns(runs.c.state)
 _STANDING = select(runs.c.status, runs.c.finished_at).where(_is_it)
+_RUNNING_STEP = through(
+    "open",
+    select(jobs.c.id)
+    .where(owned.is_open_job_of(OF_A_RUN, Param("id")), in_state(State.RUNNING))
+    .where(jobs.c.owner_part >= Param("first"))
+    .limit(1),
+)
 
 
 def get_run(tx: Transaction, run_id: int) -> RunRecord:
@@ -63,6 +72,26 @@ def timeline(tx: Transaction, run_id: int) -> list[WorkflowEvent]:
 def open_jobs(tx: Transaction, run_id: int, limit: int) -> list[JobRecord]:
     """Some of its live and buried jobs, in short."""
     return records.summaries(tx, owned.some_open_ids(tx, OF_A_RUN, run_id, limit))
+
+
+def has_running_step(tx: Transaction, run: Run) -> bool:
+    """Whether a worker has a job of its current step now."""
+    visit = run.progress.visit
+    return bool(visit and visit.open and tx.rows(_RUNNING_STEP, id=run.id, first=visit.first))
+
+
+def compensations_if_cancelled(tx: Transaction, run_id: int) -> int:
+    """How many would then run. A step that is running is expected to complete."""
+    reader = RunReader(tx)
+    if (run := reader.run(run_id)).status in (WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED):
+        return 0
+    count = 0
+    for each in reader.with_children([run]):
+        if each.status is not WorkflowStatus.COMPLETED:
+            count += each.progress.undos
+        if each.node.compensation:
+            count += has_half_done_step(reader, each) or has_running_step(tx, each)
+    return count
 
 
 def unserved_queue(tx: Transaction, run_id: int) -> str | None:
