@@ -218,7 +218,8 @@ def test_the_commands_list_show_watch_and_cancel(database, cli, processes):
     second = tracked([hold.job()]).on_queue("other").dispatch()
     processes.worker(app="composed_jobs")
     watched = cli("batch", "status", first.id, "--watch", "--format=json")
-    assert all(part in watched.err for part in ("[red]\\=import", "100%", "2/2", "1 failed"))
+    assert watched.err.startswith("[red]\\=import")
+    assert "1 of 2 completed, 1 buried, 0 cancelled" in watched.err
     assert json.loads(watched.out)["failed_job_ids"] == members(first)[:1]
     assert cli("batch", "cancel", second.id).out == f"batch {second.id} was cancelled\n"
     listed = json.loads(cli("batch", "list", "--format=json").out)
@@ -229,3 +230,15 @@ def test_the_commands_list_show_watch_and_cancel(database, cli, processes):
     assert "failed_jobs     1\n" in cli("batch", "status", first.id).out
     assert "it has finished" in cli("batch", "cancel", first.id).err
     assert cli("batch", "status", 2**70) == (1, "", f"queuety: there is no batch {2**70}\n")
+
+
+def test_the_commands_do_not_show_cancelled_jobs_as_done_or_an_empty_batch_as_undone(database, cli):
+    (cancelled := tracked([record.job(1), record.job(2)]).dispatch()).cancel()
+    assert (cancelled.progress(), cancelled.completed_jobs) == (100, 0)
+    watched = cli("batch", "status", cancelled.id, "--watch")
+    assert "0 of 2 completed, 0 buried, 2 cancelled" in watched.err
+    assert "━" not in watched.err
+    assert "completed_jobs  0\n" in watched.out
+    assert "progress" not in watched.out + cli("batch", "list").out
+    empty = cli("batch", "status", queuety.create_batch([]).dispatch().id, "--watch").err
+    assert "━ 0 of 0 completed" in empty

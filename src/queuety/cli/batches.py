@@ -1,6 +1,5 @@
 """The commands for tracked batches."""
 
-import dataclasses
 import time
 
 import click
@@ -13,8 +12,8 @@ from queuety.front import default_client as client
 from queuety.model.batches import BatchRecord
 from queuety.model.text import one_line
 
-_COLUMNS = ["id", "name", "status", "progress", "total_jobs", "pending_jobs", "failed_jobs"]
-_COLUMNS += ["cancelled_jobs", "created_at", "finished_at"]
+_COLUMNS = ["id", "name", "status", "progress", "total_jobs", "pending_jobs", "completed_jobs"]
+_COLUMNS += ["failed_jobs", "cancelled_jobs", "created_at", "finished_at"]
 _WATCH_SECONDS = 0.2
 
 _id_argument = click.argument("batch_id", metavar="ID", type=int)
@@ -25,10 +24,9 @@ _id_argument = click.argument("batch_id", metavar="ID", type=int)
 @format_option
 def list_batches(limit: int, style: str) -> None:
     """List batches, newest first."""
-    found = [_fields(it) for it in client._open().read(store.batches.list_batches, limit)]
-    print_rows(
-        [{name: it[name] for name in _COLUMNS} for it in found], _COLUMNS, style, "no batches"
-    )
+    columns = _columns(style)
+    found = [_fields(it, columns) for it in client._open().read(store.batches.list_batches, limit)]
+    print_rows(found, columns, style, "no batches")
 
 
 @client_command("status")
@@ -38,7 +36,8 @@ def list_batches(limit: int, style: str) -> None:
 def status(batch_id: int, watch: bool, style: str) -> None:
     """Show how far a batch has come."""
     batch = client.find_batch(batch_id)._record
-    print_one(_fields(_watched(batch) if watch else batch), style)
+    columns = [*_columns(style), "failed_job_ids"]
+    print_one(_fields(_watched(batch) if watch else batch, columns), style)
 
 
 @client_command("cancel")
@@ -53,26 +52,33 @@ def _watched(batch: BatchRecord) -> BatchRecord:
     from rich import progress  # only here: it is slow to import
     from rich.console import Console
 
-    name, failed = (
+    name, counts = (
         progress.TextColumn(it, markup=False)
-        for it in ("{task.description}", "{task.fields[failed]} failed")
+        for it in ("{task.description}", "{task.fields[counts]}")
     )
-    counts = (progress.BarColumn(), progress.TaskProgressColumn(), progress.MofNCompleteColumn())
-    with progress.Progress(name, *counts, failed, console=Console(stderr=True)) as bar:
+    with progress.Progress(name, progress.BarColumn(), counts, console=Console(stderr=True)) as bar:
         label = one_line(batch.name or f"batch {batch.id}")
-        task = bar.add_task(label, total=batch.total_jobs, failed=0)
+        task = bar.add_task(label, total=batch.total_jobs, counts="")
         while True:
-            ended = batch.total_jobs - batch.pending_jobs
-            bar.update(task, completed=ended, failed=batch.failed_jobs)
+            bar.update(task, completed=batch.completed_jobs, counts=_counts(batch))
             if not batch.pending_jobs:
                 return batch
             time.sleep(_WATCH_SECONDS)
             batch = client.find_batch(batch.id)._record
 
 
-def _fields(batch: BatchRecord) -> dict[str, object]:
-    fields = dataclasses.asdict(batch) | {"progress": batch.percent}
-    return {name: fields[name] for name in (*_COLUMNS, "failed_job_ids")}
+def _counts(batch: BatchRecord) -> str:
+    completed = f"{batch.completed_jobs:,} of {batch.total_jobs:,} completed"
+    return f"{completed}, {batch.failed_jobs:,} buried, {batch.cancelled_jobs:,} cancelled"
+
+
+def _columns(style: str) -> list[str]:
+    """`progress` is for scripts. It counts every ending, so a person would take 100 for success."""
+    return [it for it in _COLUMNS if it != "progress" or style != "table"]
+
+
+def _fields(batch: BatchRecord, columns: list[str]) -> dict[str, object]:
+    return {it: batch.percent if it == "progress" else getattr(batch, it) for it in columns}
 
 
 batch = click.Group("batch", [list_batches, status, cancel], help="List, watch and cancel batches.")

@@ -59,6 +59,7 @@ class Batch:
         self.status = record.status
         self.total_jobs = record.total_jobs
         self.pending_jobs = record.pending_jobs
+        self.completed_jobs = record.completed_jobs
         self.failed_jobs = record.failed_jobs
         self.cancelled_jobs = record.cancelled_jobs
 

@@ -84,6 +84,10 @@ class BatchRecord:
     finished_at: datetime | None = None
 
     @property
+    def completed_jobs(self) -> int:
+        return self.total_jobs - self.pending_jobs - self.failed_jobs - self.cancelled_jobs
+
+    @property
     def percent(self) -> int:
         ended = self.total_jobs - self.pending_jobs
         return 100 * ended // self.total_jobs if self.total_jobs else 100

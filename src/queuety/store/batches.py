@@ -47,6 +47,7 @@ _FAILED = through(
     "open",
     select(jobs.c.id).where(owned.is_open_job_of(_MEMBERS, Param("id")), in_state(State.BURIED)),
 )
+_SOME_FAILED = _FAILED.limit(Param("limit"))  # in no order, since sorting would read them all
 
 
 class _Row(Struct):
@@ -68,9 +69,10 @@ def add(tx: Transaction, terms: BatchTerms, total: int) -> int:
     return batch_id
 
 
-def get_batch(tx: Transaction, batch_id: int) -> BatchRecord:
+def get_batch(tx: Transaction, batch_id: int, most_ids: int | None = None) -> BatchRecord:
+    """With the ids of all its failed jobs, or of any `most_ids` of them."""
     for row in map(_row, tx.rows(_BY_ID, id=batch_id)):
-        return row.record(_failed_ids(tx, row))
+        return row.record(_failed_ids(tx, row, most_ids))
     raise NotFound(f"there is no batch {batch_id}")
 
 
@@ -144,8 +146,12 @@ def _save(tx: Transaction, rows: Sequence[_Row]) -> None:
         insert_rows(tx, [JobSpec.of(job, payload, Owner.CALLBACK, row.id) for job in callbacks])
 
 
-def _failed_ids(tx: Transaction, row: _Row) -> list[int]:
-    return sorted(tx.column(_FAILED, id=row.id)) if row.count.failed else []
+def _failed_ids(tx: Transaction, row: _Row, most: int | None = None) -> list[int]:
+    if not row.count.failed:
+        return []
+    if most is None:
+        return sorted(tx.column(_FAILED, id=row.id))
+    return sorted(tx.column(_SOME_FAILED, id=row.id, limit=min(most, row.count.failed)))
 
 
 def _row(row: Any) -> _Row:

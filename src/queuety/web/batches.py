@@ -12,5 +12,5 @@ def listing(tx: Transaction, asked: Asked) -> Facts:
 
 
 def page(tx: Transaction, asked: Asked) -> Facts:
-    batch = batches.get_batch(tx, asked.number("batch"))
-    return {"batch": batch, "failed": records.summaries(tx, batch.failed_job_ids[-PAGE:])}
+    batch = batches.get_batch(tx, asked.number("batch"), most_ids=PAGE)
+    return {"batch": batch, "failed": records.summaries(tx, batch.failed_job_ids)}
