@@ -1,4 +1,3 @@
-import base64
 import re
 import signal
 
@@ -16,10 +15,6 @@ pytestmark = pytest.mark.engines("sqlite")
 PAUSE = ("/queues/pause", {"queue": "default"})
 
 
-def basic(password):
-    return f"Basic {base64.b64encode(f'anyone:{password}'.encode()).decode()}"
-
-
 def mounted(**arguments):
     (app := FastAPI()).mount("/admin/jobs", Dashboard(**arguments))
     return serving(app)
@@ -31,14 +26,6 @@ def test_it_listens_on_loopback_until_it_is_stopped(database, processes):
     assert "Overview" in visitor.page("/").text
     process.signal(signal.SIGINT)
     assert "Traceback" not in process.succeed()
-
-
-def test_another_address_is_refused_without_a_password(database, cli):
-    queuety.migrate()
-    for password in ([], ["--password", ""]):
-        ran = cli("web", "--host", "0.0.0.0", "--port", 0, *password)
-        assert ran.code == 1
-        assert "0.0.0.0 is not loopback, so it needs QUEUETY_WEB_PASSWORD" in ran.err
 
 
 def test_a_port_that_is_taken_is_one_line(web, cli):
@@ -53,20 +40,6 @@ def test_a_missing_extra_gives_the_command_that_installs_it(database, processes)
     code = "import sys; sys.modules['jinja2'] = None; from queuety.cli import main; main(['web'])"
     assert (process := processes.python(code)).wait() == 1
     assert re.fullmatch(r"queuety: .* extra \[web\]; run `pip install .*`\n", process.output)
-
-
-def test_the_password_guards_every_path(database, processes):
-    flags = ("--host", "0.0.0.0", "--allow-host", "jobs.example.com")
-    process, visitor = started(processes, *flags, web_password=(password := "pass:wörd"))
-    for path in ("/", "/metrics", "/static/style.css"):
-        for wrong in ("", basic(""), basic("pass"), "Basic !", "Basic é"):
-            assert visitor.get(path, authorization=wrong).status == 401
-        assert visitor.get(path, authorization=basic(password)).status == 200
-    assert visitor.post(*PAUSE).status == 401
-    assert not queuety.is_paused("default")
-    for host, status in (("JOBS.example.com:443", 200), ("192.0.2.1", 200), ("example.com", 400)):
-        assert visitor.get("/", host=host, authorization=basic(password)).status == status
-    assert password not in process.output
 
 
 def test_a_foreign_host_is_refused(web):

@@ -1,9 +1,7 @@
 """Who may look, and from where a change may be asked for."""
 
-import base64
 import inspect
 import re
-import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from ipaddress import ip_address
 
@@ -16,6 +14,7 @@ from queuety.model.errors import OptionError
 Authorize = Callable[[Request], bool | Response | Awaitable[bool | Response]]
 
 ANY_ADDRESS = "0.0.0.0"  # as an allowed host
+ADDED_HEADERS = "queuety.headers"  # where in a request's scope to put headers for its response
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?", re.ASCII)
 
@@ -31,7 +30,10 @@ class Door:
             return PlainTextResponse(f"This Host is not allowed; {advice}.", 400)
         if request.method not in ("GET", "HEAD") and not _is_from_our_page(request):
             return PlainTextResponse("A change must come from the dashboard's own pages.", 403)
-        answer = await run_in_threadpool(self._authorize, request)
+        if inspect.iscoroutinefunction(self._authorize):  # so a flood of refusals takes no thread
+            answer: object = self._authorize(request)
+        else:
+            answer = await run_in_threadpool(self._authorize, request)
         if inspect.isawaitable(answer):
             answer = await answer
         if isinstance(answer, Response):
@@ -46,27 +48,6 @@ class Door:
             return ip_address(name).is_loopback or ANY_ADDRESS in self._hosts
         except ValueError:
             return False
-
-
-def by_password(password: str) -> Authorize:
-    """HTTP's basic authentication, with any user name."""
-    wanted = password.encode(errors="surrogateescape")
-
-    def authorize(request: Request) -> bool | Response:
-        if secrets.compare_digest(_password_of(request), wanted):
-            return True
-        challenge = {"www-authenticate": 'Basic realm="Queuety", charset="UTF-8"'}
-        return PlainTextResponse("This needs the dashboard's password.", 401, challenge)
-
-    return authorize
-
-
-def _password_of(request: Request) -> bytes:
-    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
-    try:
-        return base64.b64decode(encoded).partition(b":")[2] if scheme.lower() == "basic" else b""
-    except ValueError:
-        return b""
 
 
 def _is_from_our_page(request: Request) -> bool:

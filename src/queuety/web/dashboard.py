@@ -10,7 +10,7 @@ from queuety.client import Queuety
 from queuety.front import default_client
 from queuety.model import values
 from queuety.model.errors import OptionError
-from queuety.web.access import Authorize, Door
+from queuety.web.access import ADDED_HEADERS, Authorize, Door
 from queuety.web.site import Site
 
 _SOURCES = "; ".join(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect"))
@@ -50,7 +50,7 @@ class Dashboard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_HEADERS | scope.get(ADDED_HEADERS, {}))
             await send(message)
 
         is_request = scope["type"] == "http"  # the site has no route for anything else
