@@ -35,7 +35,9 @@ def test_the_report_matches_a_direct_computation_and_its_commands_work(processes
 
     _, command, *flags = shlex.split(offer.partition(":")[2])
     assert command == "web"
-    overview = started(processes, *flags)[1].page("/").text
+    _, visitor = started(processes, *flags)
+    visitor.get(visitor.link.removeprefix(visitor.url))
+    overview = visitor.page("/").text
     assert f"census.Measure {len(contents):,} 0 0.0%" in overview
 
 

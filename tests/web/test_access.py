@@ -21,7 +21,7 @@ def mounted(**arguments):
 
 
 def test_it_listens_on_loopback_until_it_is_stopped(database, processes):
-    process, visitor = started(processes)
+    process, visitor = started(processes, "--no-password")
     assert "is at http://127.0.0.1:" in process.output
     assert "Overview" in visitor.page("/").text
     process.signal(signal.SIGINT)
@@ -72,7 +72,7 @@ def test_read_only_has_no_buttons_and_refuses_changes(database, processes):
     job = refuse.dispatch("no").id()
     queuety.drain()
     queuety.workflow("waits").wait_for_signal("go").dispatch()
-    _, visitor = started(processes, "--read-only")
+    _, visitor = started(processes, "--read-only", "--no-password")
     for path in ("/", f"/jobs/{job}", "/buried", "/workflows/1"):
         assert 'method="post"' not in visitor.page(path).html
     for path in (f"/jobs/{job}/delete", "/buried/selected/retry", "/workflows/1/cancel"):

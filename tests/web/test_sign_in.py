@@ -1,18 +1,16 @@
 """Getting into `queuety web`."""
 
 import base64
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.events import PATIENCE, until
 from support.processes import write
 from support.servers import find_program
-from support.web import Visitor
+from support.web import Visitor, started
 
 import queuety
 from queuety.web.guesses import AT_ONCE, SECONDS_APART
@@ -25,12 +23,10 @@ expect.set_options(timeout=PATIENCE * 1000)
 class Served:
     """A dashboard that nobody has signed in to. Its requests keep no cookies."""
 
-    def __init__(self, processes, *flags, port=0, **settings):
-        queuety.migrate()
-        self.process = processes.queuety("web", "--port", port, *flags, **settings)
-        self.link = re.search(r"is at (\S+)\n", self.process.await_output("is at").output)[1]
-        self.port, self.token = urlsplit(self.link).port, self.link.partition("?token=")[2]
-        self.url = f"http://127.0.0.1:{self.port}"
+    def __init__(self, processes, *flags, **settings):
+        self.process, visitor = started(processes, *flags, **settings)
+        self.port, self.url, self.link = visitor.port, visitor.url, visitor.link
+        self.token = self.link.partition("?token=")[2]
 
     def get(self, path, **headers):
         return Visitor(self.port).get(path, **headers)
@@ -89,7 +85,7 @@ def test_a_link_signs_a_browser_in_until_a_restart(database, processes, context)
     (other := context.new_page()).goto(second.link)
     assert page.goto(f"{first.url}/batches").ok
     first.process.end()
-    again = Served(processes, port=first.port)
+    again = Served(processes, "--port", first.port)
     expect(page.get_by_role("alert")).to_contain_text("it makes a new one at each start")
     other.goto(again.link)
     expect(page.get_by_role("alert")).to_be_hidden()
@@ -145,12 +141,12 @@ def test_a_tab_outlives_a_restart_and_is_told_of_a_new_password(database, proces
     served = Served(processes, web_password="sesame")
     (page := context.new_page()).goto(f"http://me:sesame@127.0.0.1:{served.port}/batches")
     served.process.end()
-    changed = Served(processes, port=served.port, web_password="another")
+    changed = Served(processes, "--port", served.port, web_password="another")
     with page.expect_response(f"{served.url}/batches", timeout=PATIENCE * 1000) as poll:
         expect(page.get_by_role("alert")).to_contain_text("The password has changed")
     assert "www-authenticate" not in poll.value.all_headers()
     changed.process.end()
-    Served(processes, port=served.port, web_password="sesame")
+    Served(processes, "--port", served.port, web_password="sesame")
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
