@@ -53,18 +53,42 @@ def test_an_unknown_parent_raises(unknown):
     assert queuety.list_jobs() == []
 
 
-@pytest.mark.parametrize("end", [queuety.cancel, queuety.delete])
-def test_ending_a_job_cancels_everything_that_waits_on_it(end):
+@pytest.mark.parametrize(
+    ("end", "fate"), [(queuety.cancel, "cancelled"), (queuety.delete, "deleted")]
+)
+def test_ending_a_job_cancels_everything_that_waits_on_it(end, fate):
     first = queuety.chain([record.job(number) for number in range(4)]).dispatch()
     end(first)
     assert set(statuses()) == {"cancelled"}
     assert queuety.drain() == 0
+    reason = f"cancelled because it depended on job {first}, which was {fate}"
+    assert [job.error for job in queuety.list_jobs(limit=3)] == [reason] * 3
+    with pytest.raises(queuety.JobError, match=f"job {first + 1} was {reason}"):
+        queuety.wait(first + 1)
+
+
+def test_a_job_cancelled_on_request_does_not_give_an_old_error_as_the_reason():
+    job_id = Fail.dispatch().id()
+    queuety.drain()
+    queuety.cancel(job_id)
+    with pytest.raises(queuety.JobError, match=r"was cancelled$"):
+        queuety.wait(job_id)
+
+
+def test_the_jobs_of_a_cancelled_batch_or_run_say_so():
+    queuety.create_batch([record.job("a")]).dispatch().cancel()
+    queuety.find_workflow(queuety.workflow("w").then(record).dispatch()).cancel()
+    assert [job.error for job in queuety.list_jobs()] == [
+        "cancelled because run 1 was cancelled",
+        "cancelled because batch 1 was cancelled",
+    ]
 
 
 def test_a_job_added_behind_a_cancelled_one_is_cancelled():
     parent = record.dispatch("parent").id()
     queuety.cancel(parent)
-    assert queuety.get_job(record.dispatch("child").after(parent)).status == "cancelled"
+    child = queuety.get_job(record.dispatch("child").after(parent))
+    assert child.status == "cancelled" and f"job {parent}, which was cancelled" in child.error
 
 
 def test_deleting_a_completed_parent_cancels_nothing(travel):

@@ -102,7 +102,7 @@ def test_an_async_job_is_cancelled_and_its_neighbours_carry_on(worker, how):
         queuety.cancel(job_id)
     with pytest.raises(queuety.JobError, match="timeout of 0.3" if options else "cancelled") as end:
         queuety.wait(job_id, timeout=30)
-    assert labels("cancelled") == ["late"]
+    assert labels("cancelled") == ["late"] and queuety.get_job(job_id).started_at
     if options:
         assert "gate_opens" in end.value.traceback
         assert await_event("failed")["type"] == "TimeoutException"
@@ -140,7 +140,7 @@ def test_cancelling_a_blocked_thread_replaces_its_process(worker):
     pid = await_event("start", label="block")["pid"]
     queuety.cancel(job_id)
     until(lambda: standing(job_id)[0] == "cancelled")
-    assert not is_alive(pid)
+    assert not is_alive(pid) and queuety.get_job(job_id).started_at
     open_gate()
     until(lambda: all(standing(it) == ("completed", 1) for it in neighbours))
 

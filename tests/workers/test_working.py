@@ -23,10 +23,14 @@ from sample_jobs import (
     swell,
     terminate_a_child,
 )
+from support.claiming import Worker
 from support.events import await_event, events, labels, open_gate, until
 from support.processes import is_alive, write
 
 import queuety
+from queuety.front import default_client
+from queuety.model.attempts import Outcome
+from queuety.store.settlement import settle
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -199,6 +203,7 @@ def test_a_running_job_is_stopped_on_request(processes, end, status):
     await_event("start")
     assert getattr(queuety, end)(job_id)
     until(lambda: queuety.get_job(job_id).status == status)
+    assert queuety.get_job(job_id).started_at and queuety.get_job(job_id).attempts == 1
     assert events("end")
     assert not events("failed")
     assert queuety.wait(record.dispatch("next"), timeout=30) == "next"
@@ -212,6 +217,35 @@ def test_a_cancelled_job_keeps_its_key_until_it_has_stopped(processes):
     until(lambda: overrun.dispatch("catch-all loop").unique().delay(600).id() != job_id)
     assert not is_alive(start["pid"])
     assert queuety.get_job(job_id).status == "cancelled"
+    assert queuety.get_job(job_id).started_at
+
+
+@pytest.mark.engines("sqlite")
+def test_a_job_that_is_claimed_and_cancelled_before_it_starts_shows_no_start(database):
+    job_id = record.dispatch("a").id()
+    worker = Worker()
+    assert worker.turn() == [job_id]
+    queuety.cancel(job_id)
+    given_back = Outcome.given_back(job_id, worker.running[job_id].claim)
+    default_client._open().write(settle, [given_back])
+    job = queuety.get_job(job_id)
+    assert (job.status, job.started_at, job.attempts) == ("cancelled", None, 0)
+
+
+@queuety.task
+def cancel_itself(is_interrupted):
+    queuety.cancel(queuety.current_job().id)
+    if is_interrupted:
+        raise KeyboardInterrupt
+
+
+def test_a_job_cancelled_while_drain_runs_it_shows_its_start(sqlite, cli):
+    ids = queuety.batch([cancel_itself.job(False), cancel_itself.job(True)])
+    with pytest.raises(KeyboardInterrupt):
+        queuety.drain()
+    for job in map(queuety.get_job, ids):
+        assert job.status == "cancelled" and job.started_at
+    assert cli("log", "--event", "started").out.count("started") == 2
 
 
 def test_a_running_job_can_be_deleted(processes):

@@ -99,8 +99,14 @@ class Outcome(Struct, array_like=True, gc=False):
     has_hook: bool = False  # whether the job has, or may have, a failed()
     max_attempts: int | None = None
     limits: bytes | None = None
-    seconds: float | None = None  # that it ran for, unless nobody knows
+    seconds: float | None = None  # that it ran for, unless it never started or nobody knows
 
     @classmethod
     def given_back(cls, job_id: int, claim: int) -> Self:
         return cls(job_id, claim, Verdict.GIVEN_BACK)
+
+    @property
+    def has_started(self) -> bool:
+        if self.verdict in (Verdict.GIVEN_BACK, Verdict.SUSPECTED):
+            return self.seconds is not None
+        return self.verdict not in NOT_RUN

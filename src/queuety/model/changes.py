@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from queuety.model.attempts import NOT_RUN, Outcome, Verdict
+from queuety.model.attempts import Outcome, Verdict
 from queuety.model.faults import Fault
 from queuety.model.limits import without_skipping
 from queuety.model.owners import Owner
@@ -13,6 +13,7 @@ from queuety.model.statuses import COMPLETED, State
 UNKNOWN_RETRY_SECONDS = 30.0
 UNKNOWN_PATIENCE_SECONDS = 3600.0
 
+_BECAUSE = "cancelled because "
 _BURIAL, _SUCCEEDED = Owner.BURIAL, Verdict.COMPLETED
 
 
@@ -54,6 +55,7 @@ class Change(Struct, gc=False):
     limits: bytes | None = None
     is_suspect: bool = False
     has_hook: bool = False
+    is_for_a_parent: bool = False  # it is cancelled because a job ahead of it will never complete
     dependents: Sequence[int] = ()  # that stop waiting for it, filled in when they are locked
     hook_ids: Sequence[int] = ()  # filled in when the hooks are queued
 
@@ -74,10 +76,9 @@ def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
 
 
 def _unless_completed(job: StoredJob, outcome: Outcome) -> Change:
-    verdict = outcome.verdict
     if job.stop_as is not None:
-        return on_request(job, job.stop_as, refund=verdict in NOT_RUN)
-    match verdict:
+        return on_request(job, job.stop_as, refund=not outcome.has_started)
+    match outcome.verdict:
         case Verdict.DEFERRED:
             return Change(job, _pending(outcome.wait), wait=outcome.wait, refund=True)
         case Verdict.GIVEN_BACK:
@@ -95,6 +96,16 @@ def on_request(job: StoredJob, state: State, *, refund: bool = False) -> Change:
     """Someone cancelled, buried or deleted the job."""
     error = "buried on request" if state is State.BURIED else None
     return Change(job, state, error=error, refund=refund)
+
+
+def cancelled_because(reason: str) -> str:
+    """The `error` of a job that is cancelled although nobody asked that of the job itself."""
+    return _BECAUSE + reason
+
+
+def explains_cancellation(error: str | None) -> bool:
+    """As opposed to being left from an earlier attempt."""
+    return bool(error and error.startswith(_BECAUSE))
 
 
 def on_retry(job: StoredJob) -> Change:

@@ -162,8 +162,10 @@ class SharedRunner:
             os._exit(0)
         job, seconds = turn.job, time.monotonic() - began
         expects_hooks = outcome is not None and slot.executor.expects_hooks
-        outcome = outcome or Outcome.given_back(job.id, job.claim)
-        outcome.seconds = seconds
+        if outcome:
+            outcome.seconds = seconds
+        else:
+            outcome = Outcome.given_back(job.id, job.claim)
         if self._is_doomed or slot.interrupter.broke_in:
             flush_spans()
         with self._lock:

@@ -114,7 +114,11 @@ def mark_cancelled(tx: Transaction, batch_id: int) -> bool:
 def sweep(tx: Transaction, batch_id: int) -> list[Change]:
     """For a cancelled batch that is locked."""
     changes, is_whole = owned.sweep(
-        tx, _MEMBERS, batch_id, lambda job: State.CANCELLED if job.state in LIVE else None
+        tx,
+        _MEMBERS,
+        batch_id,
+        lambda job: State.CANCELLED if job.state in LIVE else None,
+        f"batch {batch_id} was cancelled",
     )
     tx.execute(_WAKE, id=batch_id, wait=None if is_whole else _SWEEP_AGAIN)
     return changes

@@ -1,13 +1,13 @@
 """Jobs that wait for other jobs. Each counts its unfinished parents in `waiting_on`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import chain
 
 from sqlalchemy import Insert, case, select, update
 
-from queuety.model.changes import Change, on_request
+from queuety.model.changes import Change, cancelled_because
 from queuety.model.errors import JobNotFound
 from queuety.model.owners import Owner
 from queuety.model.statuses import COMPLETED, LIVE, State
@@ -83,18 +83,32 @@ def count_down(tx: Transaction, completed: Mapping[int, int]) -> None:
 
 def lock_descendants(tx: Transaction, changes: Sequence[Change]) -> set[int]:
     """Lock all that a cancellation will reach."""
-    return {job_id for job_id in _never_to_complete(changes) if not _lock_all_behind(tx, job_id)}
+    parents = _dependents_of(tx, list(_never_to_complete(changes)))
+    return {job_id for job_id in parents if not _lock_all_behind(tx, job_id)}
 
 
 def cancel_dependents(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
-    behind = cancellations(tx, _next_behind(tx, _never_to_complete(changes)))
+    """All that are behind a job name that job, so each level of them takes one statement."""
+    ended = _never_to_complete(changes)
+    errors: dict[int, str | None] = {}
+    for parent, ids in _dependents_of(tx, list(ended)).items():
+        it = ended[parent]
+        errors |= dict.fromkeys(ids, it.error if it.is_for_a_parent else lost(parent, it.state))
     # After a TRUNCATE, an old row may name a new job that waits for nothing.
-    return [change for change in behind if change.job.waiting_on > 0]
+    return [change for change in cancellations(tx, errors) if change.job.waiting_on > 0]
 
 
-def cancellations(tx: Transaction, waiting: Collection[int]) -> list[Change]:
-    stranded = [job for job in locks.lock_jobs(tx, waiting) if job.state is not State.CANCELLED]
-    return [on_request(job, State.CANCELLED) for job in stranded]
+def cancellations(tx: Transaction, errors: Mapping[int, str | None]) -> list[Change]:
+    return [
+        Change(job, State.CANCELLED, error=errors[job.id], is_for_a_parent=True)
+        for job in locks.lock_jobs(tx, errors)
+        if job.state is not State.CANCELLED
+    ]
+
+
+def lost(parent: int, state: State) -> str:
+    """The error of the jobs behind one that was cancelled or deleted."""
+    return cancelled_because(f"it depended on job {parent}, which was {state.name.lower()}")
 
 
 @cache
@@ -102,12 +116,12 @@ def _with_job_id(insert: Insert) -> Insert:
     return insert.values(job_id=Param("job_id"))
 
 
-def _never_to_complete(changes: Sequence[Change]) -> list[int]:
-    return [
-        change.job.id
+def _never_to_complete(changes: Sequence[Change]) -> dict[int, Change]:
+    return {
+        change.job.id: change
         for change in changes
         if change.state in _NO_WAY_BACK and change.job.state is not State.COMPLETED
-    ]
+    }
 
 
 def _lock_all_behind(tx: Transaction, job_id: int) -> bool:

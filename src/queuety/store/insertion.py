@@ -32,8 +32,8 @@ def insert(tx: Transaction, submission: Submission) -> list[int]:
     inner_edges = [(id_at[first], id_at[follower]) for first, follower in submission.edges or ()]
     dependencies.link(tx, edges + inner_edges)
     # As if each had been added a moment before its parent was cancelled.
-    doomed = {job_id for parent, job_id in edges if parents[parent] is State.CANCELLED}
-    transitions.cancel_waiting(tx, sorted(doomed))
+    doomed = {job_id: parent for parent, job_id in edges if parents[parent] is State.CANCELLED}
+    transitions.cancel_waiting(tx, doomed)
     holders |= taken
     return [id_at.get(at) or holders[spec.unique_key or ""] for at, spec in enumerate(specs)]
 

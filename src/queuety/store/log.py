@@ -23,13 +23,13 @@ _OVERTAKEN = 1000  # rows are read by their ends, and a job may start after many
 _OF_AN_ENTRY = {
     Entry.FAILED_AND_RETRIED: ("started", "failed", "retried"),
     Entry.FAILED_AND_BURIED: ("started", "failed", "buried"),
-    Entry.BURIED_ON_REQUEST: ("buried",),
+    Entry.BURIED_ON_REQUEST: ("started", "buried"),
     Entry.REVIVED: ("retried",),
 }
 _OF_A_STATE = {
     State.RUNNING: ("started",),
     State.COMPLETED: ("started", "completed"),
-    State.CANCELLED: ("cancelled",),
+    State.CANCELLED: ("started", "cancelled"),
 }
 
 _job = (jobs.c.id, jobs.c.handler, jobs.c.queue)
@@ -106,13 +106,14 @@ def around(tx: Transaction, wanted: Wanted, limit: int) -> list[Line]:
     family, began = _family(tx, wanted.run_id)
     params = wanted._asdict() | {"since": max(wanted.since, began), "runs": family, "limit": limit}
     shape = _Shape(bool(wanted.job_id), bool(wanted.run_id), bool(wanted.handler), wanted.event)
-    lines = [
+    # A set, since a job that was ended between attempts still has the start of its last failure.
+    lines = {
         line
         for statement, events_by_code in _sources(shape)
         for row in tx.rows(statement, **params)
         for line in _lines(row, events_by_code)
         if wanted.event in (None, line.event)
-    ]
+    }
     return sorted(lines, key=lambda it: (it.at, it.job_id, it.attempt, EVENTS.index(it.event)))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Select, TableClause, select, update
 
-from queuety.model.changes import Change, StoredJob
+from queuety.model.changes import Change, StoredJob, cancelled_because
 from queuety.model.owners import Owner
 from queuety.model.statuses import LIVE, State
 from queuety.store import dependencies, locks, uniqueness
@@ -19,7 +19,11 @@ PAGE = 20_000  # jobs that one transaction changes for one owner
 
 _WOKEN_AT_ONCE = 200
 
-_ASK_TO_STOP = update(jobs).where(OneOf(jobs.c.id, "ids")).values(stop_as=State.CANCELLED.value)
+_ASK_TO_STOP = (
+    update(jobs)
+    .where(OneOf(jobs.c.id, "ids"))
+    .values(stop_as=State.CANCELLED.value, error=Param("error"))
+)
 
 
 class OpenJob(Struct, array_like=True, gc=False):
@@ -51,18 +55,23 @@ def some_open_ids(tx: Transaction, kinds: frozenset[Owner], owner_id: int, limit
 
 
 def sweep(
-    tx: Transaction, kinds: frozenset[Owner], owner_id: int, fate: Fate
+    tx: Transaction, kinds: frozenset[Owner], owner_id: int, fate: Fate, reason: str
 ) -> tuple[list[Change], bool]:
     """Stop running jobs, and return the changes that others need, with whether that is all.
 
     Some may be locked, since workers are busy with them. The owner then wakes to try again.
     """
+    errors = {State.CANCELLED: cancelled_because(reason)}
     wanted = [job.id for job in open_jobs(tx, kinds, owner_id) if fate(job) and not job.stop_as]
     locked, busy = locks.try_jobs(tx, wanted[:PAGE])
     fates = [(job, state) for job in locked if _is_open(job) and (state := fate(job))]
     if running := [job.id for job, _ in fates if job.state is State.RUNNING]:
-        tx.execute(_ASK_TO_STOP, ids=running)
-    changes = [Change(job, state) for job, state in fates if job.state is not State.RUNNING]
+        tx.execute(_ASK_TO_STOP, ids=running, error=errors[State.CANCELLED])
+    changes = [
+        Change(job, state, error=errors.get(state))
+        for job, state in fates
+        if job.state is not State.RUNNING
+    ]
     busy |= uniqueness.lock_keys(tx, changes) | dependencies.lock_descendants(tx, changes)
     free = [change for change in changes if change.job.id not in busy]
     return free, not busy and len(wanted) <= PAGE

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
 
-from queuety.model.changes import on_request
+from queuety.model.changes import Change, cancelled_because
 from queuety.model.limits import GATE_LENGTH, stored_limits
 from queuety.model.owners import OF_A_RUN, Owner
 from queuety.model.review import Review
@@ -92,7 +92,8 @@ def _release_or_cancel(tx: Transaction, ids: Sequence[int]) -> None:
             if job.state is not State.WAITING or lost <= 0:
                 continue
             if len(states) < job.waiting_on or {None, State.CANCELLED} & set(states):
-                transition(tx, [on_request(job, State.CANCELLED)])
+                error = cancelled_because("a job ahead of it was deleted or cancelled with SQL")
+                transition(tx, [Change(job, State.CANCELLED, error=error)])
             else:
                 dependencies.count_down(tx, {job_id: lost})
 

@@ -8,7 +8,7 @@ from msgspec import json
 from sqlalchemy import delete, func, select
 
 from queuety.model import values
-from queuety.model.changes import Change
+from queuety.model.changes import Change, cancelled_because
 from queuety.model.errors import NotFound, OptionError
 from queuety.model.schedule_names import with_stored_names
 from queuety.model.schedules import Schedule, Standing, schedule_id, speaks_for
@@ -232,7 +232,9 @@ def _remove(tx: Transaction, row: Row) -> str:
 def _cancel_buffered(tx: Transaction, row: Row) -> None:
     """Nothing would release it any more."""
     second = schedule_rows.lock_line(tx, row.id, row.standing.jobs[1:])
-    transition(tx, [Change(job, State.CANCELLED) for job in second if job.state is State.WAITING])
+    error = cancelled_because(f"the schedule {row.schedule.name} no longer needs it")
+    waiting = [job for job in second if job.state is State.WAITING]
+    transition(tx, [Change(job, State.CANCELLED, error=error) for job in waiting])
 
 
 def _lock(tx: Transaction, name: str) -> Row:

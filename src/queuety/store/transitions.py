@@ -1,7 +1,7 @@
 """The one way in which a job ends, goes back to wait, or is revived, and all that follows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from sqlalchemy import case, func, null, update
 
@@ -96,8 +96,10 @@ def transition(tx: Transaction, changes: Sequence[Change]) -> None:
         raise Busy
 
 
-def cancel_waiting(tx: Transaction, ids: list[int]) -> None:
-    transition(tx, dependencies.cancellations(tx, ids))
+def cancel_waiting(tx: Transaction, parents: Mapping[int, int]) -> None:
+    """Each of these jobs has that parent, which is cancelled already."""
+    errors = {it: dependencies.lost(parent, State.CANCELLED) for it, parent in parents.items()}
+    transition(tx, dependencies.cancellations(tx, errors))
 
 
 def _apply(tx: Transaction, changes: Sequence[Change]) -> None:

@@ -55,7 +55,8 @@ def removed(tx: Transaction) -> list[int]:
 def cancellations(tx: Transaction, webhook_id: int) -> tuple[list[Change], bool]:
     """Of a removed webhook's undelivered messages, with whether that is all of them."""
     kinds = frozenset({Owner.WEBHOOK})
-    changes, is_whole = owned.sweep(tx, kinds, webhook_id, lambda job: State.CANCELLED)
+    reason = f"webhook {webhook_id} was removed"
+    changes, is_whole = owned.sweep(tx, kinds, webhook_id, lambda job: State.CANCELLED, reason)
     if is_whole:
         tx.execute(_FORGET, id=webhook_id)
     return changes, is_whole

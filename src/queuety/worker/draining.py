@@ -12,7 +12,7 @@ from functools import partial
 
 from queuety.composing.schedules import declared_schedules
 from queuety.defining.finding import Finder
-from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome, share_states
+from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome, Verdict, share_states
 from queuety.model.changes import Change
 from queuety.model.errors import DatabaseError
 from queuety.running.executor import Executor
@@ -53,6 +53,7 @@ class Drain:
         self._workshop.share_clients()
         self._executor = Executor(self._workshop, self, Interrupter())
         self._attempts = 0
+        self._interrupted: list[Outcome] = []
         self._restore: Callable[[], object] = lambda: None
         self._journal = Journal()
         self._metrics_days = settings.metrics_days
@@ -100,6 +101,10 @@ class Drain:
             began = time.monotonic()
             try:
                 outcome = self._workshop.context.copy().run(executor.execute, job)
+            except KeyboardInterrupt:
+                ran = time.monotonic() - began
+                self._interrupted += [Outcome(job.id, job.claim, Verdict.GIVEN_BACK, seconds=ran)]
+                raise
             finally:
                 self._restore()
             outcome.seconds = time.monotonic() - began
@@ -163,7 +168,7 @@ class Drain:
                 signal.signal(INTERRUPT_SIGNAL, before)
             self._journal.flush()
             self._workshop.shut_down()
-            self._heartbeat.leave()
+            self._heartbeat.leave(self._interrupted)
 
     def _fold_metrics(self) -> float:
         return fold_metrics(self._database, self._metrics_days)

@@ -240,6 +240,8 @@ class RunnerHandle(ABC):
                 self._ledger.add(self._failure(self._running.pop(ticket), fault))
         for outcome in [*self._last_outcomes, *self._blame(ending)]:
             self._ledger.add(outcome)
+        for ticket in self._running.keys() & self.jobs.keys():
+            self._ledger.add(self._cut_short(self._running[ticket], Verdict.GIVEN_BACK))
         for job in self.jobs.values():
             self._ledger.give_back(job)
 
@@ -308,6 +310,10 @@ class RunnerHandle(ABC):
         self._learn(job, seconds := time.monotonic() - started.at)
         upshot = (Verdict.FAILED, None, fault, terms.retry_wait, terms.has_hook)
         return Outcome(job.id, job.claim, *upshot, seconds=seconds)
+
+    def _cut_short(self, started: Started, verdict: Verdict) -> Outcome:
+        job = self.jobs.pop(started.ticket)
+        return Outcome(job.id, job.claim, verdict, seconds=time.monotonic() - started.at)
 
     def _timeout(self, started: Started, ending: str, stack: str | None = None) -> Outcome:
         message = f"{timeout_message(started.terms.timeout)}, and its process {ending}"

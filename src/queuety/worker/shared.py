@@ -4,7 +4,7 @@ import math
 import time
 
 from queuety.model.attempts import ClaimedJob, Outcome, Verdict
-from queuety.running.protocol import Finished, Interrupted, Started, Stop
+from queuety.running.protocol import Finished, Interrupted, Stop
 from queuety.worker.admission import Need
 from queuety.worker.handle import SAMPLE_SECONDS, RunnerHandle, deadline_of
 from queuety.worker.ledger import Ledger
@@ -65,14 +65,10 @@ class SharedHandle(RunnerHandle):
             if is_overdue and (ticket in self._reached or not (is_mystery and has_company)):
                 outcomes.append(self._timeout(started, ending, self._reached.get(ticket)))
             elif is_mystery and has_company:
-                outcomes.append(self._suspicion(started))
+                outcomes.append(self._cut_short(started, Verdict.SUSPECTED))
             elif not self._killed:
                 outcomes.append(self._crash(started, ending))
         return outcomes
-
-    def _suspicion(self, started: Started) -> Outcome:
-        job = self.jobs.pop(started.ticket)
-        return Outcome(job.id, job.claim, Verdict.SUSPECTED)
 
     def _learn(self, job: ClaimedJob, seconds: float) -> None:
         """Nobody can say which job took what, so each is taken to have had an equal share."""

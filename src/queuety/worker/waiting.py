@@ -4,6 +4,7 @@ import math
 import time
 from typing import Any
 
+from queuety.model.changes import explains_cancellation
 from queuety.model.errors import JobError, ResultError, WaitTimeout
 from queuety.model.records import JobRecord
 from queuety.model.statuses import JobStatus
@@ -62,4 +63,5 @@ def _result_of(job: JobRecord) -> Any:
     last = job.failures[-1] if job.failures else None
     if job.status is JobStatus.BURIED and last and (job.error or "").startswith(last.type_name):
         raise JobError(last.message, last.type_name, last.traceback, job.id)
-    raise JobError(f"job {job.id} was {job.status}", job_id=job.id)
+    ending = job.error if explains_cancellation(job.error) else job.status
+    raise JobError(f"job {job.id} was {ending}", job_id=job.id)

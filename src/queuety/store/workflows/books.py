@@ -13,7 +13,7 @@ from queuety.model.workflows import advancing
 from queuety.model.workflows.books import lineage
 from queuety.model.workflows.jobs import fate
 from queuety.model.workflows.plans import Plan
-from queuety.model.workflows.runs import Run, Shelf
+from queuety.model.workflows.runs import Run, Shelf, WorkflowStatus
 from queuety.store import locks, owned, webhooks
 from queuety.store.rows import send_rows
 from queuety.store.transaction import Transaction
@@ -23,6 +23,7 @@ from queuety.store.workflows.shelves import Shelves
 
 _EVENTS_IN_A_ROW = 32  # so that a short run's timeline costs no statement
 _STEPS = OF_A_RUN - {Owner.UNDO}
+_ENDINGS = {WorkflowStatus.CANCELLED: "was cancelled", WorkflowStatus.FAILED: "failed"}
 
 
 class StoredBooks:
@@ -136,8 +137,13 @@ class StoredBooks:
         return run
 
     def _sweep(self, run: Run) -> list[Change]:
+        news = _ENDINGS.get(run.status, "went on without it")
         changes, is_whole = owned.sweep(
-            self._tx, _STEPS, run.id, lambda job: fate(run, job.state, job.owner_part)
+            self._tx,
+            _STEPS,
+            run.id,
+            lambda job: fate(run, job.state, job.owner_part),
+            f"run {run.id} {news}",
         )
         run.progress.needs_sweep = not is_whole
         return changes
