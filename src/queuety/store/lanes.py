@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Select, select
 
 from queuety.model.statuses import State
-from queuety.store.sql import Param
+from queuety.store.sql import EqualsAsRange, Param
 from queuety.store.tables import in_state, jobs, through
 from queuety.store.transaction import Transaction
 
@@ -34,8 +34,7 @@ class Lane(NamedTuple):
 
 def in_lane(state: State, *columns: Any, newest_first: bool = False) -> Select[Any]:
     # As a range, the priority stays in the ordering, and so no planner walks the primary key.
-    # MariaDB would take BETWEEN for an equality, and sort the whole lane.
-    is_inside = (jobs.c.niceness > Param("niceness") - 1) & (jobs.c.niceness <= Param("niceness"))
+    is_inside = EqualsAsRange(jobs.c.niceness, "niceness")
     order = [it.desc() if newest_first else it for it in (jobs.c.niceness, jobs.c.id)]
     statement = _of(state, *columns).where(jobs.c.queue == Param("queue"), is_inside)
     return statement.order_by(*order)

@@ -56,6 +56,16 @@ class OneOfWhere(OneOf):
         self.parts = (OneOf(column, name), condition)
 
 
+class EqualsAsRange(ColumnElement[bool]):
+    """`column = value` for an integer, spelt so that no planner drops the column from ORDER BY."""
+
+    inherit_cache = False
+
+    def __init__(self, column: Any, name: str) -> None:
+        self.column = column
+        self.value = Param(name)
+
+
 class Sparse(ColumnElement[int]):
     """A column as one of its partial indexes has it: only for the rows that belong there.
 
@@ -90,6 +100,13 @@ def _placeholder(element: Param, compiler: SQLCompiler, **options: Any) -> str:
 @compiles(OneOfWhere)
 def _both(element: OneOfWhere, compiler: SQLCompiler, **options: Any) -> str:
     return " AND ".join(f"({compiler.process(part, **options)})" for part in element.parts)
+
+
+@compiles(EqualsAsRange)
+def _range_of_one(element: EqualsAsRange, compiler: SQLCompiler, **options: Any) -> str:
+    # MariaDB would take BETWEEN for an equality, and sort all the rows.
+    column, value = (compiler.process(it, **options) for it in (element.column, element.value))
+    return f"({column} > {value} - 1 AND {column} <= {value})"
 
 
 @compiles(Sparse)

@@ -24,7 +24,7 @@ from queuety.store.engines.file_writes import FileWrites
 from queuety.store.engines.guests import Guest
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql, pages
 from queuety.store.engines.sqlite_forks import FileConnection, require_own_locks
-from queuety.store.sql import Clock, OneOf, Param
+from queuety.store.sql import Clock, EqualsAsRange, OneOf, Param
 from queuety.store.transaction import Transaction
 
 _CLOCK = "(CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER) * 1000)"
@@ -47,6 +47,13 @@ def _clock(element: Clock, compiler: SQLCompiler, **options: Any) -> str:
 def _one_of(element: OneOf, compiler: SQLCompiler, **options: Any) -> str:
     column, values = (compiler.process(it, **options) for it in (element.column, element.values))
     return f"{column} IN (SELECT value FROM json_each({values}))"
+
+
+@compiles(EqualsAsRange, "sqlite")
+def _list_of_one(element: EqualsAsRange, compiler: SQLCompiler, **options: Any) -> str:
+    # After a range, SQLite would not seek by the index's next column.
+    column, value = (compiler.process(it, **options) for it in (element.column, element.value))
+    return f"({column} IN ({value}, {value}))"
 
 
 class SQLite(Engine):
