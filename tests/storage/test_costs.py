@@ -8,9 +8,9 @@ from sample_jobs import nothing
 import queuety
 from queuety.front import default_client
 from queuety.model.attempts import Outcome, Verdict
-from queuety.store import claims, endings, queues, workers
+from queuety.store import claims, endings, queues, tables, workers
 from queuety.store.transaction import Transaction
-from queuety.web import buried, jobs, overview
+from queuety.web import buried, job, jobs, overview
 from queuety.web.asked import Asked
 from queuety.worker.admission import Allowance, History
 from queuety.worker.exchange import Request, exchange
@@ -22,7 +22,7 @@ READY, SCHEDULED, WAITING, COMPLETED, BURIED = 0, 1, 2, 5, 7
 
 def turn(tx, finished=(), count=100):
     """Settle and claim, as a supervisor does."""
-    outcomes = [Outcome(job.id, job.claim, Verdict.COMPLETED) for job in finished]
+    outcomes = [Outcome(it.id, it.claim, Verdict.COMPLETED) for it in finished]
     openings, durations = [Opening(1, 0.0, count)], {"sample_jobs.nothing": 0.0}
     request = Request(
         outcomes,
@@ -36,7 +36,7 @@ def turn(tx, finished=(), count=100):
         audit=True,
         survey=True,
     )
-    return [job for each in exchange(tx, WORKER, request).deliveries for job in each.jobs]
+    return [it for each in exchange(tx, WORKER, request).deliveries for it in each.jobs]
 
 
 def fill(database):
@@ -126,11 +126,12 @@ def test_looking_for_work_reads_no_history_whatever_the_statistics_say(database)
 
 
 def test_a_page_reads_no_more_in_a_table_that_is_four_times_as_big(database):
-    pages = [(overview.page, {}), (buried.listing, {}), (jobs.page, {"job": ["1"]})] + [
-        (jobs.listing, {"status": [status], "handler": [handler], "queue": [queue]})
+    pages = [(overview.page, {}), (buried.listing, {}), (job.page, {"job": ["1"]})] + [
+        (jobs.listing, {"status": [status], field: ["rare"]})
         for status in ("", "pending", "completed", "buried")
-        for handler, queue in (("", ""), ("rare", ""), ("", "rare"))
+        for field in ("no filter", "handler", "queue", "search")
     ]
+    pages.append((jobs.listing, {"status": ["buried"], "before": ["500"]}))
 
     def cost(tx, page, fields):
         if database.engine != "sqlite":
@@ -156,6 +157,17 @@ def test_a_page_reads_no_more_in_a_table_that_is_four_times_as_big(database):
     small = costs_after_adding(31_000)  # which is past every bound
     for page, before, after in zip(pages, small, costs_after_adding(93_000), strict=True):
         assert after <= 1.3 * before + 100, page
+
+
+@pytest.mark.engines("mysql")
+def test_measuring_jobs_stops_at_the_total_where_it_means_reading_them(database):
+    def cost(tx):
+        before = rows_read(tx, database)
+        assert tx.engine.job_past_total(tx, ids, tables.jobs.c.max_attempts, 10) == ids[-3]
+        return rows_read(tx, database) - before
+
+    ids = queuety.batch([{"handler": nothing.job(), "max_attempts": 5}] * 2000)
+    assert default_client._open().read(cost) < 100
 
 
 def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):

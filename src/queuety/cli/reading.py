@@ -2,6 +2,7 @@
 
 import dataclasses
 import textwrap
+from typing import TYPE_CHECKING
 
 import click
 
@@ -20,9 +21,13 @@ from queuety.cli.output import (
 from queuety.defining import registry
 from queuety.defining.definition import Definition
 from queuety.front import default_client as client
+from queuety.model import values
 from queuety.model.options import DEFAULT_QUEUE, NO_OPTIONS, max_attempts_of
 from queuety.model.records import JobRecord
 from queuety.model.text import one_line, printable, shortened, span
+
+if TYPE_CHECKING:
+    from queuety.store.transaction import Transaction
 
 _FIELDS = [field.name for field in dataclasses.fields(JobRecord)]
 _STATUSES = ["pending", "processing", "completed", "buried", "cancelled"]
@@ -48,18 +53,29 @@ def status(queue: str | None, exact: bool, style: str) -> None:
 @click.option("--queue", metavar="NAME")
 @click.option("--status", metavar="|".join(_STATUSES))
 @click.option("--handler", metavar="NAME")
+@click.option(
+    "--search", metavar="TEXT", help="An id, or text in a handler, payload, result or error."
+)
+@click.option("--before", metavar="ID", type=click.IntRange(1, 10**18), help="Only older jobs.")
 @click.option("--limit", type=int, default=50, show_default=True)
 @format_option
-def list_jobs(
-    queue: str | None, status: str | None, handler: str | None, limit: int, style: str
-) -> None:
+def list_jobs(before: int | None, limit: int, style: str, **filters: str | None) -> None:
     """List jobs, newest first."""
-    jobs = client.list_jobs(queue, status, handler, limit)
+    wanted = store.browsing.checked_filters(**filters)
+    wanted = wanted._replace(before=before or wanted.before)
+    limit = values.checked("limit", values.count, limit)
+    if wanted.search:
+        jobs, rest = client._open().read(_search, wanted, limit, style)
+    else:
+        jobs, rest = store.browsing.list_jobs(client._open(), wanted, limit), None
     if style == "table":
         columns = ["id", "status", "queue", "handler", "attempts", "note"]
-        print_rows([_summary(job) for job in jobs], columns, style, "no jobs")
+        empty = "no jobs so far" if rest else "no jobs"
+        print_rows([_summary(job) for job in jobs], columns, style, empty)
     else:
         print_rows([fields_of(job) for job in jobs], _FIELDS, style, "")
+    if rest:
+        click.echo(f"searched back to job {rest}; to go on, use --before {rest}", err=True)
 
 
 @client_command("inspect")
@@ -100,6 +116,14 @@ def _standing(name: str, queue: "store.census.QueueStanding", style: str) -> dic
         "waiting_for": queue.waiting_for,
         "capped": [status for status in counts if counts[status].is_capped],
     }
+
+
+def _search(
+    tx: "Transaction", wanted: "store.browsing.Wanted", limit: int, style: str
+) -> tuple[list[JobRecord], int | None]:
+    page = store.browsing.page(tx, wanted, limit, store.browsing.LARGE)
+    read = store.records.summaries if style == "table" else store.records.whole
+    return store.browsing.in_order(page.ids, read(tx, page.ids)), page.next_before
 
 
 def _summary(job: JobRecord) -> dict[str, object]:

@@ -100,6 +100,8 @@ def name(value: object) -> str:
 
 def search(value: object) -> str:
     """Without the spaces around it, so a blank one is empty."""
+    if type(value) in (int, UUID):
+        value = str(value)
     if not isinstance(value, str):
         raise ValueError("must be text")
     if len(value) > MAX_SEARCH_LENGTH:

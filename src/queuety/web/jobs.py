@@ -13,16 +13,19 @@ def listing(tx: Transaction, asked: Asked) -> Facts:
         asked.optional("queue", values.name),
         asked.optional("status", values.status),
         asked.optional("handler", values.name),
+        asked.optional("search", values.search),
         asked.number("before", LAST_ID),
     )
-    is_thorough = bool(asked.text("all"))
-    found = browsing.find(tx, wanted, PAGE + 1, is_bounded=not is_thorough)
+    # A first page must be quick. Whoever goes on from it would rather wait than click again.
+    is_going_on = wanted.is_filtered and wanted.before != LAST_ID
+    page = browsing.page(tx, wanted, PAGE, browsing.LARGE if is_going_on else browsing.SMALL)
     return {
-        "jobs": records.summaries(tx, found.ids[:PAGE]),
-        "filters": {"queue": wanted.queue, "status": wanted.status, "handler": wanted.handler},
+        "jobs": browsing.in_order(page.ids, records.summaries(tx, page.ids)),
+        "filters": {name: it for name, it in wanted._asdict().items() if name != "before"},
+        "search": wanted.search,
         "statuses": [it for it in JobStatus if it is not JobStatus.FAILED],
         "before": asked.text("before"),
-        "has_older": len(found.ids) > PAGE,
-        "floor": found.floor,
-        "is_still": is_thorough,
+        "next_before": page.next_before,
+        "has_more": page.has_more,
+        "is_still": is_going_on or bool(wanted.search),
     }

@@ -3,20 +3,31 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 from threading import Event
 from typing import Any, ClassVar, NamedTuple, TypeVar, get_args
 
 from msgspec import Struct
 from msgspec.structs import fields
-from sqlalchemy import ClauseElement, Dialect, Insert, Select, TableClause
+from sqlalchemy import (
+    ClauseElement,
+    ColumnElement,
+    Dialect,
+    Insert,
+    Select,
+    TableClause,
+    func,
+    select,
+)
 
 from queuety.model.errors import OptionError, SettingsError
 from queuety.settings import Settings
 from queuety.store.engines.guests import Guest
 from queuety.store.engines.new_jobs import Head
 from queuety.store.pool import discard
-from queuety.store.tables import PREFIX
+from queuety.store.sql import OneOf, Param
+from queuety.store.tables import PREFIX, jobs
 from queuety.store.transaction import Transaction
 
 T = TypeVar("T", bound=Struct)
@@ -140,6 +151,13 @@ class Engine(ABC):
         """As `structs`, for a query that finds hundreds of rows, and no large value in any."""
         return tx.structs(kind, statement, **params)
 
+    def job_past_total(
+        self, tx: Transaction, ids: list[int], size: ColumnElement[int], total: int
+    ) -> int | None:
+        """Adding up the `size` of these jobs, newest first, the one at which it passes `total`."""
+        found: int | None = tx.scalar(_past_total(size), ids=ids, total=total)
+        return found
+
     def insert_row(self, tx: Transaction, statement: Insert, params: Mapping[str, object]) -> int:
         """Insert one row, and return the id that it was given."""
         tx.execute(statement, **params)
@@ -210,6 +228,13 @@ class Engine(ABC):
     @abstractmethod
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         """Call `changed` soon after there may be new work, until told to stop."""
+
+
+@cache
+def _past_total(size: ColumnElement[int]) -> Select[Any]:
+    so_far = func.sum(size).over(order_by=jobs.c.id.desc()).label("so_far")
+    sums = select(jobs.c.id, so_far).where(OneOf(jobs.c.id, "ids")).subquery()
+    return select(func.max(sums.c.id)).where(sums.c.so_far > Param("total"))
 
 
 def blob_positions(kind: type[Struct]) -> list[int]:

@@ -11,7 +11,16 @@ from typing import Any
 import pymysql
 from msgspec import Struct, json
 from pymysql.constants import CLIENT, ER, SERVER_STATUS
-from sqlalchemy import ClauseElement, Insert, Select, TableClause, func
+from sqlalchemy import (
+    ClauseElement,
+    ColumnElement,
+    Insert,
+    Select,
+    TableClause,
+    func,
+    literal_column,
+    select,
+)
 from sqlalchemy.dialects import mysql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -26,7 +35,8 @@ from queuety.store.engines.locations import Location
 from queuety.store.engines.mysql_options import connect_arguments
 from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql
 from queuety.store.engines.server import Server, in_chunks
-from queuety.store.sql import Blob, Clock, OneOf, Param, Sparse
+from queuety.store.sql import Blob, Clock, OneOf, OneOfWhere, Param, Sparse
+from queuety.store.tables import jobs
 from queuety.store.transaction import Busy, Transaction
 
 _CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
@@ -147,6 +157,14 @@ class MySQL(Server):
     ) -> list[T]:
         rows = tx.column(_as_json(kind, statement), **params)
         return json.decode(f"[{','.join(rows)}]", type=list[kind], strict=False)  # type: ignore[valid-type]
+
+    def job_past_total(
+        self, tx: Transaction, ids: list[int], size: ColumnElement[int], total: int
+    ) -> int | None:
+        """InnoDB reads a whole value to measure it, and a window function would not stop early."""
+        tx.cursor.execute("SET @queuetysum = 0")
+        found: int | None = tx.scalar(_past_total(size), ids=ids, total=total)
+        return found
 
     def insert_job(self, tx: Transaction, head: Head, payload: bytes) -> int:
         values = _values(head, payload, f"{_CLOCK} + {tx.clock_offset}")
@@ -292,6 +310,13 @@ def _without_lists(text: str, params: dict[str, Any]) -> tuple[str, dict[str, An
         text = text.replace(f"%({name})s", f"({', '.join(f'%({it})s' for it in items)})")
         plain |= items
     return text, plain
+
+
+@cache
+def _past_total(size: ColumnElement[int]) -> Select[Any]:
+    so_far = literal_column("@queuetysum := @queuetysum").op("+")(size)
+    is_past = OneOfWhere(jobs.c.id, "ids", so_far > Param("total"))
+    return select(jobs.c.id).where(is_past).order_by(jobs.c.id.desc()).limit(1)
 
 
 @cache
