@@ -1,7 +1,7 @@
 """Each limit's rules, by the database's clock."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from sample_jobs import Fail, record
@@ -32,7 +32,10 @@ def test_the_window_slides(travel):
     assert queuety.drain() == 2
     job = queuety.get_job(held)
     assert (job.status, job.attempts) == ("pending", 0)
-    assert job.waiting_for == "the rate limit of sample_jobs.record (3 in 600 s)"
+    room_at = queuety.list_jobs(status="completed")[-1].started_at + timedelta(seconds=600)
+    limit, until = job.waiting_for.removesuffix(" UTC at the earliest").split(", until ")
+    assert limit == "the rate limit of sample_jobs.record (3 in 600 s)"
+    assert abs(datetime.fromisoformat(f"{until}Z") - room_at) < timedelta(seconds=60)
     for seconds, started in [(240, 0), (61, 1), (240, 0), (60, 2)]:
         travel(seconds)
         assert queuety.drain() == started

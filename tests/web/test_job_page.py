@@ -4,6 +4,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from sample_jobs import Fail, record
+from support.claiming import Worker
 
 import queuety
 
@@ -20,7 +21,7 @@ def test_a_jobs_page_has_its_payload_attempts_result_and_neighbours(web):
     parent = record.dispatch(2**70 + 1).id()
     job = Fail.dispatch(2).backoff(0).after(parent).id()
     child = record.dispatch("child").after(job).delay(60).id()
-    assert f"Waiting for job {parent}" in web.page(f"/jobs/{job}").text
+    assert web.page(f"/jobs/{job}").link(f"job {parent}") == f"/jobs/{parent}"
     queuety.drain()
 
     page = web.page(f"/jobs/{job}")
@@ -41,3 +42,31 @@ def test_rows_show_the_start_of_their_payload_and_never_its_notes(web):
     assert page.text.count('"at":"2030-01-01T00:00:00+01:00"}') == 27
     assert page.text.count("ŽŽ…") == 2 and '"<ŽŽ' in page.text
     assert ',"q' not in page.text and len(page.html) < 100_000
+
+
+def test_a_due_job_says_that_no_worker_serves_its_queue(web, travel):
+    job = record.dispatch("a").delay(60).id()
+    assert "No worker serves" not in web.page(f"/jobs/{job}").text
+    travel(120)
+    assert "No worker serves the queue default" in web.page(f"/jobs/{job}").text
+    assert queuety.get_job(job).waiting_for is None
+    Worker()
+    assert "No worker serves" not in web.page(f"/jobs/{job}").text
+
+
+def test_a_running_job_names_its_worker_and_an_ending_that_is_pending(web):
+    job = record.dispatch("a").id()
+    Worker().turn()
+    assert "Worker process 1 on here alive" in web.page(f"/jobs/{job}").text
+    for end, ending in ((queuety.bury, "buried"), (queuety.cancel, "cancelled")):
+        assert f"will be {ending}" not in web.page(f"/jobs/{job}").text
+        end(job)
+        assert f"will be {ending}" in web.page(f"/jobs/{job}").text
+
+
+def test_a_job_cancelled_for_another_links_to_that(web):
+    first = queuety.chain([record.job("a"), record.job("b")]).dispatch()
+    queuety.cancel(first)
+    page = web.page(f"/jobs/{first + 1}")
+    assert f"It was cancelled because it depended on job {first}" in page.text
+    assert page.link(f"job {first}") == f"/jobs/{first}"

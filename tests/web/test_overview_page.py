@@ -3,6 +3,7 @@
 import re
 
 from sample_jobs import hold, nothing, record, refuse
+from support.claiming import Worker
 from support.events import labels, until
 
 import queuety
@@ -41,5 +42,78 @@ def test_the_overview_shows_workers_limits_and_budgets_in_use(web, processes):
     assert f"process {worker.pid} alive default" in text
     assert f"{ids[0]} sample_jobs.hold for " in text
     assert "Slots of the group exports jobs wait 1 of 1" in text
-    assert "Starts of crm in 60 min jobs wait 1 of 1" in text
+    assert re.search(r"crm in 60 min jobs wait room for a job in (5\d min|1 h) 1 of 1", text)
     until(lambda: "Budget of the queue default 3 of 10" in web.page("/").text)
+
+
+def test_only_the_limit_or_budget_that_is_in_the_way_is_marked(web):
+    for name in ("tight", "roomy"):
+        units = 3 if name == "tight" else 100
+        queuety.set_budget(units, queue=name)
+        queuety.set_budget(units, group=name)
+    for _ in range(2):
+        nothing.dispatch().on_queue("roomy").concurrency_group("one", 1).rate_limit(100, 60, "crm")
+        nothing.dispatch().on_queue("roomy").concurrency_group("tight", 50).cost_units(2)
+        nothing.dispatch().on_queue("tight").concurrency_group("roomy").cost_units(2)
+    assert len(Worker("tight", "roomy").turn()) == 3
+
+    text = web.page("/").text
+    assert "Starts of crm in 60 s 1 of 100" in text
+    assert sorted(re.findall(r"(\w+ of the \w+ \w+) jobs wait", text)) == [
+        "Budget of the group tight",
+        "Budget of the queue tight",
+        "Slots of the group one",
+    ]
+
+
+def test_a_worker_that_misses_heartbeats_is_doubted_before_it_is_taken_for_dead(
+    web, database, travel, cli
+):
+    job = nothing.dispatch().id()
+    Worker().turn()
+    nothing.dispatch()
+    assert "1 live worker" in web.page("/").text
+    database.execute(
+        "UPDATE queuety_workers SET stale_after = 600000000, heartbeat_at = heartbeat_at - 60000000"
+    )
+    database.execute("UPDATE queuety_jobs SET started_at = started_at - 660000000")
+
+    text = web.page("/").text
+    assert "0 live workers" in text and "process 1 in doubt" in text
+    assert f"{job} sample_jobs.nothing for 10 min, at its last heartbeat" in text
+    assert "No worker serves the queue default" in text
+    assert "process 1 on here in doubt" in web.page(f"/jobs/{job}").text
+    assert "queuety_workers 0.0" in web.page("/metrics").text
+    assert "has sent no heartbeat for" in cli("doctor").out
+    assert (cli("health").code, queuety.recover()) == (0, 0)
+
+    travel(600)
+    assert "process 1 silent" in web.page("/").text
+
+
+def test_overdue_jobs_are_due_although_no_worker_has_made_them_ready(web, travel):
+    queuety.batch([{"handler": nothing.job(), "delay": delay} for delay in (60, 60, 3600)])
+    assert "No worker serves" not in web.page("/").text
+    travel(120)
+    assert "the queue default , which has 2 due" in web.page("/").text
+    assert "default no worker 2 1 0" in web.page("/").text
+
+
+def test_one_queues_overdue_jobs_do_not_hide_anothers(web, travel):
+    queuety.batch([{"handler": nothing.job(), "delay": 60}] * 10_050)
+    nothing.dispatch().on_queue("mail").delay(1000)
+    travel(2000)
+    text = web.page("/").text
+    assert "default , which has 10,000+ due" in text and "mail , which has 1 due" in text
+    assert "default , which has 10,050 due" in web.page("/?exact=1").text
+
+
+def test_no_queue_lacks_a_worker_while_drain_runs(web, cli):
+    @queuety.handler("looks")
+    def look(payload):
+        return [web.page("/").text, web.page(f"/jobs/{waiting}").text, cli("doctor").out]
+
+    job = queuety.enqueue("looks", {})
+    waiting = nothing.dispatch().on_queue("mail").id()
+    queuety.drain()
+    assert not [it for it in queuety.wait(job, timeout=0) if "no worker" in it.lower()]

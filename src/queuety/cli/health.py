@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from queuety.store.diagnosis import Problem
     from queuety.store.fleet import WorkerRecord
 
-_COLUMNS = ["host", "pid", "alive", "queues", "started_at", "heartbeat_at", "running"]
+_COLUMNS = ["host", "pid", "alive", "queues", "started_at", "heartbeat_at", "running", "in_doubt"]
 
 
 @client_command("workers")
@@ -44,7 +44,8 @@ def health(queue: tuple[str, ...], local: bool, max_wait: str | None) -> None:
     with closing(_unmigrated()) as database:
         for problem in _pending_migrations(database):
             raise click.ClickException(f"unhealthy: {problem.problem}; {problem.remedy}")
-        alive = [it for it in database.read(store.fleet.every) if it.is_alive]
+        # Doubt is not enough, since a failed probe may have the worker killed.
+        alive = [it for it in database.read(store.fleet.every) if not it.is_stale]
         alive = [it for it in alive if not local or it.host == storable(socket.gethostname(), 255)]
         faults = list(_unserved(alive, wanted, local))
         faults += (it.problem for it in lock_problems(client._sink.settings.database_url))
@@ -92,8 +93,9 @@ def _unserved(alive: list["WorkerRecord"], wanted: list[str], is_local: bool) ->
     if not alive:
         yield f"{nobody} is alive"
         return
-    served = {name for worker in alive for name in worker.queues}
-    yield from (f"{nobody} serves the queue {name}" for name in wanted if name not in served)
+    for name in wanted:
+        if not any(worker.serves(name) for worker in alive):
+            yield f"{nobody} serves the queue {name}"
 
 
 def _overdue(database: "Database", wanted: list[str], most: float) -> Iterator[str]:
@@ -110,7 +112,8 @@ def _fields(worker: "WorkerRecord", style: str) -> dict[str, object]:
     if style == "table":
         queues, running = ",".join(worker.queues), _in_short(worker)
     times = (worker.started_at, worker.heartbeat_at)
-    about = (worker.host, worker.pid, worker.is_alive, queues, *times, running)
+    in_doubt = worker.condition == "in doubt"
+    about = (worker.host, worker.pid, not worker.is_stale, queues, *times, running, in_doubt)
     return dict(zip(_COLUMNS, about, strict=True))
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from queuety.model.limits import Kind, Limit, budget_hold, gate_of, stored_limits
 from queuety.model.text import plural
+from queuety.model.times import shown
 
 # A job with first call on a budget may lose its worker, and nothing would tell those behind it.
 _FIRST_CALL_SECONDS = 1.0
@@ -36,12 +37,17 @@ class Obstacle(NamedTuple):
     hold: str  # where to wait for it
     description: str
     wait: float | None = None  # until it may give way by itself
-    skips: bool = False
+    limit: Limit | None = None  # None for a group's budget
+
+    @property
+    def skips(self) -> bool:
+        return self.limit is not None and self.limit.skips
 
 
 class Window(NamedTuple):
     marks: int = 0  # starts or failures
-    frees_in: float | None = None
+    frees_in: float | None = None  # when the oldest of them leaves it
+    frees_at: int | None = None
 
 
 class Tally(Struct):
@@ -69,6 +75,11 @@ class Tally(Struct):
         new = 0 if limit.kind is Kind.FAILURES else self.running[limit.gate]
         return self.windows.get((limit.gate, limit.window), Window()).marks + new
 
+    def full_until(self, limit: Limit) -> int | None:
+        """The earliest that a full window can have room."""
+        window = self.windows.get((limit.gate, limit.window), Window())
+        return window.frees_at if window.marks >= limit.most else None
+
     def obstacles(self, job: LimitedJob) -> Iterator[Obstacle]:
         for limit in stored_limits(job.limits).each:
             if limit.gate in self.budgets and (obstacle := self._group_budget(job, limit)):
@@ -76,7 +87,7 @@ class Tally(Struct):
             if 0 < limit.most <= self.used(limit):
                 window = self.windows.get((limit.gate, limit.window), Window())
                 wait = window.frees_in if window.marks >= limit.most else None
-                yield Obstacle(limit.gate, limit.hold(job.queue), str(limit), wait, limit.skips)
+                yield Obstacle(limit.gate, limit.hold(job.queue), str(limit), wait, limit)
 
     def queue_budget(self, job: LimitedJob) -> str | None:
         """The description of its queue's budget, if that has no room for it."""
@@ -84,6 +95,13 @@ class Tally(Struct):
         if gate not in self.budgets or self._fits(gate, job.cost):
             return None
         return f"the budget of the queue {job.queue} ({plural(self.budgets[gate], 'unit')})"
+
+    def waiting_for(self, job: LimitedJob) -> str | None:
+        obstacles = list(self.obstacles(job))
+        reasons = filter(None, [*(it.description for it in obstacles), self.queue_budget(job)])
+        times = [time for it in obstacles if it.limit and (time := self.full_until(it.limit))]
+        until = f", until {shown(max(times))} at the earliest" if times else ""
+        return " and ".join(reasons) + until or None
 
     def _group_budget(self, job: LimitedJob, group: Limit) -> Obstacle | None:
         gate = group.gate

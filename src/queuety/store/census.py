@@ -10,26 +10,37 @@ from sqlalchemy import Select, func, select
 
 from queuety.model.statuses import JobStatus, State, states_of
 from queuety.model.times import SECOND
-from queuety.store import queues, records, rollups
+from queuety.store import fleet, queues, records, rollups
 from queuety.store.lanes import ASIDE, Lane, in_lane, lanes
-from queuety.store.sql import now
-from queuety.store.tables import due_at, due_since, in_state, is_scheduled, jobs, through
+from queuety.store.sql import Param, now
+from queuety.store.tables import LAST_ID, due_at, due_since, in_state, is_overdue, jobs, through
 from queuety.store.transaction import Transaction
 
 _FRONT = 100  # the first job of a lane may have been retried, and so not be the longest there
 _DUE = (State.READY, State.HELD)
 _MOST_COUNTED = dict.fromkeys(ASIDE, 1_000) | dict.fromkeys(_DUE, 10_000)
+_MOST_OVERDUE = 10_000  # in all queues together
 
 _by_queue = (jobs.c.queue, jobs.c.state)
 _EXACT = select(*_by_queue, func.count()).group_by(*_by_queue)
 _RUNNING = through("ready", select(jobs.c.queue).where(in_state(State.RUNNING)))
-# With no worker at all, these are never made ready.
-_OVERDUE = through(
+_overdue = through(
     "scheduled",
-    select(jobs.c.queue, now - due_since)
-    .where(is_scheduled, due_at < now)
+    select(jobs.c.queue, due_since.label("since"))
+    .where(is_overdue)
     .order_by(due_at)
-    .limit(_FRONT),
+    .limit(Param("limit")),
+).subquery()
+_OVERDUE = select(_overdue.c.queue, func.count(), now - func.min(_overdue.c.since)).group_by(
+    _overdue.c.queue
+)
+_scheduled = (
+    in_lane(State.SCHEDULED, jobs.c.available_at, due_since.label("since"))
+    .limit(_MOST_COUNTED[State.SCHEDULED] + 1)
+    .subquery()
+)
+_OVERDUE_IN_LANE: Any = select(func.count(), now - func.min(_scheduled.c.since)).where(
+    _scheduled.c.available_at < now
 )
 
 
@@ -47,6 +58,7 @@ class QueueStanding:
     is_served: bool = False
     oldest_wait: float | None = None  # in seconds, among the jobs that are due
     waiting_for: str | None = None  # that of the oldest
+    next_ids: list[int] = field(default_factory=list)  # the first job of each lane that is due
     by_state: Counter[State] = field(default_factory=Counter)
     capped: set[State] = field(default_factory=set)
 
@@ -60,6 +72,9 @@ class QueueStanding:
     @property
     def later(self) -> Count:
         return self._count((State.SCHEDULED, State.WAITING))
+
+    def note_wait(self, micros: int) -> None:
+        self.oldest_wait = max(self.oldest_wait or 0.0, int(micros) / SECOND)
 
     def cap(self) -> None:
         self.capped = {it for it, most in _MOST_COUNTED.items() if self.by_state[it] > most}
@@ -94,8 +109,10 @@ def standings(tx: Transaction, *, exact: bool = False) -> dict[str, QueueStandin
             it.cap()
     for queue in queues.paused(tx):
         found[queue].is_paused = True
-    for queue in queues.served(tx):
-        found[queue].is_served = True
+    workers = fleet.alive(tx)
+    for queue in {*found, *(name for worker in workers for name in worker.queues)}:
+        found[queue].is_served = any(worker.serves(queue) for worker in workers)
+    _add_overdue(tx, found, every, exact)
     _add_waits(tx, found, every)
     return dict(sorted(found.items()))
 
@@ -109,16 +126,37 @@ def _counted(tx: Transaction, every: Iterable[Lane]) -> Iterator[tuple[str, Stat
         yield queue, State.COMPLETED, count
 
 
+def _add_overdue(
+    tx: Transaction, found: dict[str, QueueStanding], every: list[Lane], exact: bool
+) -> None:
+    """Count as due the scheduled jobs whose time has come."""
+    limit = LAST_ID if exact else _MOST_OVERDUE
+    overdue: Counter[str] = Counter()
+    for queue, count, waited in tx.rows(_OVERDUE, limit=limit):
+        overdue[queue] = count
+        found[queue].note_wait(waited)
+    if overdue.total() == limit:  # one queue's may have hidden another's
+        in_lanes: Counter[str] = Counter()
+        for lane in (it for it in every if it.state is State.SCHEDULED):
+            ((count, waited),) = lane.rows(tx, _OVERDUE_IN_LANE)
+            in_lanes[lane.queue] += count
+            if count:
+                found[lane.queue].note_wait(waited)
+            if State.SCHEDULED in found[lane.queue].capped:
+                found[lane.queue].capped.add(State.READY)
+        overdue |= in_lanes  # the greater of the two
+    for queue, count in overdue.items():
+        by_state = found[queue].by_state
+        by_state[State.READY] += count
+        by_state[State.SCHEDULED] = max(by_state[State.SCHEDULED] - count, 0)
+
+
 def _add_waits(tx: Transaction, found: dict[str, QueueStanding], every: list[Lane]) -> None:
-    waits, firsts = tx.rows(_OVERDUE), []
-    for lane in (it for it in every if it.state in (*_DUE, State.SCHEDULED)):
-        waited, first = lane.rows(tx, _front(lane.state))[0]
-        if lane.state in _DUE:
-            firsts.append(first)
-        if lane.state in _DUE or waited > 0:
-            waits.append((lane.queue, waited))
-    for queue, waited in waits:
-        found[queue].oldest_wait = max(found[queue].oldest_wait or 0.0, int(waited) / SECOND)
+    for lane in (it for it in every if it.state in _DUE):
+        ((waited, first),) = lane.rows(tx, _front(lane.state))
+        found[lane.queue].note_wait(waited)
+        found[lane.queue].next_ids.append(first)
+    firsts = [job_id for it in found.values() for job_id in it.next_ids]
     for job in records.summaries(tx, firsts):  # the oldest is last
         found[job.queue].waiting_for = job.waiting_for or found[job.queue].waiting_for
 

@@ -13,7 +13,7 @@ from queuety.store.sql import OneOf, Param, hot, now
 from queuety.store.tables import (
     due_at,
     in_state,
-    is_scheduled,
+    is_overdue,
     jobs,
     nudges,
     paused_queues,
@@ -24,12 +24,10 @@ from queuety.store.transaction import Transaction
 
 _PROMOTED_AT_ONCE = 2000
 
-_is_due = is_scheduled & (due_at < now)
-
 _DUE = through(
     "scheduled",
     select(jobs.c.id)
-    .where(_is_due)
+    .where(is_overdue)
     .order_by(due_at)
     .limit(_PROMOTED_AT_ONCE)
     .with_for_update(skip_locked=True),
@@ -60,7 +58,7 @@ _served = OneOf(jobs.c.queue, "queues")
 _open = _served & jobs.c.queue.not_in(select(paused_queues.c.queue))
 _HAS_WORK = select(
     through("ready", select(jobs.c.id).where(in_state(State.READY), _open)).exists()
-    | through("scheduled", select(jobs.c.id).where(_is_due, _open)).exists()
+    | through("scheduled", select(jobs.c.id).where(is_overdue, _open)).exists()
     | through("ready", select(jobs.c.id).where(in_state(State.RUNNING), _served)).exists()
     | select(nudges.c.id).where(nudges.c.due_at <= now).exists()
     | select(runs.c.id).where(runs.c.wake_at <= now).exists()

@@ -64,10 +64,14 @@ def problems(tx: Transaction) -> list[Problem]:
 
 def _of_workers(tx: Transaction) -> Iterator[Problem]:
     for worker in fleet.every(tx):
-        if not worker.is_alive:
-            who, held = f"process {worker.pid} on {worker.host}", plural(len(worker.jobs), "job")
+        who, held = f"process {worker.pid} on {worker.host}", plural(len(worker.jobs), "job")
+        if worker.is_stale:
             problem = f"the worker in {who} has stopped sending heartbeats, and holds {held}"
             yield Problem("silent_worker", problem, "start a worker, or run `queuety recover`")
+        elif not worker.is_alive:
+            silence = span(worker.silence)
+            problem = f"the worker in {who} has sent no heartbeat for {silence}, and holds {held}"
+            yield Problem("worker_in_doubt", problem, "see whether that process is still running")
 
 
 def _of_queues(tx: Transaction) -> Iterator[Problem]:
@@ -120,7 +124,7 @@ def _of_cron_steps(tx: Transaction) -> Iterator[Problem]:
 def _of_overdue_schedules(tx: Transaction) -> Iterator[Problem]:
     """Those that a running worker has left alone for a minute."""
     clock = int(tx.scalar(_NOW))
-    starts = [to_stored(worker.started_at) for worker in fleet.every(tx) if worker.is_alive]
+    starts = [to_stored(worker.started_at) for worker in fleet.alive(tx)]
     for row in schedule_rows.read_all(tx) if starts else ():
         it, due = row.schedule, row.standing.next_tick
         if due and not row.standing.is_paused and max(due, min(starts)) < clock - MINUTE:

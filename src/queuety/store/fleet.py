@@ -1,24 +1,22 @@
 """The workers, as people read them, and what each is running."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import json
 from sqlalchemy import select
 
+from queuety.model.heartbeats import doubt_after
 from queuety.model.statuses import State
 from queuety.model.times import SECOND, from_stored
-from queuety.store.queues import is_stale
 from queuety.store.sql import now
 from queuety.store.tables import in_state, jobs, through, workers
 from queuety.store.transaction import Transaction
 
-_WORKERS = select(
-    *(workers.c[name] for name in ("id", "host", "pid", "queues", "started_at", "heartbeat_at")),
-    is_stale,
-)
+_COLUMNS = ("id", "host", "pid", "queues", "started_at", "heartbeat_at", "stale_after")
+_WORKERS = select(*(workers.c[name] for name in _COLUMNS), now - workers.c.heartbeat_at)
 _RUNNING = through(
     "ready",
     select(jobs.c.worker_id, jobs.c.id, jobs.c.handler, now - jobs.c.started_at).where(
@@ -30,34 +28,68 @@ _RUNNING = through(
 class RunningJob(NamedTuple):
     id: int
     handler: str
-    seconds: float  # since it was claimed
+    seconds: float  # from its claim until now or, unless its worker is alive, the last heartbeat
 
 
 @dataclass(frozen=True)
 class WorkerRecord:
     host: str
     pid: int
-    is_alive: bool
     queues: list[str]  # none for a `drain()` of every queue
     started_at: datetime
     heartbeat_at: datetime
-    jobs: list[RunningJob]  # the longest running first
+    stale_timeout: float
+    silence: float  # seconds since its last heartbeat
+    jobs: list[RunningJob] = field(default_factory=list)  # the longest running first
+
+    @property
+    def is_alive(self) -> bool:
+        return self.silence <= doubt_after(self.stale_timeout)
+
+    @property
+    def is_stale(self) -> bool:
+        """Other workers will recover its jobs."""
+        return self.silence > self.stale_timeout
+
+    @property
+    def condition(self) -> Literal["alive", "in doubt", "silent"]:
+        return "alive" if self.is_alive else "silent" if self.is_stale else "in doubt"
+
+    def serves(self, queue: str) -> bool:
+        return not self.queues or queue in self.queues
+
+
+def by_id(tx: Transaction) -> dict[int, WorkerRecord]:
+    """Without their jobs."""
+    return {
+        it: WorkerRecord(
+            host,
+            pid,
+            json.decode(queues),
+            from_stored(started),
+            from_stored(heartbeat),
+            stale_after / SECOND,
+            int(silence) / SECOND,
+        )
+        for it, host, pid, queues, started, heartbeat, stale_after, silence in tx.rows(_WORKERS)
+    }
 
 
 def every(tx: Transaction) -> list[WorkerRecord]:
-    held: dict[int, list[RunningJob]] = defaultdict(list)
+    found = by_id(tx)
     for worker_id, job_id, handler, age in sorted(tx.rows(_RUNNING), key=lambda it: -it[3]):
-        held[worker_id].append(RunningJob(job_id, handler, int(age) / SECOND))
-    found = [
-        WorkerRecord(
-            host,
-            pid,
-            not stale,
-            json.decode(queues),
-            from_stored(started_at),
-            from_stored(heartbeat_at),
-            held[it],
-        )
-        for it, host, pid, queues, started_at, heartbeat_at, stale in tx.rows(_WORKERS)
-    ]
-    return sorted(found, key=lambda worker: (worker.host, worker.pid))
+        if worker := found.get(worker_id):
+            seconds = int(age) / SECOND - (0.0 if worker.is_alive else worker.silence)
+            worker.jobs.append(RunningJob(job_id, handler, max(seconds, 0.0)))
+    return sorted(found.values(), key=lambda worker: (worker.host, worker.pid))
+
+
+def alive(tx: Transaction) -> list[WorkerRecord]:
+    """Without their jobs."""
+    return [worker for worker in by_id(tx).values() if worker.is_alive]
+
+
+def unserved(tx: Transaction, queues: Iterable[str]) -> set[str]:
+    """Those of these queues that no live worker serves."""
+    live = alive(tx)
+    return {queue for queue in queues if not any(worker.serves(queue) for worker in live)}

@@ -24,8 +24,9 @@ _ADD = insert(marks).values(
     | {"marked_at": now, "expires_at": now + Param("keep")}
 )
 _is_recent = OneOf(marks.c.gate, "gates") & (marks.c.marked_at > now - Param("window"))
+_frees_at = func.min(marks.c.marked_at) + Param("window")
 _WINDOWS = (
-    select(marks.c.gate, func.count(), func.min(marks.c.marked_at) + Param("window") - now)
+    select(marks.c.gate, func.count(), _frees_at - now, _frees_at)
     .where(_is_recent)
     .group_by(marks.c.gate)
 )
@@ -44,9 +45,9 @@ def windows(tx: Transaction, limits: Iterable[Limit]) -> dict[tuple[str, float],
         if limit.window:
             by_length[limit.window].add(limit.gate)
     return {
-        (gate, length): Window(count, int(frees_in) / SECOND)
+        (gate, length): Window(count, int(frees_in) / SECOND, int(at))
         for length, gates in by_length.items()
-        for gate, count, frees_in in tx.rows(_WINDOWS, gates=list(gates), window=micros(length))
+        for gate, count, frees_in, at in tx.rows(_WINDOWS, gates=list(gates), window=micros(length))
     }
 
 

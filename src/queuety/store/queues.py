@@ -34,7 +34,7 @@ def paused(tx: Transaction) -> set[str]:
 
 
 def served(tx: Transaction) -> set[str]:
-    """By a worker that is alive."""
+    """By name, by a worker that is not yet taken for dead. For people, see `fleet.unserved`."""
     return {queue for queues in tx.column(_SERVED) for queue in json.decode(queues)}
 
 

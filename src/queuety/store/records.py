@@ -19,13 +19,13 @@ from queuety.model.text import plural
 from queuety.model.times import from_stored, if_stored, shown
 from queuety.store import usage
 from queuety.store.failures import failures_of
-from queuety.store.sql import OneOf, Param, now
-from queuety.store.tables import dependencies, job_columns, jobs, paused_queues
+from queuety.store.sql import OneOf, Param
+from queuety.store.tables import dependencies, is_due, job_columns, jobs, paused_queues
 from queuety.store.transaction import Transaction
 
 
 class _Row(msgspec.Struct, array_like=True):
-    is_early: bool
+    is_due: bool
     is_paused: bool
     id: int
     state: State
@@ -50,7 +50,7 @@ class _Row(msgspec.Struct, array_like=True):
 
 
 _ALL = select(
-    jobs.c.available_at >= now,
+    is_due,
     jobs.c.queue.in_(select(paused_queues.c.queue)),
     *job_columns(_Row.__struct_fields__[2:]),
 )
@@ -138,20 +138,10 @@ def _records(tx: Transaction, rows: list[_Row], is_summary: bool = False) -> lis
     ]
 
 
-def _limits_in_the_way(tx: Transaction, rows: list[_Row]) -> dict[int, str]:
-    due = [
-        LimitedJob(-row.priority, row.id, row.queue, row.limits)
-        for row in rows
-        if row.state in (State.READY, State.HELD)
-    ]
+def _limits_in_the_way(tx: Transaction, rows: list[_Row]) -> dict[int, str | None]:
+    due = [LimitedJob(-row.priority, row.id, row.queue, row.limits) for row in rows if row.is_due]
     tally = usage.tally(tx, due)
-    reasons = {
-        job.id: [*(it.description for it in tally.obstacles(job)), tally.queue_budget(job)]
-        for job in due
-    }
-    return {
-        job_id: " and ".join(filter(None, each)) for job_id, each in reasons.items() if any(each)
-    }
+    return {job.id: tally.waiting_for(job) for job in due}
 
 
 def _record(
@@ -189,7 +179,7 @@ def _waiting_for(row: _Row, parents: _Parents) -> str | None:
     if row.unknown_since is not None:
         lacks_field = (row.error or "").startswith(UnknownField.__name__)
         return f"a worker that knows {'this version of ' if lacks_field else ''}{row.handler}"
-    if row.state is State.SCHEDULED and row.is_early:
+    if row.state is State.SCHEDULED and not row.is_due:
         reason = "its next attempt" if row.error else "its delay to end"
         return f"{reason}, at {shown(row.available_at)}"
     return f"the paused queue {row.queue} to be resumed" if row.is_paused else None

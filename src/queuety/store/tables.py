@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Integer, TableClause, case, column, table
 from sqlalchemy.sql.selectable import HasHints
 
 from queuety.model.statuses import State
-from queuety.store.sql import Sparse
+from queuety.store.sql import Sparse, now
 
 S = TypeVar("S", bound=HasHints)
 
@@ -79,6 +79,8 @@ due_since = case(
 )
 due_at = Sparse(jobs.c.available_at, "scheduled_key")
 is_scheduled = in_state(State.SCHEDULED) & due_at.is_not(None)
+is_overdue = is_scheduled & (due_at < now)  # only a worker with room makes such a job ready
+is_due = in_state(State.READY, State.HELD) | is_overdue
 open_for = Sparse(jobs.c.owner_id, "open_key")
 ended_at = Sparse(jobs.c.finished_at, "finished_key")
 is_purgeable = in_state(State.COMPLETED, State.CANCELLED) & ended_at.is_not(None)

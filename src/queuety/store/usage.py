@@ -1,15 +1,12 @@
 """Reading how much of each limit is in use, and locking gates so that it stays true."""
 
-from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
 
 from sqlalchemy import func, select
 
 from queuety.model.limits import (
     SEVERAL_SLOTS,
     Kind,
-    Limit,
     budget_holds,
     gate_of,
     slot_of,
@@ -19,13 +16,12 @@ from queuety.model.owners import Owner
 from queuety.model.statuses import State
 from queuety.model.tally import LimitedJob, Tally
 from queuety.store import budgets, holds, marks, queues
-from queuety.store.sql import OneOf, Param
+from queuety.store.sql import OneOf
 from queuety.store.tables import gate_locks, in_state, jobs, through
 from queuety.store.transaction import Transaction
 
 # Gates share a fixed set of rows to lock, so that a key for each customer leaves nothing behind.
 _LOCK_NAME_LENGTH = 3
-_MOST_HOLDS_SHOWN = 20
 
 _LOCKS = select(gate_locks.c.name).where(OneOf(gate_locks.c.name, "names"))
 _TRY_LOCKS = _LOCKS.with_for_update(skip_locked=True)
@@ -42,20 +38,6 @@ _IN_QUEUES = through(
         func.coalesce(jobs.c.owner_kind, 0) != Owner.BURIAL.value,  # a hook has its job's slot
     ),
 )
-_LIMITED = through("ready", _running.where(in_state(State.RUNNING), jobs.c.limits.is_not(None)))
-_NEXT_HOLD = through(
-    "held",
-    _running.add_columns(jobs.c.held_by)
-    .where(jobs.c.held_by > Param("after"), jobs.c.held_by < SEVERAL_SLOTS)
-    .order_by(jobs.c.held_by)
-    .limit(1),
-)
-
-
-class UsedLimit(NamedTuple):
-    limit: Limit
-    used: int
-    has_jobs_waiting: bool
 
 
 def busy_gates(tx: Transaction, gates: Collection[str]) -> set[str]:
@@ -96,24 +78,6 @@ def used_budgets(tx: Transaction) -> list[tuple[Kind, str, int, int]]:
     groups = {gate_of(kind, name) for kind, name, _ in every if kind is Kind.GROUP}
     _count_running(tx, used, groups, budgeted)
     return [(kind, name, units, used.cost[gate_of(kind, name)]) for kind, name, units in every]
-
-
-def limits_in_use(tx: Transaction) -> list[UsedLimit]:
-    """Those of the running jobs, and of the first few holds, the fullest first."""
-    held = list(islice(_first_of_each_hold(tx), _MOST_HOLDS_SHOWN))
-    limited = [*tx.structs(LimitedJob, _LIMITED), *held]
-    found = tally(tx, limited)
-    full = {it for job in held for it in stored_limits(job.limits).each}
-    every = {it for job in limited for it in stored_limits(job.limits).each if it.most}
-    used = [UsedLimit(limit, found.used(limit), limit in full) for limit in every]
-    return sorted(used, key=lambda it: (-it.used / it.limit.most, it.limit))
-
-
-def _first_of_each_hold(tx: Transaction) -> Iterator[LimitedJob]:
-    after = ""
-    while found := tx.structs(LimitedJob, _NEXT_HOLD, after=after):
-        yield found[0]
-        after = found[0].held_by
 
 
 def _count_running(tx: Transaction, tally: Tally, gates: set[str], in_queues: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 from queuety.model.errors import OptionError
 from queuety.model.rollups import Rollup
-from queuety.store import buried, census, fleet, log, rollups, usage
+from queuety.store import buried, census, fleet, limits_in_use, log, rollups
 from queuety.store.transaction import Transaction
 from queuety.web.asked import Asked, Facts
 from queuety.web.charts import chart
@@ -18,6 +18,8 @@ def page(tx: Transaction, asked: Asked) -> Facts:
     by_minute, minutes = rollups.by_minute(tx, hours * 3600)
     handlers = Rollup.sum_of(by_minute.values()).records().values()
     queues = census.standings(tx, exact=is_exact)
+    next_ids = [job_id for it in queues.values() for job_id in it.next_ids]
+    limits, budgets = limits_in_use.read(tx, next_ids)
     return {
         "hours": hours,
         "windows": _HOURS,
@@ -35,6 +37,6 @@ def page(tx: Transaction, asked: Asked) -> Facts:
             for status in ("processing", "buried")
         },
         "workers": fleet.every(tx),
-        "limits": usage.limits_in_use(tx),
-        "budgets": usage.used_budgets(tx),
+        "limits": limits,
+        "budgets": budgets,
     }

@@ -26,11 +26,10 @@ class _Snapshot(Collector):
 
 
 def exposition(tx: Transaction, *, exact: bool) -> bytes:
-    alive = sum(worker.is_alive for worker in fleet.every(tx))
     metrics = [
         *_of_handlers(rollups.of_all_time(tx).handlers),
         *_of_queues(census.standings(tx, exact=exact)),
-        GaugeMetricFamily("queuety_workers", "Workers that are alive.", alive),
+        GaugeMetricFamily("queuety_workers", "Workers that are alive.", len(fleet.alive(tx))),
     ]
     (registry := CollectorRegistry()).register(_Snapshot(metrics))
     return generate_latest(registry)

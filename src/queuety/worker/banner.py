@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 
-from queuety.store import queues
+from queuety.store import fleet, queues
 from queuety.store.database import Database
 
 log = logging.getLogger("queuety")
@@ -16,7 +16,7 @@ def announce(
 ) -> None:
     # Read first: a worker that has said it is up must outlast any failure of the database.
     paused = database.read(queues.paused)
-    unserved = database.read(queues.with_jobs_to_run) - database.read(queues.served)
+    unserved = database.read(fleet.unserved, database.read(queues.with_jobs_to_run))
     named = [f"{queue} (paused)" if queue in paused else queue for queue in served]
     log.info("database: %s", database.engine.label)
     log.info("queues: %s, with %s", ", ".join(named), runners)

@@ -8,16 +8,12 @@ import time
 from collections.abc import Iterable, Sequence
 
 from queuety.model.attempts import Outcome
+from queuety.model.heartbeats import interval_for
 from queuety.model.text import storable
 from queuety.store import workers
 from queuety.store.database import Database
 
 log = logging.getLogger("queuety")
-
-
-def probation_for(stale_timeout: float) -> float:
-    """How long a silent worker is watched, beyond its stale timeout, before it counts as dead."""
-    return min(max(stale_timeout / 10, 1.0), 10.0)
 
 
 class Heartbeat:
@@ -26,7 +22,7 @@ class Heartbeat:
         self.worker = workers.Worker(
             secrets.randbits(62), host, os.getpid(), tuple(queues), stale_timeout
         )
-        self.interval = min(stale_timeout / 6, probation_for(stale_timeout) / 3)
+        self.interval = interval_for(stale_timeout)
         self.good_until = 0.0  # monotonic; nobody can recover this worker's jobs before then
         self._database = database
 

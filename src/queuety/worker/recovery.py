@@ -9,12 +9,13 @@ import logging
 import time
 from collections.abc import Collection
 
+from queuety.model.heartbeats import probation_for
 from queuety.model.text import plural
 from queuety.store import uncommitted, workers
 from queuety.store.database import Database
 from queuety.store.workers import Suspect
 from queuety.worker.chores import repair
-from queuety.worker.heartbeat import Heartbeat, probation_for
+from queuety.worker.heartbeat import Heartbeat
 
 log = logging.getLogger("queuety")
 

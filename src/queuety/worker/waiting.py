@@ -9,7 +9,7 @@ from queuety.model.errors import JobError, ResultError, WaitTimeout
 from queuety.model.records import JobRecord
 from queuety.model.statuses import JobStatus
 from queuety.model.warning import warn
-from queuety.store import queues, records
+from queuety.store import fleet, records
 from queuety.store.database import Database
 from queuety.worker.waiting_in_jobs import ask_for_job
 
@@ -52,7 +52,7 @@ class Wait:
 
 
 def _is_unserved(database: Database, status: JobStatus, queue: str) -> bool:
-    return status is JobStatus.PENDING and queue not in database.read(queues.served)
+    return status is JobStatus.PENDING and bool(database.read(fleet.unserved, [queue]))
 
 
 def _result_of(job: JobRecord) -> Any:

@@ -15,7 +15,7 @@ from queuety.model.workflows.ending import has_half_done_step
 from queuety.model.workflows.plans import stored_plan
 from queuety.model.workflows.runs import Event, Run, Shelf, WorkflowStatus
 from queuety.model.workflows.views import RunRecord, WorkflowEvent, event_record, run_record
-from queuety.store import owned, queues, records
+from queuety.store import fleet, owned, records
 from queuety.store.sql import Param
 from queuety.store.tables import LAST_ID, in_state, jobs, runs, through
 from queuety.store.transaction import Transaction
@@ -96,7 +96,7 @@ def compensations_if_cancelled(tx: Transaction, run_id: int) -> int:
 
 def unserved_queue(tx: Transaction, run_id: int) -> str | None:
     pending = {job.queue for job in open_jobs(tx, run_id, 10) if job.status is JobStatus.PENDING}
-    return min(pending - queues.served(tx), default=None)
+    return min(fleet.unserved(tx, pending), default=None)
 
 
 def _row(tx: Transaction, statement: Select[Any], run_id: int) -> Any:
