@@ -76,11 +76,11 @@ def test_a_worker_that_misses_heartbeats_is_doubted_before_it_is_taken_for_dead(
     database.execute(
         "UPDATE queuety_workers SET stale_after = 600000000, heartbeat_at = heartbeat_at - 60000000"
     )
-    database.execute("UPDATE queuety_jobs SET started_at = started_at - 660000000")
+    database.execute("UPDATE queuety_jobs SET started_at = started_at - 1260000000")
 
     text = web.page("/").text
     assert "0 live workers" in text and "process 1 in doubt" in text
-    assert f"{job} sample_jobs.nothing for 10 min, at its last heartbeat" in text
+    assert f"{job} sample_jobs.nothing for 20 min, at its last heartbeat" in text
     assert "No worker serves the queue default" in text
     assert "process 1 on here in doubt" in web.page(f"/jobs/{job}").text
     assert "queuety_workers 0.0" in web.page("/metrics").text
