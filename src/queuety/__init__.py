@@ -57,6 +57,7 @@ find_workflow = _client.find_workflow
 get_job = _client.get_job
 is_paused = _client.is_paused
 list_jobs = _client.list_jobs
+list_workflows = _client.list_workflows
 metrics = _client.metrics
 migrate = _client.migrate
 pause = _client.pause
@@ -134,6 +135,7 @@ __all__ = [
     "handler",
     "is_paused",
     "list_jobs",
+    "list_workflows",
     "metrics",
     "middleware",
     "migrate",

@@ -31,6 +31,7 @@ __all__ = [
     "get_job",
     "is_paused",
     "list_jobs",
+    "list_workflows",
     "metrics",
     "migrate",
     "pause",
@@ -138,6 +139,7 @@ find_workflow = _threaded(_client.find_workflow, writes=False)
 get_job = _threaded(_client.get_job, writes=False)
 is_paused = _threaded(_client.is_paused, writes=False)
 list_jobs = _threaded(_client.list_jobs, writes=False)
+list_workflows = _threaded(_client.list_workflows, writes=False)
 metrics = _threaded(_client.metrics, writes=False)
 migrate = _threaded(_client.migrate)
 pause = _threaded(_client.pause)

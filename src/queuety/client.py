@@ -22,11 +22,13 @@ from queuety.model.limits import Kind
 from queuety.model.records import HandlerMetrics, JobRecord
 from queuety.model.statuses import JobStatus, State
 from queuety.model.values import Duration, Key, checked, optional
+from queuety.model.workflows.runs import WorkflowStatus, workflow_status
 from queuety.runs import WorkflowRun
 from queuety.settings import SettingKeywords, process_settings
 from queuety.store.sink import DatabaseSink
 
 if TYPE_CHECKING:
+    from queuety.model.workflows.views import RunRecord
     from queuety.store.database import Database
     from queuety.worker.waiting import Wait
 
@@ -140,7 +142,21 @@ class Queuety:
     def find_workflow(self, run_id: int) -> WorkflowRun:
         """The run as it is now. Raises `NotFound`."""
         _refuse_a_fake("find_workflow")
-        return WorkflowRun(run_id, self._open, self.signal)
+        run_id = values.row_id("workflow run", run_id)
+        record = self._open().read(store.workflows.reading.get_run, run_id)
+        return WorkflowRun(record, self._open, self.signal)
+
+    def list_workflows(
+        self,
+        name: str | None = None,
+        status: WorkflowStatus | str | None = None,
+        signal: str | None = None,
+        limit: int = 100,
+    ) -> list[WorkflowRun]:
+        """The runs that match, newest first. `signal` is one that a run or its child waits for."""
+        _refuse_a_fake("list_workflows")
+        found = self._list_runs(name, status, signal, limit, with_states=True)
+        return [WorkflowRun(record, self._open, self.signal) for record in found]
 
     def stats(self, queue: str | None = None) -> dict[str, int]:
         """How many jobs have each status."""
@@ -243,6 +259,19 @@ class Queuety:
     def _target(self) -> Sink | None:
         """Where this client's dispatches go, unless a fake is on."""
         return self._sink
+
+    def _list_runs(
+        self, name: object, status: object, signal: object, limit: int, *, with_states: bool
+    ) -> list["RunRecord"]:
+        wanted = store.workflows.listing.Wanted(
+            optional("name", values.name, name),
+            optional("status", workflow_status, status),
+            optional("signal", values.name, signal),
+        )
+        limit = checked("limit", values.count, limit)
+        return self._open().read(
+            store.workflows.listing.list_runs, wanted, limit, with_states=with_states
+        )
 
     def _begin_waiting(self, job_id: JobId, timeout: Duration | None) -> "Wait":
         limit = optional("timeout", values.seconds, timeout)

@@ -27,12 +27,15 @@ class WorkflowRun:
     """A run as it was when it was found, or last acted on. `find_workflow` reads it afresh."""
 
     def __init__(
-        self, run_id: int, open_database: Callable[[], "Database"], send_signal: Callable[..., bool]
+        self,
+        record: "RunRecord",
+        open_database: Callable[[], "Database"],
+        send_signal: Callable[..., bool],
     ) -> None:
-        self.id = values.row_id("workflow run", run_id)
+        self.id = record.id
         self._open = open_database
         self._send_signal = send_signal
-        self._read()
+        self._show(record)
 
     def timeline(self) -> list["WorkflowEvent"]:
         """All that has happened to it until now, oldest first."""

@@ -114,7 +114,7 @@ def test_a_quorum_fails_as_soon_as_it_is_out_of_reach(database):
     run = find_workflow(studies(mode="quorum", quorum=3).dispatch({"topics": TOPICS}))
     queuety.drain()
     assert statuses() == ["buried", "buried", "cancelled", "cancelled"]
-    with pytest.raises(queuety.JobError, match=r"study failed \(3 of 4 must succeed\): Runtime"):
+    with pytest.raises(queuety.JobError, match=r'must succeed\) on topics\[1\] = "x": Runtime'):
         run.wait()
     mend_step("x")
     run.retry()

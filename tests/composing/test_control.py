@@ -111,6 +111,20 @@ def test_a_compensation_that_fails_stops_no_other_and_can_be_retried(database):
     mend_step("undo_b")
     assert (queuety.retry_buried(), queuety.drain()) == (1, 1)
     assert run.timeline()[-1].event == "undo_completed"
+    assert find_workflow(run.id).error is None
+
+
+def test_the_error_keeps_only_the_compensations_that_are_still_failed(sqlite):
+    for label in ("c", "undo_a", "undo_b"):
+        break_step(label)
+    run = drained(saga().then(c).compensate_on_failure())
+    own, _, of_a = run.error.split("; then ")
+    mend_step("undo_b")
+    assert (queuety.retry_buried(), queuety.drain()) == (2, 2)
+    assert find_workflow(run.id).error == f"{own}; then {of_a}"
+    mend_step("undo_a")
+    assert (queuety.retry_buried(), queuety.drain()) == (1, 1)
+    assert queuety.list_workflows()[0].error == own
 
 
 def test_each_round_of_a_loop_is_undone_with_its_own_state(sqlite):

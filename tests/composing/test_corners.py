@@ -102,7 +102,7 @@ def test_a_stalled_run_says_why(database, monkeypatch):
 def test_a_fakes_ids_lead_to_no_real_run(sqlite):
     real = workflow("real").wait_for_signal("go").dispatch()
     with queuety.fake():
-        for find in (queuety.find_workflow, queuety.find_batch):
+        for find in (queuety.find_workflow, queuety.find_batch, queuety.list_workflows):
             with pytest.raises(DispatchError, match="a fake only records"):
                 find(real)
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from composed_jobs import a
+from composed_jobs import a, b, break_step, count, jump, undo_a
 
 import queuety
 from queuety import JobStateError, OptionError, find_workflow, workflow
@@ -98,6 +98,65 @@ def test_a_name_that_nothing_waits_for_is_refused(sqlite):
         queuety.signal(run_id + 1, "approve")
     with pytest.raises(OptionError, match="it has no signals"):
         queuety.signal(workflow("plain").then(a).dispatch(), "go")
+
+
+def test_a_signal_past_the_last_wait_is_refused_but_a_repeat_is_only_ignored(database, cli):
+    run = find_workflow(workflow("order").wait_for_signal("ok").wait_for_signal("paid").dispatch())
+    assert [run.signal("ok", key=1) for _ in "ab"] == [True, False]
+    with pytest.raises(JobStateError, match="run 1 is past its last wait for ok"):
+        run.signal("ok", key=2)
+    assert "past its last wait" in cli("workflow", "signal", run.id, "ok").err
+
+
+def test_each_wait_takes_one_early_signal_also_in_children(sqlite):
+    child = workflow("child").wait_for_signal("ok").delay(60)
+    run = find_workflow(workflow("parent").run_workflow(child).run_workflow(child).dispatch())
+    run.signal("ok")
+    with pytest.raises(JobStateError, match="run 2 is past its last wait"):
+        queuety.signal(run.id + 1, "ok")
+    run.signal("ok")
+    with pytest.raises(JobStateError, match="already keeps a signal for each wait for ok"):
+        run.signal("ok")
+
+
+def test_a_signal_is_kept_if_a_loop_or_a_goto_may_go_back_to_its_wait(sqlite):
+    ok = workflow("ok").wait_for_signal("ok")
+    overlapping = ok.copy().delay(0, name="x").repeat_until("ok", "done", 9).delay(60)
+    overlapping = overlapping.repeat_until("x", "never", 9)
+    run = find_workflow(overlapping.dispatch({"done": True}))
+    assert [run.signal("ok") for _ in "abc"] == [True] * 3
+    run = find_workflow(ok.copy().then(count).then(jump).dispatch({"to": "ok"}))
+    assert [run.signal("ok") for _ in "abc"] == [True] * 3
+    queuety.drain()
+    assert run.wait()["n"] == 3
+    run = find_workflow(rounds().delay(60).dispatch())
+    run.signal("ok", {"done": True})
+    with pytest.raises(JobStateError, match="past its last wait"):
+        run.signal("ok")
+
+
+def test_a_failed_run_takes_signals_only_while_it_can_be_retried(sqlite):
+    break_step("b")
+    child = workflow("child").then(b).wait_for_signal("ok")
+    flow = workflow("parent").then(a).compensate_with(undo_a).run_workflow(child)
+    plain = flow.copy().dispatch()
+    queuety.drain()
+    undone = flow.copy().compensate_on_failure().dispatch()
+    queuety.drain()
+    assert [queuety.signal(it, "ok") for it in (plain, plain + 1)] == [True, True]
+    with pytest.raises(JobStateError, match="cannot be retried after compensation"):
+        queuety.signal(undone, "ok")
+    with pytest.raises(JobStateError, match=f"its parent, run {undone}, cannot go on from it"):
+        queuety.signal(undone + 1, "ok")
+
+
+def test_a_signal_is_kept_for_the_child_that_a_retry_will_start(sqlite):
+    child = workflow("child").wait_for_signal("ok")
+    run = find_workflow(workflow("parent").run_workflow(child).dispatch())
+    find_workflow(run.id + 1).cancel()
+    run.signal("ok")
+    run.retry()
+    assert run.status == "completed"
 
 
 def test_a_coroutine_gives_a_key_and_a_wait(sqlite):

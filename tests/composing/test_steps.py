@@ -236,7 +236,7 @@ def test_the_commands_show_and_control_a_run(database, cli):
     queuety.drain()
     assert json.loads(command("status", 1, "--format=json"))["state"]["got"] == [1]
     assert "1,'=cli,failed,b," in command("list", "--status=failed", "--format=csv")
-    assert command("list", "--status=running") == "no runs"
+    assert command("list", "--status=running") == "no run matches"
     assert command("retry", 1) == "run 1 was retried, and is running"
     assert command("cancel", 1) == "run 1 was cancelled"
     assert cli("workflow", "pause", 1).err == "queuety: run 1 cannot be paused: it is cancelled\n"

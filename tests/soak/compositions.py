@@ -70,7 +70,7 @@ _ENDS = {
 
 
 def all_runs(client):
-    return client._open().read(queuety.store.workflows.reading.list_runs, None, 10**9)
+    return client.list_workflows(limit=10**9)
 
 
 def all_batches(client):

@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 import queuety.operating as operating
-import queuety.store as store
 from queuety.cli.common import client_command, limit_option
 from queuety.cli.output import fields_of, format_option, print_one, print_rows, say
 from queuety.front import default_client as client
@@ -19,20 +18,28 @@ _id_argument = click.argument("run_id", metavar="ID", type=int)
 
 
 @client_command("list")
+@click.option("--name", help="Only runs of this workflow.")
+@click.option("--signal", help="Only runs that wait for this signal, or whose child does.")
 @click.option("--status", type=click.Choice([each.value for each in WorkflowStatus]))
 @limit_option
 @format_option
-def list_runs(status: str | None, limit: int, style: str) -> None:
+def list_runs(
+    name: str | None, signal: str | None, status: str | None, limit: int, style: str
+) -> None:
     """List runs, newest first."""
-    only = WorkflowStatus(status) if status else None
-    runs = client._open().read(store.workflows.reading.list_runs, only, limit)
-    rows = [{name: getattr(run, name) for name in _LISTED} for run in runs]
+    runs = client._list_runs(name, status, signal, limit, with_states=False)
+    rows = [{field: getattr(run, field) for field in _LISTED} for run in runs]
     if style != "table":
         print_rows(rows, _LISTED, style, "")
         return
     for row, run in zip(rows, runs, strict=True):
         row["note"] = shortened(run.error or (run.waiting_for and f"waiting for {run.waiting_for}"))
-    print_rows(rows, [*_LISTED[:4], "note"], style, "no runs")
+    print_rows(
+        rows,
+        [*_LISTED[:4], "note"],
+        style,
+        "no run matches" if name or signal or status else "no runs",
+    )
 
 
 @client_command("status")

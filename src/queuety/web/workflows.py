@@ -1,44 +1,57 @@
 """The pages of workflows' runs."""
 
-from queuety.model.workflows.runs import WorkflowStatus
+from collections import Counter
+
+from queuety.model import values
+from queuety.model.workflows import waits
+from queuety.model.workflows.books import innermost
+from queuety.model.workflows.runs import WorkflowStatus, workflow_status
+from queuety.model.workflows.views import event_record
 from queuety.store.tables import LAST_ID
 from queuety.store.transaction import Transaction
+from queuety.store.workflows import listing as run_listing
 from queuety.store.workflows import reading
+from queuety.store.workflows.reader import RunReader
 from queuety.web import seen
 from queuety.web.asked import PAGE, Asked, Facts
-from queuety.web.steps import awaited_signal, steps_of
+from queuety.web.steps import steps_of
 
 _EVENTS = 200
 
 
 def listing(tx: Transaction, asked: Asked) -> Facts:
-    status = asked.optional("status", _status)
-    found = reading.list_runs(tx, status, PAGE + 1, asked.number("before", LAST_ID))
+    wanted = run_listing.Wanted(
+        asked.optional("name", values.name),
+        asked.optional("status", workflow_status),
+        asked.optional("signal", values.name),
+        asked.number("before", LAST_ID),
+    )
+    found = run_listing.search(tx, wanted, PAGE + 1)
     return {
-        "runs": found[:PAGE],
-        "status": status,
+        "runs": found.runs[:PAGE],
+        "filters": {"name": wanted.name, "signal": wanted.signal},
+        "status": wanted.status,
         "statuses": list(WorkflowStatus),
-        "has_older": len(found) > PAGE,
+        "before": asked.text("before"),
+        "has_older": len(found.runs) > PAGE,
+        "floor": found.floor,
     }
 
 
 def page(tx: Transaction, asked: Asked) -> Facts:
-    run = innermost = reading.get_bare_run(tx, asked.number("run"))
-    while innermost.child_id:
-        innermost = reading.get_bare_run(tx, innermost.child_id)
-    timeline = reading.timeline(tx, run.id)
+    reader = RunReader(tx)
+    run = reader.run(asked.number("run"))
+    timeline = reader.timelines([run])[run.id]
+    last = innermost(reader, run)
+    finishing = last if not last.may_go_on and reading.has_running_step(tx, last) else None
+    expected = waits.unanswered(reader, run, with_gotos=False)
     return {
-        "run": reading.get_run(tx, run.id),
-        "steps": steps_of(run, timeline),
-        "signal": awaited_signal(innermost if innermost.wait_id else run),
+        "run": reading.records_of(reader, [run], with_states=True)[0],
+        "steps": steps_of(run, timeline, reading.compensations_around(reader, run), finishing),
+        "signal": waits.awaited_signal(reader, run) or next(iter(expected), None),
+        "unread_signals": Counter(it.name for it in run.progress.signals),
         "seen": seen.of_run(tx, run.id),
         "jobs": reading.open_jobs(tx, run.id, PAGE)[::-1],
-        "timeline": timeline[-_EVENTS:],
+        "timeline": [*map(event_record, timeline[-_EVENTS:])],
         "earlier_events": max(len(timeline) - _EVENTS, 0),
     }
-
-
-def _status(text: str) -> WorkflowStatus:
-    if text not in list(WorkflowStatus):
-        raise ValueError(f"must be one of {', '.join(WorkflowStatus)}")
-    return WorkflowStatus(text)

@@ -9,6 +9,7 @@ from queuety.model.statuses import LIVE, State
 from queuety.model.text import storable
 from queuety.model.workflows import commands
 from queuety.model.workflows.books import Books
+from queuety.model.workflows.plans import ForEach
 from queuety.model.workflows.runs import Run, Shelf, Visit, WorkflowStatus
 from queuety.model.workflows.states import without_given
 
@@ -44,7 +45,7 @@ def recount(books: Books, run: Run, live: Sequence[int | None]) -> None:
         _add_error(run, f"a compensation or an on_cancel handler failed: {_MISSING}")
     progress.open_jobs = len(live)
     if visit and (still_open := sum(map(visit.has, live))) != visit.open:
-        visit.open, visit.problem = still_open, _MISSING
+        visit.open, visit.problem, visit.problem_item = still_open, _MISSING, None
 
 
 def fate(run: Run, state: State, number: int | None) -> State | None:
@@ -80,6 +81,7 @@ def _visit_of(run: Run, number: int | None) -> Visit | None:
 def _hear_of_an_ending(books: Books, run: Run, visit: Visit, change: Change) -> None:
     job = change.job
     visit.last_job = job.id
+    item = (job.owner_part or 0) - visit.first if job.owner_kind is Owner.ITEM else None
     if change.state is State.COMPLETED:
         has_run = job.state is State.RUNNING  # or it was skipped for overlapping another
         result = (has_run and change.result) or b"null"
@@ -91,10 +93,11 @@ def _hear_of_an_ending(books: Books, run: Run, visit: Visit, change: Change) -> 
             visit.succeeded += 1
             visit.result_bytes += len(result)
     elif change.state is State.BURIED:
-        visit.problem, visit.is_mending = _problem(change), False
-        run.note(books.now, "job_buried", run.node.name, job.id, change.error)
+        visit.problem, visit.problem_item, visit.is_mending = _problem(change), item, False
+        which = f"{run.node.key}[{item}]: " if isinstance(run.node, ForEach) else ""
+        run.note(books.now, "job_buried", run.node.name, job.id, f"{which}{change.error}")
     elif run.is_live and not visit.is_mending:
-        visit.problem = _problem(change)
+        visit.problem, visit.problem_item = _problem(change), item
 
 
 def _hear_of_an_undo(books: Books, run: Run, change: Change) -> None:
@@ -102,7 +105,8 @@ def _hear_of_an_undo(books: Books, run: Run, change: Change) -> None:
     if change.state is State.COMPLETED:
         run.note(books.now, "undo_completed", job_id=job.id, detail=job.handler)
         return
-    run.note(books.now, "undo_failed", job_id=job.id, detail=f"{job.handler}: {change.error}")
+    reason = change.error or f"it was {change.state.name.lower()}"
+    run.note(books.now, "undo_failed", job_id=job.id, detail=f"{job.handler}: {reason}")
     _add_error(run, f"{job.handler} failed: {_problem(change)}")
 
 

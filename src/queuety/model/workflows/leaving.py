@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Raw, json
 
 from queuety.model import values
-from queuety.model.text import plural
+from queuety.model.text import plural, shortened
 from queuety.model.workflows import budgets, signals, undos
 from queuety.model.workflows.books import Books
 from queuety.model.workflows.merging import Branch, merge_branches
@@ -78,8 +78,17 @@ def _exit(books: Books, run: Run, visit: Visit) -> Exit | None:
     if visit.succeeded + visit.open < visit.needed and not visit.is_mending:
         is_quorum = visit.needed < visit.count
         short = f" ({visit.needed:,} of {visit.count:,} must succeed)" if is_quorum else ""
-        raise Halt(f"{node.name} failed{short}: {visit.problem}", lets_jobs_finish=True)
+        item = _failed_item(books, run, visit)
+        raise Halt(f"{node.name} failed{short}{item}: {visit.problem}", lets_jobs_finish=True)
     return None
+
+
+def _failed_item(books: Books, run: Run, visit: Visit) -> str:
+    # A run that has failed comes here again as each of its other jobs ends.
+    if not (run.is_live and isinstance(node := run.node, ForEach)) or visit.problem_item is None:
+        return ""
+    item = json.decode(fields_of(books.state(run))[node.key], type=list[Raw])[visit.problem_item]
+    return f" on {node.key}[{visit.problem_item}] = {shortened(bytes(item).decode())}"
 
 
 def _results(books: Books, run: Run) -> Results:

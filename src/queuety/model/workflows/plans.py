@@ -1,5 +1,6 @@
 """A workflow's definition as plain data, of which each run keeps a copy."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
@@ -61,7 +62,7 @@ AnyNode = Call | Parallel | ForEach | Delay | WaitForSignal | Repeat | Child
 
 
 class Plan(Struct, frozen=True, omit_defaults=True):
-    name: str
+    name: str  # first, since runs are found by how their stored plans begin
     nodes: tuple[AnyNode, ...]
     budgets: dict[Budget, int]
     within: float | None = None
@@ -81,17 +82,21 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     @property
     def signal_names(self) -> list[str]:
         """Those that its steps or its children's wait for."""
-        names = set[str]()
-        for node in self.nodes:
-            match node:
-                case WaitForSignal():
-                    names.add(node.signal)
-                case Child():
-                    names.update(node.plan.signal_names)
-        return sorted(names)
+        return signal_names(self.nodes)
 
     def position_of(self, name: str) -> int | None:
         return next((at for at, node in enumerate(self.nodes) if node.name == name), None)
+
+
+def signal_names(nodes: Iterable[AnyNode]) -> list[str]:
+    names = set[str]()
+    for node in nodes:
+        match node:
+            case WaitForSignal():
+                names.add(node.signal)
+            case Child():
+                names.update(node.plan.signal_names)
+    return sorted(names)
 
 
 @lru_cache(maxsize=128)

@@ -21,6 +21,12 @@ class WorkflowStatus(StrEnum):
     CANCELLED = "cancelled"
 
 
+def workflow_status(value: object) -> WorkflowStatus:
+    if value not in list(WorkflowStatus):
+        raise ValueError(f"must be one of {', '.join(WorkflowStatus)}")
+    return WorkflowStatus(str(value))
+
+
 class Shelf(IntEnum):
     """The numbered things that a run keeps outside its row. The numbers are stored."""
 
@@ -50,6 +56,7 @@ class Visit(Struct, omit_defaults=True):
     result_bytes: int = 0
     last_job: int | None = None  # to have ended
     problem: str | None = None  # of the last to have ended without completing
+    problem_item: int | None = None  # that one's index in the list, in a for_each
     is_mending: bool = False  # after a retry, until it has all its jobs again
     until: int | None = None
     child: int | None = None

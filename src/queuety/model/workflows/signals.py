@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from queuety.model.errors import JobStateError, OptionError
 from queuety.model.submission import NewSignal
-from queuety.model.workflows.books import Books, innermost, lineage
+from queuety.model.workflows import waits
+from queuety.model.workflows.books import Books, Runs, innermost, lineage
 from queuety.model.workflows.plans import Plan, WaitForSignal
 from queuety.model.workflows.runs import KeptSignal, Run, Shelf, WorkflowStatus
 
@@ -16,7 +17,7 @@ def send(books: Books, run: Run, new: NewSignal) -> bool:
     require_known_name(run.plan, new.name)
     if new.key and not books.add_signal_key(run, new.name, new.key):
         return False
-    require_it_takes_signals(run)
+    require_it_can_read(books, run, new)
     # Kept by the run that waits, where no other signal can come before it.
     holder = _waiting_run(books, run, new) if new.wait_id else run
     number = holder.take_numbers(1)
@@ -32,8 +33,18 @@ def require_known_name(plan: Plan, name: str) -> None:
         raise OptionError(f"no step of {plan.name} waits for the signal {name!r}; {known}")
 
 
+def require_it_can_read(runs: Runs, run: Run, new: NewSignal) -> None:
+    """A failed run can, for as long as it can be retried."""
+    require_it_takes_signals(run)
+    if reason := waits.why_it_cannot_go_on(runs, run):
+        raise JobStateError(f"run {run.id} {reason}, so it takes no signal")
+    if not (new.wait_id or waits.unanswered(runs, run, with_gotos=True)[new.name]):
+        is_kept = any(it.name == new.name for it in run.progress.signals)
+        reason = "already keeps a signal for each wait" if is_kept else "is past its last wait"
+        raise JobStateError(f"run {run.id} {reason} for {new.name}, so it would never read this")
+
+
 def require_it_takes_signals(run: Run) -> None:
-    """A failed run does, since it may be retried."""
     if run.progress.ending in (WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED):
         raise JobStateError(f"run {run.id} is {run.status}, so it takes no signal")
     if len(run.progress.signals) >= MOST_KEPT_SIGNALS:

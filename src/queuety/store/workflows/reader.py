@@ -46,6 +46,11 @@ class RunReader:
             self._by_id[run_id], self.created_at[run_id] = run, created_at
         return added
 
+    def keep_only(self, kept: Iterable[Run]) -> None:
+        """So that a long search does not fill the memory."""
+        self._by_id = {run.id: run for run in self.with_children(list(kept))}
+        self.created_at = {it: self.created_at[it] for it in self._by_id}
+
     def with_children(self, parents: Collection[Run]) -> list[Run]:
         """These, and the children that they wait for at any depth. Each depth is one statement."""
         ids = {run.child_id for run in parents if run.child_id}

@@ -1,72 +1,83 @@
 """Reading runs for people."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any
 
-from msgspec import json
-from sqlalchemy import Select, select
+from sqlalchemy import select
 
 from queuety.model.errors import NotFound
 from queuety.model.owners import OF_A_RUN
 from queuety.model.records import JobRecord
-from queuety.model.statuses import JobStatus, State
+from queuety.model.statuses import LIVE, JobStatus, State
+from queuety.model.workflows import compensations, waits
+from queuety.model.workflows.books import lineage
+from queuety.model.workflows.compensations import Compensation, UndoStatus
 from queuety.model.workflows.ending import has_half_done_step
-from queuety.model.workflows.plans import stored_plan
-from queuety.model.workflows.runs import Event, Run, Shelf, WorkflowStatus
+from queuety.model.workflows.runs import Run, WorkflowStatus
 from queuety.model.workflows.views import RunRecord, WorkflowEvent, event_record, run_record
 from queuety.store import fleet, owned, records
-from queuety.store.sql import Param
-from queuety.store.tables import LAST_ID, in_state, jobs, runs, through
+from queuety.store.sql import OneOf, Param
+from queuety.store.tables import in_state, jobs, runs, through
 from queuety.store.transaction import Transaction
 from queuety.store.workflows.reader import RunReader
-from queuety.store.workflows.rows import STATUS_NUMBERS, progress_of
-from queuety.store.workflows.shelves import Shelves
+from queuety.store.workflows.rows import STATUS_NUMBERS
 
-_all = select(*(runs.c[name] for name in ("id", "parent_id", "plan", "progress", "created_at")))
-_is_it = runs.c.id == Param("id")
+_wanted = OneOf(runs.c.id, "ids")
+_an_open_job = through("open", select(jobs.c.id).limit(1))
 
-_WITHOUT_STATE = _all.where(_is_it)
-_BY_ID = _WITHOUT_STATE.add_columns(runs.c.state)
-_STANDING = select(runs.c.status, runs.c.finished_at).where(_is_it)
-_RUNNING_STEP = through(
-    "open",
-    select(jobs.c.id)
-    .where(owned.is_open_job_of(OF_A_RUN, Param("id")), in_state(State.RUNNING))
-    .where(jobs.c.owner_part >= Param("first"))
-    .limit(1),
+_STANDING = select(runs.c.status, runs.c.finished_at).where(runs.c.id == Param("id"))
+_STATES = select(runs.c.id, runs.c.state).where(_wanted)
+_AN_OPEN_JOB_OF_EACH = select(
+    _an_open_job.where(owned.is_open_job_of(OF_A_RUN, runs.c.id)).scalar_subquery(), runs.c.id
+).where(_wanted)
+_RUNNING_STEP = _an_open_job.where(
+    owned.is_open_job_of(OF_A_RUN, Param("id")),
+    in_state(State.RUNNING),
+    jobs.c.owner_part >= Param("first"),
 )
+_JOB_STATES = select(jobs.c.id, jobs.c.state).where(OneOf(jobs.c.id, "ids"))
 
 
 def get_run(tx: Transaction, run_id: int) -> RunRecord:
-    return _record(tx, *_row(tx, _BY_ID, run_id))
+    reader = RunReader(tx)
+    return records_of(reader, [reader.run(run_id)], with_states=True)[0]
 
 
 def get_bare_run(tx: Transaction, run_id: int) -> Run:
     """Its plan, and how far it has come."""
-    _, parent_id, plan, progress, _ = _row(tx, _WITHOUT_STATE, run_id)
-    return Run(run_id, parent_id, stored_plan(plan), progress_of(progress))
+    return RunReader(tx).run(run_id)
 
 
-def list_runs(
-    tx: Transaction, status: WorkflowStatus | None, limit: int, before: int = LAST_ID
+def records_of(
+    reader: RunReader, found: Sequence[Run], *, with_states: bool = False
 ) -> list[RunRecord]:
-    """Newest first, and with no state."""
-    return [_record(tx, *row) for row in tx.rows(_newest(status), limit=limit, before=before)]
+    """The number of statements does not depend on how many they are."""
+    tx, ids = reader.tx, [run.id for run in found]
+    states = dict(tx.rows(_STATES, ids=ids)) if with_states and ids else {}
+    obstacles = _what_jobs_wait_for(tx, reader.with_children(found))
+    timelines = reader.timelines([run for run in found if _may_have_failed_undos(run)])
+
+    def record_of(run: Run) -> RunRecord:
+        child = record_of(reader.run(run.child_id)) if run.child_id else None
+        state = states.get(run.id, b"{}")
+        record = run_record(run, reader.created_at[run.id], state, child)
+        error = compensations.current_error(run, timelines.get(run.id, ()))
+        return replace(record, error=error, waiting_for=obstacles.get(run.id, record.waiting_for))
+
+    return [*map(record_of, found)]
 
 
 def get_if_over(tx: Transaction, run_id: int) -> RunRecord | None:
     """If it has completed, or has ended and wound down. Cheap enough to poll."""
-    status, finished_at = _row(tx, _STANDING, run_id)
-    is_over = finished_at is not None or status == STATUS_NUMBERS[WorkflowStatus.COMPLETED]
-    return get_run(tx, run_id) if is_over else None
+    for status, finished_at in tx.rows(_STANDING, id=run_id):
+        is_over = finished_at is not None or status == STATUS_NUMBERS[WorkflowStatus.COMPLETED]
+        return get_run(tx, run_id) if is_over else None
+    raise NotFound(f"there is no workflow run {run_id}")
 
 
 def timeline(tx: Transaction, run_id: int) -> list[WorkflowEvent]:
-    progress = get_bare_run(tx, run_id).progress
-    pages = sorted(Shelves(tx).all(run_id, Shelf.TIMELINE, progress.pages).items())
-    earlier = [event for _, page in pages for event in json.decode(page, type=list[Event])]
-    return [event_record(event) for event in earlier + progress.events]
+    reader = RunReader(tx)
+    return [*map(event_record, reader.timelines([reader.run(run_id)])[run_id])]
 
 
 def open_jobs(tx: Transaction, run_id: int, limit: int) -> list[JobRecord]:
@@ -78,6 +89,28 @@ def has_running_step(tx: Transaction, run: Run) -> bool:
     """Whether a worker has a job of its current step now."""
     visit = run.progress.visit
     return bool(visit and visit.open and tx.rows(_RUNNING_STEP, id=run.id, first=visit.first))
+
+
+def expected_signals(tx: Transaction, run_id: int) -> list[str]:
+    """Those that it needs no `Goto` to read, the soonest first."""
+    reader = RunReader(tx)
+    return list(waits.unanswered(reader, reader.run(run_id), with_gotos=False))
+
+
+def compensations_around(reader: RunReader, run: Run) -> list[Compensation]:
+    """Of its whole family, if any that can concern this run have been called for."""
+    line = list(lineage(reader, run))
+    if not any(each.progress.unwinds for each in line + reader.with_children([run])):
+        return []
+    timelines = reader.timelines(reader.family(line[-1]))
+    found = compensations.of_family(reader, timelines, line[-1])
+    # The timeline does not say that a buried one was retried until it ends again.
+    failed = [it.job_id for it in found if it.job_id and it.status is UndoStatus.FAILED]
+    states = dict(reader.tx.rows(_JOB_STATES, ids=failed)) if failed else {}
+    return [
+        it._replace(status=UndoStatus.RUNNING) if states.get(it.job_id) in LIVE else it
+        for it in found
+    ]
 
 
 def compensations_if_cancelled(tx: Transaction, run_id: int) -> int:
@@ -99,32 +132,13 @@ def unserved_queue(tx: Transaction, run_id: int) -> str | None:
     return min(fleet.unserved(tx, pending), default=None)
 
 
-def _row(tx: Transaction, statement: Select[Any], run_id: int) -> Any:
-    for row in tx.rows(statement, id=run_id):
-        return row
-    raise NotFound(f"there is no workflow run {run_id}")
+def _what_jobs_wait_for(tx: Transaction, of: Sequence[Run]) -> dict[int, str | None]:
+    """For each that is running, by one of its jobs."""
+    ids = list({run.id for run in of if run.status is WorkflowStatus.RUNNING})
+    run_ids = dict(tx.rows(_AN_OPEN_JOB_OF_EACH, ids=ids)) if ids else {}
+    found = records.summaries(tx, [job_id for job_id in run_ids if job_id])
+    return {run_ids[job.id]: job.waiting_for for job in found}
 
 
-def _record(
-    tx: Transaction,
-    run_id: int,
-    parent_id: int | None,
-    plan: bytes,
-    progress: bytes,
-    created_at: int,
-    state: bytes = b"{}",
-) -> RunRecord:
-    run = Run(run_id, parent_id, stored_plan(plan), progress_of(progress))
-    child = _record(tx, *_row(tx, _WITHOUT_STATE, run.child_id)) if run.child_id else None
-    record = run_record(run, created_at, state, child)
-    if run.status is WorkflowStatus.RUNNING:
-        reasons = (job.waiting_for for job in open_jobs(tx, run_id, 1))
-        return replace(record, waiting_for=next(reasons, None))
-    return record
-
-
-@cache
-def _newest(status: WorkflowStatus | None) -> Select[Any]:
-    statement = _all.where(runs.c.id < Param("before"))
-    statement = statement.order_by(runs.c.id.desc()).limit(Param("limit"))
-    return statement.where(runs.c.status == STATUS_NUMBERS[status]) if status else statement
+def _may_have_failed_undos(run: Run) -> bool:
+    return bool(run.progress.error and (run.progress.has_undone or run.progress.farewells))
