@@ -6,6 +6,7 @@ import json
 
 import pytest
 from sample_jobs import Fail, record
+from support.claiming import Worker
 
 import queuety
 from queuety.cli import commands
@@ -56,6 +57,15 @@ def test_inspect_shows_every_attempt(cli, buried):
     assert "status        buried" in shown
     assert shown.count("raise PaymentDeclined") == 2
     assert len(json.loads(cli("inspect", buried, "--format", "json").out)["failures"]) == 2
+
+
+def test_inspect_says_what_a_job_needs_of_a_worker(cli):
+    job_id = queuety.enqueue("greet", {}, queue="default")
+    assert "waiting_for   a worker that serves the queue default" in cli("inspect", job_id).out
+    Worker().turn()
+    queuety.cancel(job_id)
+    shown = cli("inspect", job_id).out
+    assert "worker        process 1 on here (alive)\nwill_be       cancelled" in shown
 
 
 def test_users_text_stays_text(cli):

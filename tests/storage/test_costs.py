@@ -8,6 +8,7 @@ from sample_jobs import nothing
 import queuety
 from queuety.front import default_client
 from queuety.model.attempts import Outcome, Verdict
+from queuety.model.statuses import State
 from queuety.store import claims, endings, queues, tables, workers
 from queuety.store.transaction import Transaction
 from queuety.web import buried, job, jobs, overview
@@ -168,6 +169,23 @@ def test_measuring_jobs_stops_at_the_total_where_it_means_reading_them(database)
 
     ids = queuety.batch([{"handler": nothing.job(), "max_attempts": 5}] * 2000)
     assert default_client._open().read(cost) < 100
+
+
+def test_cancelling_many_dependents_takes_as_many_statements_as_one(sqlite):
+    def statements(count):
+        parent = nothing.dispatch().id()
+        children = queuety.batch([{"handler": nothing.job(), "after": parent}] * count)
+        queuety.batch({"handler": nothing.job(), "after": child} for child in children)
+        return default_client._open().write(cancel, parent)
+
+    def cancel(tx, job_id):
+        texts = []
+        tx.cursor.connection.set_trace_callback(texts.append)
+        endings.end(tx, job_id, State.CANCELLED)
+        tx.cursor.connection.set_trace_callback(None)
+        return len(texts)
+
+    assert statements(100) == statements(1)
 
 
 def test_a_batch_takes_as_many_statements_as_one_job(database, monkeypatch):

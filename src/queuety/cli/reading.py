@@ -10,6 +10,7 @@ import queuety.store as store
 from queuety.cli.common import client_command, job_id_argument
 from queuety.cli.output import (
     AtLeast,
+    Row,
     as_json,
     as_text,
     fields_of,
@@ -20,6 +21,7 @@ from queuety.cli.output import (
 )
 from queuety.defining import registry
 from queuety.defining.definition import Definition
+from queuety.dispatching.specs import job_id_of
 from queuety.front import default_client as client
 from queuety.model import values
 from queuety.model.options import DEFAULT_QUEUE, NO_OPTIONS, max_attempts_of
@@ -83,13 +85,24 @@ def list_jobs(before: int | None, limit: int, style: str, **filters: str | None)
 @format_option
 def inspect(job_id: int, style: str) -> None:
     """Show a job, with the traceback of each failed attempt."""
-    job = client.get_job(job_id)
+    job, worker, will_be, needs_worker = client._open().read(
+        store.job_details.read, job_id_of(job_id)
+    )
+    row = fields_of(job) | {
+        "worker": worker and f"process {worker.pid} on {worker.host} ({worker.condition})",
+        "will_be": will_be,
+    }
+    if style != "table":
+        row["needs_worker"] = needs_worker  # for scripts, `waiting_for` is just the record's
+    elif needs_worker:
+        reasons = (job.waiting_for, f"a worker that serves the queue {job.queue}")
+        row["waiting_for"] = ", and for ".join(filter(None, reasons))
     if style == "json":
-        print_json(job)
+        print_json(row)
     elif style == "csv":
-        print_csv([fields_of(job)], _FIELDS)
+        print_csv([row], list(row))
     else:
-        _print_job(job)
+        _print_job(job, row)
 
 
 @client_command("discover", needs_a_queue=False)
@@ -131,8 +144,8 @@ def _summary(job: JobRecord) -> dict[str, object]:
     return fields_of(job) | {"attempts": f"{job.attempts}/{job.max_attempts}", "note": note}
 
 
-def _print_job(job: JobRecord) -> None:
-    for name, value in fields_of(job).items():
+def _print_job(job: JobRecord, row: Row) -> None:
+    for name, value in row.items():
         if name != "failures" and value is not None and (name != "depends_on" or value):
             text = as_json(value) if name == "result" else as_text(value)
             click.echo(f"{name:<13} {one_line(text)}")
