@@ -110,9 +110,10 @@ def test_unfinished_steps_and_a_failed_child_show_their_compensations(web):
         ["cancelled", "being undone: 1 of 2", "waiting to be undone: 1 of 2"]
     ]
     break_step("b")
-    child = workflow("child").parallel([a, b]).compensate_with(undo_b)
+    child = workflow("child").parallel([a, b]).compensate_with(undo_b).wait_for_signal("ok")
     run = drained(workflow("parent").run_workflow(child).compensate_on_failure())
-    assert badges(web, run.id) == badges(web, run.id + 1) == [["failed", "undone"]]
+    assert badges(web, run.id) == badges(web, run.id + 1)[:1] == [["failed", "undone"]]
+    assert 'id="signal"' not in web.page(f"/workflows/{run.id + 1}").html
 
 
 @on_sqlite
