@@ -1,15 +1,27 @@
-"""What an operator can ask for by command or in the dashboard. Each returns what to tell them."""
+"""What an operator can ask for by command or in the dashboard. Each returns what to tell them.
 
-from typing import Any, Literal
+A `check` runs first, in the same transaction, and raises to refuse the change.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
 import queuety.store as store
 from queuety.client import Queuety
+from queuety.composing.signals import new_signal
+from queuety.model import values
 from queuety.model.errors import JobNotFound, JobStateError, PayloadError
-from queuety.model.statuses import JobStatus
+from queuety.model.statuses import JobStatus, State
+from queuety.model.text import plural
 from queuety.model.workflows.runs import WorkflowStatus
-from queuety.runs import WorkflowRun
+
+if TYPE_CHECKING:
+    from queuety.model.workflows.views import RunRecord
+    from queuety.store.transaction import Transaction
+
+Check = Callable[["Transaction"], object] | None
 
 
 def parsed(text: str, what: str, kind: Any = dict[str, Any]) -> Any:
@@ -20,62 +32,123 @@ def parsed(text: str, what: str, kind: Any = dict[str, Any]) -> Any:
         raise PayloadError(f"{what} is not {wanted}: {error}") from None
 
 
-def retry_job(client: Queuety, job_id: int) -> str:
-    if (live := client.retry(job_id)) != job_id:
-        raise JobStateError(f"job {job_id} was not retried: its unique twin, job {live}, is live")
-    return f"job {job_id} is pending again"
+def retry_job(client: Queuety, job_id: int, check: Check = None) -> str:
+    def retry(tx: "Transaction") -> str:
+        if (live := store.endings.retry(tx, job_id)) != job_id:
+            twin = f"its unique twin, job {live}, is live"
+            raise JobStateError(f"job {job_id} was not retried: {twin}")
+        return f"job {job_id} is pending again"
+
+    return _change(client, check, retry)
 
 
-def end_job(client: Queuety, job_id: int, ending: Literal["cancelled", "buried", "deleted"]) -> str:
-    end = {"cancelled": client.cancel, "buried": client.bury, "deleted": client.delete}[ending]
-    is_too_late = end(job_id) is False
-    try:
-        status = client.get_job(job_id).status
-    except JobNotFound:
-        status = None
-    if is_too_late:
-        raise JobStateError(f"job {job_id} cannot be {ending}: it is already {status or 'gone'}")
-    is_running = status is JobStatus.PROCESSING
-    return f"job {job_id} {'is being stopped, and will be' if is_running else 'was'} {ending}"
+def end_job(
+    client: Queuety,
+    job_id: int,
+    ending: Literal["cancelled", "buried", "deleted"],
+    check: Check = None,
+) -> str:
+    def end(tx: "Transaction") -> str:
+        if not store.locks.lock_jobs(tx, [job_id]):
+            raise JobNotFound(job_id)
+        status, _ = store.records.standing(tx, job_id)
+        others = 0 if ending == "buried" else store.side_effects.of_ending(tx, [job_id]).cancelled
+        if not store.endings.end(tx, job_id, State[ending.upper()]):
+            now = "being stopped" if status is JobStatus.PROCESSING else status
+            raise JobStateError(f"job {job_id} cannot be {ending}: it is already {now}")
+        verb = "will be" if status is JobStatus.PROCESSING else "was"
+        stopped = "is being stopped, and " if status is JobStatus.PROCESSING else ""
+        too = f", which cancels {plural(others, 'job')} waiting on it" if others else ""
+        return f"job {job_id} {stopped}{verb} {ending}{too}"
+
+    return _change(client, check, end)
 
 
-def run_schedule(client: Queuety, name: str) -> str:
-    job_id, behind = client._open().write(store.schedules.run_now, name)
-    if job_id is None:
-        raise JobStateError(f"{name} was not run, since it would overlap its job {behind}")
-    return f"dispatched job {job_id}" + (f", which waits for job {behind}" if behind else "")
+def run_schedule(client: Queuety, name: str, check: Check = None) -> str:
+    def run(tx: "Transaction") -> str:
+        job_id, behind = store.schedules.run_now(tx, name)
+        return f"dispatched job {job_id}" + (f", which waits for job {behind}" if behind else "")
+
+    return _change(client, check, run)
 
 
-def cancel_batch(client: Queuety, batch_id: int) -> str:
-    if not client.find_batch(batch_id).cancel():
-        raise JobStateError(f"batch {batch_id} cannot be cancelled: it has finished")
-    return f"batch {batch_id} was cancelled"
+def cancel_batch(client: Queuety, batch_id: int, check: Check = None) -> str:
+    def cancel(tx: "Transaction") -> str:
+        if store.compositions.cancel_batch(tx, batch_id).status != "cancelled":
+            raise JobStateError(f"batch {batch_id} cannot be cancelled: it has finished")
+        return f"batch {batch_id} was cancelled"
+
+    values.row_id("batch", batch_id)
+    return _change(client, check, cancel)
 
 
-def steer_run(client: Queuety, run_id: int, done: Literal["paused", "resumed", "cancelled"]) -> str:
-    run = client.find_workflow(run_id)
-    if not {"paused": run.pause, "resumed": run.resume, "cancelled": run.cancel}[done]():
-        raise JobStateError(f"run {run.id} cannot be {done}: it is {run.status}")
-    return _after(run, done)
+def steer_run(
+    client: Queuety,
+    run_id: int,
+    done: Literal["paused", "resumed", "cancelled"],
+    check: Check = None,
+) -> str:
+    def steer(tx: "Transaction") -> str:
+        acting = store.workflows.acting
+        status = acting.lock(tx, run_id).status
+        if status is WorkflowStatus.PAUSED and done == "paused":
+            return f"run {run_id} was already paused"
+        act = {"paused": acting.pause, "resumed": acting.resume, "cancelled": acting.cancel}[done]
+        if (done == "resumed" and status is not WorkflowStatus.PAUSED) or not act(tx, run_id):
+            raise JobStateError(f"run {run_id} cannot be {done}: it is {status}")
+        return _after(tx, run_id, done)
+
+    values.row_id("workflow run", run_id)
+    return _change(client, check, steer)
 
 
 def signal_run(
-    client: Queuety, run_id: int, name: str, data: object, key: str | None, wait_id: str | None
+    client: Queuety,
+    run_id: int,
+    name: str,
+    data: object,
+    key: str | None,
+    wait_id: str | None,
+    check: Check = None,
 ) -> str:
-    if not client.signal(run_id, name, data, key=key, wait_id=wait_id):
-        return f"run {run_id} already had this signal, so the repeat was ignored"
-    return _after(client.find_workflow(run_id), "signalled")
+    def signal(tx: "Transaction") -> str:
+        store.workflows.acting.lock(tx, run_id)
+        is_expected = wait_id or name in store.workflows.reading.expected_signals(tx, run_id)
+        if not store.workflows.acting.signal(tx, new):
+            return f"run {run_id} already had this signal, so the repeat was ignored"
+        if not is_expected:  # code may count on a `Goto`, but a person has more likely made a slip
+            raise JobStateError(f"run {run_id} has no unanswered wait for {name} ahead of it")
+        return _after(tx, run_id, "signalled")
+
+    new = new_signal(client._sink, run_id, name, data, key, wait_id)
+    return _change(client, check, signal)
 
 
-def retry_run(client: Queuety, run_id: int) -> str:
-    (run := client.find_workflow(run_id)).retry()
-    if run.status is WorkflowStatus.FAILED:
-        raise JobStateError(f"run {run.id} failed again at once: {run.error}")
-    return _after(run, "retried")
+def retry_run(client: Queuety, run_id: int, check: Check = None) -> str:
+    def retry(tx: "Transaction") -> str:
+        store.workflows.acting.retry(tx, run_id)
+        return _after(tx, run_id, "retried")
+
+    values.row_id("workflow run", run_id)
+    said = _change(client, check, retry)
+    if (run := client.find_workflow(run_id)).status is WorkflowStatus.FAILED:
+        raise JobStateError(f"run {run_id} failed again at once: {run.error}")
+    return said
 
 
-def _after(run: WorkflowRun, done: str) -> str:
-    wait = f" for {run.waiting_for}" if run.status is WorkflowStatus.WAITING else ""
-    return f"run {run.id} was {done}" + (
-        "" if run.status == done else f", and is {run.status}{wait}"
-    )
+def described(run: "RunRecord") -> str:
+    return f"waiting for {run.waiting_for}" if run.status is WorkflowStatus.WAITING else run.status
+
+
+def _change(client: Queuety, check: Check, change: Callable[["Transaction"], str]) -> str:
+    def checked(tx: "Transaction") -> str:
+        if check:
+            check(tx)
+        return change(tx)
+
+    return client._open().write(checked)
+
+
+def _after(tx: "Transaction", run_id: int, done: str) -> str:
+    run = store.workflows.reading.get_run(tx, run_id)
+    return f"run {run_id} was {done}" + ("" if run.status == done else f", and is {described(run)}")

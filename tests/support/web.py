@@ -23,12 +23,24 @@ class Answer(NamedTuple):
 
     @property
     def text(self):
-        unlinked = re.sub("<a [^>]*>|</a>", "", self.html)
-        return " ".join(html.unescape(re.sub("<[^>]*>", " ", unlinked)).split())
+        return _text(self.html)
 
     @property
     def job_ids(self):
         return [int(it) for it in re.findall(r'<tr id="job-(\d+)"', self.html)]
+
+    @property
+    def message(self):
+        return _text(re.search('<p id="message">(.*?)</p>', self.html, re.S)[1])
+
+    @property
+    def yes(self):
+        """The fields that would confirm this question."""
+        return _fields(re.search('<form id="confirmation".*?</form>', self.html, re.S)[0])
+
+    def ticks(self, *ids):
+        boxes = _fields(self.html)
+        return {f"job-{it}": boxes[f"job-{it}"] for it in ids}
 
     def link(self, label):
         return html.unescape(re.search(f'<a [^>]*href="([^"]*)">{re.escape(label)}<', self.html)[1])
@@ -36,12 +48,21 @@ class Answer(NamedTuple):
     def form(self, label):
         """The path and the fields that the first button of this label would post."""
         for path, inside in re.findall(
-            r'<form [^>]*action="([^"]*)">(.*?)</form>', self.html, re.S
+            r'<form [^>]*action="([^"]*)"[^>]*>(.*?)</form>', self.html, re.S
         ):
             if f">{label}<" in inside or f'aria-label="{label}"' in inside:
-                fields = re.findall(r'name="(\w+)" value="([^"]*)"', inside)
-                return path, {name: html.unescape(value) for name, value in fields}
+                return path, _fields(inside)
         raise AssertionError(f"no button {label} in: {self.text}")
+
+
+def _text(markup):
+    unlinked = re.sub("<a [^>]*>|</a>", "", markup)
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", unlinked)).split())
+
+
+def _fields(markup):
+    found = re.findall(r'name="([\w-]+)" value="([^"]*)"', markup)
+    return {name: html.unescape(value) for name, value in found}
 
 
 class Visitor:
@@ -63,7 +84,12 @@ class Visitor:
         return self.ask("POST", path, urlencode(fields, doseq=True), {"origin": self.url} | headers)
 
     def press(self, path, label):
-        return self.post(*self.page(path).form(label))
+        return self.send(*self.page(path).form(label))
+
+    def send(self, path, fields):
+        """Post a form, and say yes if it leads to a question."""
+        answer = self.post(path, fields)
+        return self.post(path, answer.yes) if answer.status == 428 else answer
 
     def ask(self, method, path, body, headers):
         if self.cookies:

@@ -90,7 +90,7 @@ def test_mounted_it_keeps_every_link_and_form_under_its_prefix(database):
                 seen |= new
                 pages = "".join(visitor.page(it.replace("&amp;", "&")).html for it in new)
                 found |= set(re.findall('(?:href|src)="([^#"]+)"', pages))
-            assert {f"/admin/jobs/jobs/{job}", "/admin/jobs/static/live.js"} <= seen
+            assert {f"/admin/jobs/jobs/{job}", "/admin/jobs/static/actions.js"} <= seen
             assert all(it.startswith("/admin/jobs/") for it in seen)
             assert visitor.press("/admin/jobs/buried", "Retry all").status == 200
         assert other.get_job(job).status == "pending"

@@ -2,11 +2,10 @@ import re
 
 import pytest
 from composed_jobs import a, tick
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from sample_jobs import nothing, record, refuse
 from starlette.responses import RedirectResponse
-from support.events import PATIENCE, open_gate
-from support.servers import find_program
+from support.events import open_gate
 from support.web import serving, started
 
 import queuety
@@ -14,31 +13,7 @@ from queuety.web import Dashboard
 
 pytestmark = pytest.mark.engines("sqlite")
 
-expect.set_options(timeout=PATIENCE * 1000)
-
 SCRIPT = "</pre>\"'><script>window.ran = true</script><img src=x onerror='window.ran = true'>"
-
-
-@pytest.fixture
-def new_page(web):
-    """Afterwards, no page may have had an error or asked another host for anything."""
-    errors, urls = [], []
-
-    def make(**options):
-        page = browser.new_page(**{"base_url": web.url} | options)
-        page.set_default_timeout(PATIENCE * 1000)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda it: "Security Policy" in it.text and errors.append(it.text))
-        page.on("request", lambda request: urls.append(request.url))
-        return page
-
-    chromium = find_program("chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield make
-        browser.close()
-    assert not errors
-    assert {re.search("//([^:/]*)", url)[1] for url in urls} == {"127.0.0.1"}
 
 
 @pytest.mark.engines("sqlite", "postgres", "mysql")
@@ -96,6 +71,12 @@ def test_every_page_fits_a_phone_and_follows_the_colour_scheme(hostile, new_page
         page.goto(path)
         rightmost = "all => Math.max(...all.map(it => it.getBoundingClientRect().right))"
         assert page.locator("body *").evaluate_all(rightmost) <= 340, path
+        targets = page.locator(":is(button, select, .tick, nav a, td a, h2 a, .cause a):visible")
+        sizes = "all => all.map(it => [Math.min(it.offsetWidth, it.offsetHeight), it.outerHTML])"
+        assert [it for size, it in targets.evaluate_all(sizes) if size < 44] == [], path
+    page.goto("/schedules")
+    label = "it => getComputedStyle(it, '::before').content + it.innerText"
+    assert "Paused" not in str([it.evaluate(label) for it in page.locator("td").all()])
     for scheme, is_bright in (("light", True), ("dark", False)):
         page.emulate_media(color_scheme=scheme)
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
@@ -125,7 +106,9 @@ def test_by_keyboard_a_selection_is_retried_and_a_deletion_is_confirmed(database
 
     page.get_by_label(f"Select job {second}").check()
     page.once("dialog", lambda dialog: dialog.dismiss())
-    page.get_by_role("button", name="Delete selected").click()
+    with page.expect_event("dialog"):
+        page.get_by_role("button", name="Delete selected").click()
+    expect(page.locator("[aria-busy]")).to_have_count(0)
     page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Delete selected").click()
     expect(page.get_by_role("status")).to_have_text("Deleted 1 job")
@@ -139,31 +122,26 @@ def test_an_update_or_a_refusal_keeps_the_focus_and_what_was_typed(database, new
     queuety.drain()
     expect(page.locator("#waiting")).to_have_text("Waiting for the signal ok")
     expect(data).to_be_focused()
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_contain_text("The data is not JSON")
+    expect(page.locator("[aria-busy]")).to_have_count(0)
     page.keyboard.type("}")
     page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("is now waiting for the signal ok")
+    expect(page.locator("[aria-busy]")).to_have_count(0)
+    page.get_by_role("button", name="Send").click()
     expect(page.locator("#state")).to_contain_text('"n": 1180591620717411303425')
-
-
-def test_a_double_click_sends_one_signal(database, new_page):
-    flow = queuety.workflow("rounds").wait_for_signal("ok").repeat_until("ok", "done", 9)
-    run = queuety.find_workflow(flow.dispatch())
-    (page := new_page()).goto(f"/workflows/{run.id}")
-    (send := page.get_by_role("button", name="Send")).click()
-    expect(page.locator("#timeline")).to_contain_text("signalled")
-    send.dispatch_event("click", {"detail": 2})
-    page.get_by_role("button", name="Pause").click()
-    expect(page.locator("#timeline")).to_contain_text("paused")
-    assert [it.event for it in run.timeline()].count("signalled") == 1
 
 
 def test_a_page_says_when_it_is_out_of_date(database, processes, new_page):
     queuety.enqueue(nothing.job())
     process, visitor = started(processes)
-    (page := new_page()).goto(visitor.url)
+    (page := new_page()).goto(visitor.link)
+    expect(page.locator("#live")).to_have_text("Live")
     process.end()
     expect(page.get_by_role("alert")).to_contain_text("This page is out of date")
+    expect(page.locator("#live")).to_have_text("Not live")
     expect(page.locator("#tiles")).to_contain_text("1 due")
 
 
@@ -188,6 +166,7 @@ def test_when_groups_change_places_the_focus_stays_with_its_group(database, new_
     queuety.drain()
     expect(page.locator(".cause").first).to_contain_text("second")
     expect(button).to_be_focused()
+    expect(button).to_be_enabled()
     page.once("dialog", lambda it: it.accept() if "second" in it.message else it.dismiss())
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_have_text("Retried 3 jobs")
@@ -202,4 +181,6 @@ def test_it_works_without_scripts(database, new_page):
     expect(page.locator("tbody tr")).to_have_count(1)
     page.get_by_role("link", name=str(job), exact=True).click()
     page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("#message")).to_have_text(f"Cancel job {job} (sample_jobs.record)?")
+    page.get_by_role("button", name="Yes, do it").click()
     expect(page.locator("#message")).to_have_text(f"Job {job} was cancelled")

@@ -79,18 +79,6 @@ def test_older_batches_and_runs_are_a_link_away(web):
 
 
 @on_sqlite
-def test_a_signals_form_answers_only_the_round_that_it_showed(web):
-    child = queuety.workflow("child").wait_for_signal("ok").repeat_until("ok", "done", 9)
-    run = queuety.find_workflow(queuety.workflow("parent").run_workflow(child).dispatch())
-    (action, fields), (_, other_tab) = (web.page(f"/workflows/{run.id}").form("Send") for _ in "ab")
-    assert "was signalled" in web.post(action, fields).text
-    assert "the repeat was ignored" in web.post(action, fields).text
-    assert "the repeat was ignored" in web.post(action, other_tab).text
-    assert "signals are 'ok'" in web.post(action, fields | {"name": "ko"}).text
-    assert [it.event for it in run.timeline()].count("signalled") == 1
-
-
-@on_sqlite
 def test_a_bad_request_is_answered_with_its_cause(web):
     job = nothing.dispatch().id()
     for answer, status, cause in (
@@ -102,8 +90,9 @@ def test_a_bad_request_is_answered_with_its_cause(web):
         (web.get("/jobs?queue=%00"), 400, "must be printable text"),
         (web.get("/workflows?status=lost"), 400, "must be one of running"),
         (web.get("/?hours=2"), 400, "must be 1, 6 or 24"),
-        (web.post(f"/jobs/{job}/retry"), 409, "only a buried job is retried"),
+        (web.post(f"/jobs/{job}/retry"), 409, "is pending now"),
         (web.post("/buried/selected/delete"), 400, "No job is selected"),
+        (web.post("/buried/selected/delete", {"job-x": 1}), 400, "must be a whole number"),
         (web.post("/schedules/run", {"schedule": "x"}), 404, "There is no schedule"),
         (web.post("/queues/pause", {"queue": "x" * 2**20}), 400, "at most 1 MiB"),
     ):

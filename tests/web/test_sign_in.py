@@ -6,18 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support.events import PATIENCE, until
 from support.processes import write
-from support.servers import find_program
 from support.web import Visitor, started
 
 import queuety
 from queuety.web.guesses import AT_ONCE, SECONDS_APART
 
 pytestmark = pytest.mark.engines("sqlite")
-
-expect.set_options(timeout=PATIENCE * 1000)
 
 
 class Served:
@@ -41,12 +38,9 @@ def cookie_of(answer):
 
 
 @pytest.fixture
-def context():
-    chromium = find_program("chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield browser.new_context()
-        browser.close()
+def context(browser):
+    with browser.new_context() as it:
+        yield it
 
 
 def test_with_no_password_only_the_printed_secret_gets_in(database, processes):

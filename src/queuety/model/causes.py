@@ -1,36 +1,133 @@
-"""Telling which buried jobs share a cause."""
+"""Telling which buried jobs share a cause, by what varies among their errors.
+
+Errors of one handler and type, with the same punctuation, are compared word by word. Where they
+differ, the word is either a detail, such as an id, or it tells causes apart, such as a status code.
+When in doubt it tells them apart, so that "Retry all" does too little rather than too much.
+"""
 
 import hashlib
 import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from math import isqrt
 from typing import NamedTuple
 
-_VARYING = re.compile(
-    r"""
-    (?P<kept>
-        \b (?:http|status|code|errno|error|answered) \W{0,3} \d{1,3} \b
-        | ^ \(? \d{3,4} (?= , | \ \w+\ error )  # a code, as HTTP clients and drivers begin
-        | ^ ' [a-z_]+ \d{1,3} ' $               # a missing key, such as 'address2'
-    )
-    | [\w.+-]+ @ [\w.-]+                        # an address
-    | \b [0-9a-f]{8} (?: -[0-9a-f]{4,12} ){4}   # a UUID
-    | \b \w* \d [\w.:-]* (?<=\w)                # a number, an id or a time
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
+Words = tuple[str, ...]
+
+_MOST_WORDS = 50  # that are compared
+_MANY = 10  # different values in one place
+_MOST_CODES = 20
+
+_WORD = re.compile(r"(\w+(?:(?:[.+@-]|(?<=\d)[:,](?=\d))\w+)*)")
+_ID = re.compile(r".*(?:[\d@]|[a-z][A-Z]+[a-z]?[A-Z]).*|[a-z]+_(?=.*[A-Z])[A-Za-z]{10,}")
+_CODE = re.compile(r"[A-Za-z_]*-?\d{1,6}|\d\.\d\.\d+|[\dA-Z]{5}")
+_STATUS = re.compile(r"[45]\d\d|30[1278]")  # of HTTP or SMTP
+_LEADING_CODE = re.compile(r"\d{3,5}|[A-Za-z_]+-?\d{1,5}")  # 1062, ORA-00942, or a missing key
+_BEFORE_A_CODE = re.compile(r"(?i)\w*(?:http|status|code|errno|error|sqlstate|signal)")
 
 
 class Cause(NamedTuple):
     handler: str
-    error: str  # its first line, without what differs from one job to the next
+    error: str  # its first line, with "…" for each detail
+    details: int  # their places among its words, as bits
 
     @property
     def key(self) -> str:
-        return hashlib.blake2b(repr(self).encode(), digest_size=8).hexdigest()
+        """Enough for `cause_with_key` to recognise its jobs, whatever else is buried by then."""
+        digest = hashlib.blake2b(repr(self).encode(), digest_size=8).hexdigest()
+        return f"{digest}-{self.details:x}"
+
+
+class _Shape(NamedTuple):
+    handler: str
+    type_name: str
+    gaps: Words  # before, between and after the words
+
+    def cause(self, words: Words, details: int) -> Cause:
+        shown = ["…" if details >> at & 1 else word for at, word in enumerate(words)]
+        line = "".join(gap + word for gap, word in zip(self.gaps, [*shown, ""], strict=True))
+        return Cause(self.handler, self.type_name + line, details)
+
+
+def causes_of(errors: Sequence[tuple[str, str | None]]) -> list[Cause]:
+    """One for each handler and error."""
+    parsed = [_parsed(handler, error) for handler, error in errors]
+    by_shape: dict[_Shape, list[Words]] = defaultdict(list)
+    for shape, words in parsed:
+        by_shape[shape].append(words)
+    found: dict[tuple[_Shape, Words], Cause] = {}
+    for shape, messages in by_shape.items():
+        for group, details in _grouped(messages):
+            found |= dict.fromkeys(((shape, it) for it in group), shape.cause(group[0], details))
+    return [found[each] for each in parsed]
+
+
+def cause_with_key(key: str, handler: str, error: str | None) -> Cause | None:
+    """The cause that has this key, if the error is of it."""
+    if not (found := re.fullmatch(r"\w+-([0-9a-f]{1,16})", key)):
+        return None
+    shape, words = _parsed(handler, error)
+    cause = shape.cause(words, int(found[1], 16))
+    return cause if cause.key == key else None
 
 
 @lru_cache(maxsize=4096)
-def cause_of(handler: str, error: str | None) -> Cause:
-    kind, colon, message = (error or "").partition(": ")
-    line = message.strip().partition("\n")[0]
-    return Cause(handler, kind + colon + _VARYING.sub(lambda it: it["kept"] or "…", line))
+def _parsed(handler: str, error: str | None) -> tuple[_Shape, Words]:
+    type_name, colon, message = (error or "").partition(": ")
+    parts = _WORD.split(message.strip().partition("\n")[0], _MOST_WORDS)
+    if len(parts) > 2 * _MOST_WORDS:
+        parts[-1] = " …"
+    return _Shape(handler, type_name + colon, tuple(parts[::2])), tuple(parts[1::2])
+
+
+def _grouped(messages: list[Words]) -> Iterator[tuple[list[Words], int]]:
+    """Each group, with the places of its details."""
+    places = map(Counter, zip(*messages, strict=True)) if len(messages) > 1 else ()
+    varying = {at: values for at, values in enumerate(places) if len(values) > 1}
+    if (at := _telling_place(messages, varying)) is None:
+        yield messages, sum(1 << at for at in varying)
+        return
+    by_value: dict[str, list[Words]] = defaultdict(list)
+    for words in messages:
+        by_value[words[at]].append(words)
+    for group in by_value.values():
+        yield from _grouped(group)
+
+
+def _telling_place(messages: list[Words], varying: dict[int, Counter[str]]) -> int | None:
+    """The place of a word that tells causes apart, trying the surest signs first."""
+    places = sorted(varying, key=lambda at: len(varying[at]))
+    plain = [at for at in places if not _mostly(_ID, varying[at])]
+    # Plain words are details only if they are as varied as names, in a sentence that is not.
+    is_one_sentence = len(plain) <= max(len(messages[0]) - len(varying), 1)
+    for at in plain:
+        if not (is_one_sentence and _are_many(varying[at])):
+            return at
+    for at in places:
+        if _look_like_codes(varying[at], messages[0][at - 1] if at else None):
+            return at
+    different = len(set(messages))
+    for at in places:  # a few numbers that keep coming back while the rest changes
+        if len(varying[at]) < min(_MANY, different // 3 + 1) and _mostly(_CODE, varying[at]):
+            return at
+    return None
+
+
+def _are_many(values: Counter[str]) -> bool:
+    """Values count by their share, so that rare ones do not hide one that keeps coming back."""
+    total = values.total()
+    return total**2 >= max(_MANY, isqrt(total)) * sum(count**2 for count in values.values())
+
+
+def _look_like_codes(values: Counter[str], word_before: str | None) -> bool:
+    if len(values) > _MOST_CODES:
+        return False
+    if word_before is None:
+        return _mostly(_LEADING_CODE, values)
+    return _mostly(_CODE if _BEFORE_A_CODE.fullmatch(word_before) else _STATUS, values)
+
+
+def _mostly(pattern: re.Pattern[str], values: Iterable[str]) -> bool:
+    matches = [bool(pattern.fullmatch(value)) for value in values]
+    return 2 * sum(matches) >= len(matches)

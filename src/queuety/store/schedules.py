@@ -9,13 +9,13 @@ from sqlalchemy import delete, func, select
 
 from queuety.model import values
 from queuety.model.changes import Change, cancelled_because
-from queuety.model.errors import NotFound, OptionError
+from queuety.model.errors import JobStateError, NotFound, OptionError
 from queuety.model.schedule_names import with_stored_names
 from queuety.model.schedules import Schedule, Standing, schedule_id, speaks_for
 from queuety.model.statuses import State
 from queuety.model.submission import Submission
 from queuety.model.times import SECOND
-from queuety.store import insertion, locks, schedule_rows
+from queuety.store import insertion, locks, schedule_rows, uniqueness
 from queuety.store.schedule_rows import Row
 from queuety.store.sql import Param, now
 from queuety.store.tables import schedules, workers
@@ -131,13 +131,21 @@ def add(tx: Transaction, schedule: Schedule) -> Row:
 
 
 def remove(tx: Transaction, name: str) -> Schedule:
-    _remove(tx, row := _lock(tx, name))
+    _remove(tx, row := lock(tx, name))
     return row.schedule
+
+
+def lock(tx: Transaction, name: str) -> Row:
+    for row in schedule_rows.wait_for(tx, [schedule_id(name)]).values():
+        return row
+    names = [row.schedule.name for row in schedule_rows.read_all(tx)]
+    hint = f"; {values.suggestion(name, names)}" if names else ""
+    raise NotFound(f"there is no schedule {name!r}{hint:.300}")
 
 
 def set_paused(tx: Transaction, name: str, is_paused: bool) -> None:
     """The ticks that a pause covered are not made up."""
-    row, clock = _lock(tx, name), _now(tx)
+    row, clock = lock(tx, name), _now(tx)
     due = row.standing.next_tick
     if row.standing.is_paused and not is_paused and due is not None and due <= clock:
         row.standing.next_tick = row.schedule.timing.catch_up(due, clock)[1]
@@ -146,7 +154,12 @@ def set_paused(tx: Transaction, name: str, is_paused: bool) -> None:
 
 
 def run_now(tx: Transaction, name: str) -> Tick:
-    return _dispatch(tx, _lock(tx, name), _now(tx))
+    row = lock(tx, name)
+    if (key := row.schedule.unique_key) and (twin := uniqueness.reserve(tx, [key]).get(key)):
+        raise JobStateError(f"{name} was not run: its unique twin, job {twin}, is live")
+    if (ran := _dispatch(tx, row, _now(tx))).job_id is None:
+        raise JobStateError(f"{name} was not run, since it would overlap its job {ran.behind}")
+    return ran
 
 
 def due(tx: Transaction) -> tuple[list[Schedule], float]:
@@ -235,14 +248,6 @@ def _cancel_buffered(tx: Transaction, row: Row) -> None:
     error = cancelled_because(f"the schedule {row.schedule.name} no longer needs it")
     waiting = [job for job in second if job.state is State.WAITING]
     transition(tx, [Change(job, State.CANCELLED, error=error) for job in waiting])
-
-
-def _lock(tx: Transaction, name: str) -> Row:
-    for row in schedule_rows.wait_for(tx, [schedule_id(name)]).values():
-        return row
-    names = [row.schedule.name for row in schedule_rows.read_all(tx)]
-    hint = f"; {values.suggestion(name, names)}" if names else ""
-    raise NotFound(f"there is no schedule {name!r}{hint:.300}")
 
 
 def _now(tx: Transaction) -> int:

@@ -35,6 +35,7 @@ from queuety.store.tables import (
 from queuety.store.transaction import Transaction
 from queuety.store.transitions import transition
 from queuety.store.workflows import acting, reading, signal_keys
+from queuety.store.workflows.reader import RunReader
 
 # How a token starts, while its jobs wait and once they are buried. No limit's name starts so.
 WAITS, _BURIED = "tx", "tb"
@@ -246,7 +247,7 @@ def _store_signal(tx: Transaction, it: Uncommitted, new: NewSignal) -> bool:
     signals.require_known_name(run.plan, new.name)
     if new.key and signal_keys.has(tx, run.id, new.name, new.key):
         return False
-    signals.require_it_takes_signals(run)
+    signals.require_it_can_read(RunReader(tx), run, new)
     if new.wait_id and new.wait_id != reading.get_run(tx, run.id).wait_id:
         raise signals.not_waiting(new)
     payload = asdict(new) | {"data": Raw(new.data)}

@@ -1,77 +1,164 @@
-"""What the buttons do to one job, queue, batch, schedule or run."""
+"""What the buttons do to one job, queue, schedule, batch or run, if it stands as it was shown."""
 
-from typing import Any
+from typing import Any, Literal
 
 import queuety.operating as operating
 from queuety.client import Queuety
 from queuety.model import values
-from queuety.store import schedules
+from queuety.model.batches import BatchRecord
+from queuety.model.errors import JobStateError
+from queuety.model.records import JobRecord
+from queuety.model.statuses import JobStatus
+from queuety.model.text import plural
+from queuety.store import batches, locks, queues, records, schedules, side_effects
+from queuety.store.transaction import Transaction
+from queuety.store.workflows import acting, reading
+from queuety.web import seen
 from queuety.web.asked import Asked
+from queuety.web.confirming import confirm, described
+
+# Jobs
 
 
 def retry_job(client: Queuety, asked: Asked) -> str:
-    return operating.retry_job(client, asked.number("job"))
+    return operating.retry_job(client, asked.number("job"), lambda tx: _job_as_seen(tx, asked))
 
 
-def cancel_job(client: Queuety, asked: Asked) -> str:
-    return operating.end_job(client, asked.number("job"), "cancelled")
+def end_job(ending: Literal["cancelled", "deleted"], client: Queuety, asked: Asked) -> str:
+    def check(tx: Transaction) -> None:
+        job = _job_as_seen(tx, asked)
+        which = f"job {job.id} ({job.handler})"
+        question = f"Delete {which} for good?" if ending == "deleted" else f"Cancel {which}?"
+        if job.status is JobStatus.PROCESSING:
+            question += " It is running, and will be stopped."
+        confirm(asked, question + described(side_effects.of_ending(tx, [job.id]), 1))
+
+    return operating.end_job(client, asked.number("job"), ending, check)
 
 
-def delete_job(client: Queuety, asked: Asked) -> str:
-    return operating.end_job(client, asked.number("job"), "deleted")
+def _job_as_seen(tx: Transaction, asked: Asked) -> JobRecord:
+    ids = [asked.number("job")]
+    if not (locked := locks.lock_jobs(tx, ids)):
+        raise _stale(f"job {ids[0]} has been deleted")
+    (job,) = records.summaries(tx, ids)
+    if stop_as := locked[0].stop_as:
+        raise _stale(f"job {job.id} is already being stopped, and will be {stop_as.name.lower()}")
+    if (shown := asked.text("seen")) != seen.of_job(job):
+        again = shown.startswith(job.status)
+        raise _stale(f"job {job.id} {'was retried, and ' * again}is {job.status} now")
+    return job
 
 
-def pause_queue(client: Queuety, asked: Asked) -> str:
-    client.pause(queue := asked.text("queue"))
-    return f"paused the queue {queue}"
+# Queues and schedules
 
 
-def resume_queue(client: Queuety, asked: Asked) -> str:
-    client.resume(queue := asked.text("queue"))
-    return f"resumed the queue {queue}"
+def set_queue_paused(is_paused: bool, client: Queuety, asked: Asked) -> str:
+    def change(tx: Transaction) -> None:
+        if (queue in queues.paused(tx)) is is_paused:
+            raise _stale(f"the queue {queue} is {'already' if is_paused else 'not'} paused")
+        (queues.pause if is_paused else queues.resume)(tx, queue)
+
+    queue = values.checked("queue", values.queue_name, asked.text("queue"))
+    client._open().write(change)
+    return f"{'paused' if is_paused else 'resumed'} the queue {queue}"
 
 
-def cancel_batch(client: Queuety, asked: Asked) -> str:
-    return operating.cancel_batch(client, asked.number("batch"))
+def set_schedule_paused(is_paused: bool, client: Queuety, asked: Asked) -> str:
+    def change(tx: Transaction) -> None:
+        if schedules.lock(tx, name).standing.is_paused is is_paused:
+            raise _stale(f"the schedule {name} is {'already' if is_paused else 'not'} paused")
+        schedules.set_paused(tx, name, is_paused)
 
-
-def pause_schedule(client: Queuety, asked: Asked) -> str:
-    client._open().write(schedules.set_paused, name := _name(asked), True)
-    return f"paused the schedule {name}"
-
-
-def resume_schedule(client: Queuety, asked: Asked) -> str:
-    client._open().write(schedules.set_paused, name := _name(asked), False)
-    return f"resumed the schedule {name}"
+    name = _schedule_name(asked)
+    client._open().write(change)
+    return f"{'paused' if is_paused else 'resumed'} the schedule {name}"
 
 
 def run_schedule(client: Queuety, asked: Asked) -> str:
-    return operating.run_schedule(client, _name(asked))
+    def check(tx: Transaction) -> None:
+        standing = schedules.lock(tx, name).standing
+        if asked.text("seen") != seen.of_schedule(standing):
+            job = f", as job {standing.jobs[-1]}" if standing.jobs else ""
+            raise _stale(f"{name} has run since the page was drawn{job}")
+
+    return operating.run_schedule(client, name := _schedule_name(asked), check)
 
 
-def _name(asked: Asked) -> str:
+def _schedule_name(asked: Asked) -> str:
     return values.checked("schedule", values.name, asked.text("schedule"))
 
 
+# Batches
+
+
+def cancel_batch(client: Queuety, asked: Asked) -> str:
+    def check(tx: Transaction) -> BatchRecord:
+        if (batch := batches.get_batch(tx, batch_id)).status != "running":
+            raise _stale(f"batch {batch_id} is {batch.status} now")
+        return batch
+
+    batch_id, database = asked.number("batch"), client._open()
+    count = database.read(check).pending_jobs
+    question = f"Cancel batch {batch_id} and its {plural(count, 'unfinished job')}?"
+    effects = described(database.read(side_effects.of_cancelling_batch, batch_id), count)
+    # Its jobs go on finishing meanwhile, so the answer cannot be held to their number.
+    confirm(asked, f"{question} Any that are running will be stopped.{effects}", about=batch_id)
+    return operating.cancel_batch(client, batch_id, check)
+
+
+# Runs
+
+
 def signal_run(client: Queuety, asked: Asked) -> str:
+    def check(tx: Transaction) -> None:
+        acting.lock(tx, run_id)
+        if asked.text("seen") != seen.of_run(tx, run_id).for_signal:
+            raise _stale(f"run {run_id} has been signalled or has moved on, and {_now(tx, run_id)}")
+
+    run_id, name = asked.number("run"), asked.text("name")
     data = operating.parsed(asked.text("data").strip() or "null", "the data", Any)
-    name, key = asked.text("name"), asked.text("key") or None
-    # Another name than the one shown is for a later wait.
-    wait_id = asked.text("wait_id") if name == asked.text("shown_name") else None
-    return operating.signal_run(client, asked.number("run"), name, data, key, wait_id or None)
+    # Another name than the awaited one is for a later wait.
+    wait_id = asked.text("wait_id") if name == asked.text("awaited") else None
+    return operating.signal_run(client, run_id, name, data, None, wait_id, check)
 
 
-def pause_run(client: Queuety, asked: Asked) -> str:
-    return operating.steer_run(client, asked.number("run"), "paused")
-
-
-def resume_run(client: Queuety, asked: Asked) -> str:
-    return operating.steer_run(client, asked.number("run"), "resumed")
-
-
-def cancel_run(client: Queuety, asked: Asked) -> str:
-    return operating.steer_run(client, asked.number("run"), "cancelled")
+def steer_run(done: Literal["paused", "resumed"], client: Queuety, asked: Asked) -> str:
+    return operating.steer_run(
+        client, asked.number("run"), done, lambda tx: _run_as_seen(tx, asked)
+    )
 
 
 def retry_run(client: Queuety, asked: Asked) -> str:
-    return operating.retry_run(client, asked.number("run"))
+    return operating.retry_run(client, asked.number("run"), lambda tx: _run_as_seen(tx, asked))
+
+
+def cancel_run(client: Queuety, asked: Asked) -> str:
+    def check(tx: Transaction) -> None:
+        _run_as_seen(tx, asked)
+        run = reading.get_bare_run(tx, run_id)
+        undos, handlers = reading.compensations_if_cancelled(tx, run_id), len(run.plan.on_cancel)
+        effects = (
+            (run.child_id, f" That cancels its child, run {run.child_id}."),
+            (run.parent_id, f" Its parent, run {run.parent_id}, cannot go on without it."),
+            (undos, f" {plural(undos, 'compensation')} will run."),
+            (handlers, f" {plural(handlers, 'on_cancel handler')} will run."),
+        )
+        question = f"Cancel run {run_id} ({run.plan.name}) for good?"
+        confirm(asked, question + "".join(sentence for is_so, sentence in effects if is_so))
+
+    return operating.steer_run(client, run_id := asked.number("run"), "cancelled", check)
+
+
+def _run_as_seen(tx: Transaction, asked: Asked) -> None:
+    run = acting.lock(tx, asked.number("run"))
+    if asked.text("seen") != seen.of_run(tx, run.id).for_buttons:
+        raise _stale(f"run {run.id} has changed since the page was drawn, and {_now(tx, run.id)}")
+
+
+def _now(tx: Transaction, run_id: int) -> str:
+    run = reading.get_run(tx, run_id)
+    return f"is now {operating.described(run)}"
+
+
+def _stale(reason: str) -> JobStateError:
+    return JobStateError(f"nothing was done: {reason}")

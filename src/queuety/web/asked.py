@@ -38,8 +38,14 @@ class Asked:
         text = self.text(name)
         return default if default is not None and not text else values.checked(name, _number, text)
 
-    def numbers(self, name: str) -> list[int]:
-        return sorted({values.checked(name, _number, it) for it in self._fields.get(name, ())})
+    def numbered(self, prefix: str) -> dict[int, int]:
+        """For the prefix `job-`, the field `job-7=123` gives `{7: 123}`."""
+        names = [name for name in self._fields if name.startswith(prefix)]
+        return {values.checked(it, _number, it[len(prefix) :]): self.number(it) for it in names}
+
+    def repeated(self) -> dict[str, str]:
+        """The fields that would ask the same again."""
+        return {name: self.text(name) for name in self._fields}
 
 
 def _number(text: str) -> int:

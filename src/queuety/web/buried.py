@@ -1,55 +1,34 @@
-"""Buried jobs by their cause, and acting on a selection or a group."""
+"""The pages of buried jobs, by their cause."""
 
-from queuety.client import Queuety
-from queuety.model.errors import JobStateError, OptionError
-from queuety.model.text import plural
-from queuety.store import buried, endings, records
+from queuety.store import buried, records
 from queuety.store.transaction import Transaction
 from queuety.web.asked import PAGE, Asked, Facts
-from queuety.worker.chores import in_pages
 
 _GROUPS, _JOBS_OF_EACH = 20, 3
+_MOST_READ_AGAIN = 1000  # of a batch's jobs, by a page that updates itself
 
 
 def listing(tx: Transaction, asked: Asked) -> Facts:
     """Pages of groups with a few jobs each, or pages of one group's jobs."""
-    key, skip, is_thorough = asked.text("group"), asked.number("skip", 0), bool(asked.text("all"))
-    found = buried.groups(tx, is_bounded=not is_thorough)
-    causes = [cause for cause in found.by_cause if not key or cause.key == key]
+    key, batch_id, is_thorough = asked.text("group"), asked.number("batch", 0), asked.text("all")
+    found = buried.groups(tx, is_bounded=not is_thorough, key=key, batch_id=batch_id)
+    groups = list(found.by_cause.items())
+    count = sum(len(burials) for _, burials in groups)
+    size, end = (PAGE, count) if key else (_GROUPS, len(groups))
+    # A page that has been emptied shows the last one that is left.
+    skip = min(asked.number("skip", 0), max(end - 1, 0) // size * size)
     if key:
-        shown = {it: found.by_cause[it][skip : skip + PAGE] for it in causes}
-        following, end = skip + PAGE, sum(len(found.by_cause[it]) for it in causes)
+        shown = {cause: burials[skip : skip + size] for cause, burials in groups}
     else:
-        shown = {it: found.by_cause[it][:_JOBS_OF_EACH] for it in causes[skip : skip + _GROUPS]}
-        following, end = skip + _GROUPS, len(causes)
-    jobs = records.summaries(tx, [grave.job_id for graves in shown.values() for grave in graves])
+        shown = {cause: burials[:_JOBS_OF_EACH] for cause, burials in groups[skip : skip + size]}
+    jobs = records.summaries(tx, [it.job_id for burials in shown.values() for it in burials])
     return {
         "key": key,
+        "scope": {"batch": batch_id, "all": is_thorough},
         "buried": found,
         "shown": shown,
         "jobs": {job.id: job for job in jobs},
-        "following": following if following < end else None,
-        "is_still": is_thorough,
+        "previous": max(skip - size, 0) if skip else None,
+        "following": skip + size if skip + size < end else None,
+        "is_still": bool(is_thorough or (batch_id and count > _MOST_READ_AGAIN)),
     }
-
-
-def retry(client: Queuety, asked: Asked) -> str:
-    ids = _chosen(client, asked)
-    retried = in_pages(client._open(), endings.retry_all, ids)
-    if retried == len(ids):
-        return f"retried {plural(retried, 'job')}"
-    advice = "for one that is still buried, its own Retry button gives the reason"
-    raise JobStateError(f"retried {retried:,} of {plural(len(ids), 'job')}; {advice}")
-
-
-def delete(client: Queuety, asked: Asked) -> str:
-    deleted = in_pages(client._open(), endings.delete_all, _chosen(client, asked))
-    return f"deleted {plural(deleted, 'job')}"
-
-
-def _chosen(client: Queuety, asked: Asked) -> list[int]:
-    if key := asked.text("group"):
-        return client._open().read(buried.members, key, asked.number("buried_by"))
-    if ids := asked.numbers("job"):
-        return ids
-    raise OptionError("no job is selected")

@@ -14,12 +14,14 @@ from starlette.responses import HTMLResponse
 
 from queuety.model.text import plural, printable, shortened, span
 from queuety.model.times import from_stored
+from queuety.web import seen
 from queuety.web.asked import Facts
 
 _LONGEST_JSON = 100_000
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _SECTIONS = {"job": "jobs", "run": "workflows", "batch": "batches"}
-_MENTION = re.compile(r"\b([Jj]ob|[Rr]un|[Bb]atch) ([0-9]{1,18})\b")
+# An id that is followed by dots may have been cut short.
+_MENTION = re.compile(r"\b([Jj]ob|[Rr]un|[Bb]atch) ([0-9]{1,18})\b(?!\.\.\.)")
 
 
 def render(request: Request, template: str, facts: Facts, status: int = 200) -> HTMLResponse:
@@ -80,6 +82,8 @@ _templates.filters |= {
     "plural": plural,
     "pretty": _pretty,
     "relative": _from,
+    "seen_job": seen.of_job,
+    "seen_schedule": seen.of_schedule,
     "shell": shlex.quote,
     "short": shortened,
     "span": span,

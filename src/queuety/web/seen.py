@@ -15,8 +15,6 @@ from queuety.store.workflows import reading
 
 
 class SeenRun(NamedTuple):
-    """For `buttons.of_run(run, seen)` and `buttons.signal_form(run, signal, seen)`."""
-
     for_buttons: str
     for_signal: str
     wait_id: str | None  # its own, or that of the child that it waits for

@@ -21,6 +21,7 @@ from queuety.web import (
     actions,
     batches,
     buried,
+    buried_actions,
     job,
     jobs,
     overview,
@@ -29,6 +30,7 @@ from queuety.web import (
     workflows,
 )
 from queuety.web.asked import Asked, Facts
+from queuety.web.confirming import Unconfirmed
 from queuety.web.rendering import render
 
 Page = Callable[[Transaction, Asked], Facts]
@@ -47,22 +49,23 @@ _PAGES: dict[str, tuple[str, Page]] = {
     "/workflows/{run}": ("run", workflows.page),
 }
 _ACTIONS: dict[str, Action] = {
-    "/queues/pause": actions.pause_queue,
-    "/queues/resume": actions.resume_queue,
+    "/queues/pause": partial(actions.set_queue_paused, True),
+    "/queues/resume": partial(actions.set_queue_paused, False),
     "/jobs/{job}/retry": actions.retry_job,
-    "/jobs/{job}/cancel": actions.cancel_job,
-    "/jobs/{job}/delete": actions.delete_job,
-    "/buried/selected/retry": buried.retry,
-    "/buried/selected/delete": buried.delete,
-    "/buried/{group}/retry": buried.retry,
-    "/buried/{group}/delete": buried.delete,
-    "/schedules/pause": actions.pause_schedule,
-    "/schedules/resume": actions.resume_schedule,
+    "/jobs/{job}/cancel": partial(actions.end_job, "cancelled"),
+    "/jobs/{job}/delete": partial(actions.end_job, "deleted"),
+    "/buried/selected/retry": buried_actions.retry_selected,
+    "/buried/selected/delete": buried_actions.delete_selected,
+    "/buried/{group}/retry": buried_actions.retry_group,
+    "/buried/{group}/delete": buried_actions.delete_group,
+    "/schedules/pause": partial(actions.set_schedule_paused, True),
+    "/schedules/resume": partial(actions.set_schedule_paused, False),
     "/schedules/run": actions.run_schedule,
+    "/batches/{batch}/retry": buried_actions.retry_group,
     "/batches/{batch}/cancel": actions.cancel_batch,
     "/workflows/{run}/signal": actions.signal_run,
-    "/workflows/{run}/pause": actions.pause_run,
-    "/workflows/{run}/resume": actions.resume_run,
+    "/workflows/{run}/pause": partial(actions.steer_run, "paused"),
+    "/workflows/{run}/resume": partial(actions.steer_run, "resumed"),
     "/workflows/{run}/retry": actions.retry_run,
     "/workflows/{run}/cancel": actions.cancel_run,
 }
@@ -100,7 +103,11 @@ class Site:
     def _act(self, action: Action, request: Request, asked: Asked) -> Response:
         if self._is_read_only:
             return self._say(request, "this dashboard is read-only", 403)
-        return self._say(request, action(self._client, asked), 200)
+        try:
+            return self._say(request, action(self._client, asked), 200)
+        except Unconfirmed as question:
+            fields = asked.repeated() | {"confirmed": question.answer}
+            return self._say(request, str(question), 428, fields)
 
     def _expose(self, request: Request, asked: Asked) -> Response:
         text = self._client._open().read(prometheus.exposition, exact=bool(asked.text("exact")))
@@ -112,6 +119,11 @@ class Site:
         else:
             await self.router.not_found(scope, receive, send)
 
-    def _say(self, request: Request, sentence: str, status: int) -> Response:
-        facts = {"sentence": sentence, "status": status, "is_read_only": self._is_read_only}
+    def _say(
+        self, request: Request, sentence: str, status: int, fields: dict[str, str] | None = None
+    ) -> Response:
+        """With fields, the sentence is a question, and sending them says yes."""
+        facts = {"sentence": sentence, "status": status, "fields": fields}
+        is_gone = status == 404 or (status == 200 and request.url.path.endswith("/delete"))
+        facts |= {"has_links": not is_gone, "is_read_only": self._is_read_only}
         return render(request, "message", facts, status)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from typing import TypeVar
 
 from queuety.store import (
     compositions,
@@ -15,6 +16,9 @@ from queuety.store import (
     webhooks,
 )
 from queuety.store.database import Database, Work
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 log = logging.getLogger("queuety")
 
@@ -95,14 +99,14 @@ def repair(database: Database) -> None:
             log.warning("repaired: %s", each.describe(found))
 
 
-def in_pages(database: Database, action: Work[[Sequence[int]], int], ids: Sequence[int]) -> int:
-    """Return how many of the jobs it acted on."""
-    total = 0
-    for start in range(0, len(ids), endings.PAGE):
+def in_pages(database: Database, action: Work[[Sequence[T]], R], jobs: Sequence[T]) -> list[R]:
+    """Act on the jobs in one transaction for each page, and return what each gave."""
+    results = []
+    for start in range(0, len(jobs), endings.PAGE):
         began = time.monotonic()
-        total += database.write(action, ids[start : start + endings.PAGE])
+        results.append(database.write(action, jobs[start : start + endings.PAGE]))
         time.sleep(_rest_after(began))
-    return total
+    return results
 
 
 def _rest_after(began: float) -> float:

@@ -35,20 +35,16 @@ def require_known_name(plan: Plan, name: str) -> None:
 
 def require_it_can_read(runs: Runs, run: Run, new: NewSignal) -> None:
     """A failed run can, for as long as it can be retried."""
-    require_it_takes_signals(run)
+    if run.progress.ending in (WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED):
+        raise JobStateError(f"run {run.id} is {run.status}, so it takes no signal")
+    if len(run.progress.signals) >= MOST_KEPT_SIGNALS:
+        raise JobStateError(f"run {run.id} already keeps {MOST_KEPT_SIGNALS:,} unused signals")
     if reason := waits.why_it_cannot_go_on(runs, run):
         raise JobStateError(f"run {run.id} {reason}, so it takes no signal")
     if not (new.wait_id or waits.unanswered(runs, run, with_gotos=True)[new.name]):
         is_kept = any(it.name == new.name for it in run.progress.signals)
         reason = "already keeps a signal for each wait" if is_kept else "is past its last wait"
         raise JobStateError(f"run {run.id} {reason} for {new.name}, so it would never read this")
-
-
-def require_it_takes_signals(run: Run) -> None:
-    if run.progress.ending in (WorkflowStatus.COMPLETED, WorkflowStatus.CANCELLED):
-        raise JobStateError(f"run {run.id} is {run.status}, so it takes no signal")
-    if len(run.progress.signals) >= MOST_KEPT_SIGNALS:
-        raise JobStateError(f"run {run.id} already keeps {MOST_KEPT_SIGNALS:,} unused signals")
 
 
 def answers(books: Books, run: Run, name: str) -> Iterator[tuple[Run, KeptSignal]]:

@@ -70,13 +70,17 @@ def retry(tx: Transaction, run_id: int) -> None:
     _command(tx, run_id, commands.retry)
 
 
-def _command(tx: Transaction, run_id: int, asked: Callable[[Books, Run], T]) -> T:
+def lock(tx: Transaction, run_id: int) -> Run:
     books = StoredBooks.of(tx)
     if books.rows.lock([run_id]):
         raise Busy
     if run_id not in books.rows.by_id:
         raise NotFound(f"there is no workflow run {run_id}")
-    answer = asked(books, books.run(run_id))
+    return books.run(run_id)
+
+
+def _command(tx: Transaction, run_id: int, asked: Callable[[Books, Run], T]) -> T:
+    answer = asked(books := StoredBooks.of(tx), lock(tx, run_id))
     transition(tx, books.react([run_id]))
     return answer
 

@@ -1,135 +1,72 @@
-// Keeps the page current, and sends its forms without leaving it. The pages also work without this.
+// Keeps the page current, and says whether it is.
 
-const [main, toggle, stale, notice] = ["main", "live", "stale", "notice"].map((id) =>
-  document.getElementById(id),
-);
+import { load } from "./loading.js";
+import { redraw } from "./redraw.js";
+
+const [main, toggle, stale] = ["main", "live", "stale"].map((id) => document.getElementById(id));
 const PATIENCE_MS = 30_000;
-const sending = new Set();
-let isLive = true;
+const LATE_MS = 5000;
+let isWanted = true;
+let isAnswering = true;
 let latestRefresh = 0;
-let noticeTimer;
 
-// An address that holds a password cannot be fetched, so each is made anew from the origin.
-async function load(path, options) {
-  const response = await fetch(location.origin + path, { redirect: "manual", ...options }).catch(() => {
-    throw new Error("The dashboard does not answer.");
-  });
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (page.body.id !== "queuety") {
-    const said = response.headers.get("content-type")?.startsWith("text/plain")
-      ? page.body.textContent.slice(0, 500)
-      : "Something other than the dashboard answered. Reload the page; you may have to log in.";
-    return { said };
-  }
-  const said = page.getElementById("message")?.textContent;
-  return { isDone: response.ok, said, content: response.status < 500 && page.getElementById("main") };
-}
-
-function isBeingFilledIn(node) {
-  const fields = node.nodeName === "FORM" ? [...node.querySelectorAll("input:not([type])")] : [];
-  return fields.some((field) => field.value !== field.defaultValue);
-}
-
-// Nodes that are still wanted stay, and with them the focus, the ticks and what was typed.
-function morph(old, fresh) {
-  if (old.isEqualNode(fresh) || isBeingFilledIn(old)) return;
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    old.nodeValue = fresh.nodeValue;
-    return;
-  }
-  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    if (name === "open") continue;
-    if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
-    else old.removeAttribute(name);
-  }
-  const unused = [...old.childNodes];
-  const children = [...fresh.childNodes].map((child) => {
-    const at = unused.findIndex((it) => it.nodeName === child.nodeName && it.id === child.id);
-    if (at < 0) return child;
-    morph(unused[at], child);
-    return unused.splice(at, 1)[0];
-  });
-  unused.forEach((it) => it.remove());
-  children.forEach((child, at) => {
-    if (old.childNodes[at] !== child) old.insertBefore(child, old.childNodes[at] ?? null);
-  });
-}
-
-async function refresh() {
+// Resolves to the status of the answer, if there is one.
+export async function refresh(isStillWanted = () => true) {
   const mine = ++latestRefresh;
+  const late = setTimeout(() => showState(false), LATE_MS);
+  let answer;
   try {
-    const signal = AbortSignal.timeout(PATIENCE_MS);
-    const { content, said } = await load(location.pathname + location.search, { signal });
-    if (!content) throw new Error(said);
-    const focused = document.activeElement; // which a node loses as it is moved
-    if (mine === latestRefresh) morph(main, content);
-    if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+    answer = await load(location.pathname + location.search, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    if (answer.message && !document.getElementById("message")) throw new Error(answer.message.textContent);
+    if (mine === latestRefresh && isStillWanted()) redraw(main, answer.main);
     stale.hidden = true;
   } catch (error) {
     stale.textContent = `This page is out of date. ${error.message}`;
     stale.hidden = false;
   }
+  clearTimeout(late);
+  showState(stale.hidden);
+  return answer?.status;
 }
 
 // Rows must not move while some are ticked, or from under a pointer that is about to press.
 function isUpdating() {
   const isPointing = matchMedia("(hover: hover)").matches && main.querySelector("[data-steady]:hover");
   const isChoosing = isPointing || main.querySelector("input:checked");
-  return isLive && !isChoosing && !main.hasAttribute("data-still");
+  return isWanted && !isChoosing && !main.hasAttribute("data-still");
 }
 
-function showToggle() {
+function showState(answers = isAnswering) {
+  isAnswering = answers;
   toggle.hidden = main.hasAttribute("data-still");
-  toggle.textContent = isUpdating() ? "Live" : "Not live";
-  toggle.setAttribute("aria-pressed", isUpdating());
+  toggle.textContent = isUpdating() && isAnswering ? "Live" : "Not live";
+  toggle.setAttribute("aria-pressed", isUpdating() && isAnswering);
+  const [all, boxes] = [document.getElementById("select-all"), rowBoxes()];
+  if (all) all.checked = boxes.every((it) => it.checked);
+  if (all) all.indeterminate = !all.checked && boxes.some((it) => it.checked);
+}
+
+function rowBoxes() {
+  return [...main.querySelectorAll("tr input[type=checkbox]")];
 }
 
 // A slow page is asked for less often, so that watching a database in trouble does not add to it.
 async function poll() {
   const began = performance.now();
-  if (isUpdating() && !document.hidden) await refresh();
-  showToggle();
+  if (isUpdating() && !document.hidden) await refresh(isUpdating);
+  showState();
   setTimeout(poll, Math.min(Math.max(2000, 5 * (performance.now() - began)), PATIENCE_MS));
 }
 
-function tell(text, isBad) {
-  notice.textContent = text;
-  notice.classList.toggle("failed", isBad);
-  clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => (notice.textContent = ""), isBad ? 20_000 : 6000);
-}
-
-async function send(form, button) {
-  const body = new URLSearchParams(new FormData(form));
-  const path = button.getAttribute("formaction") ?? form.getAttribute("action");
-  try {
-    const { isDone, said } = await load(path, { method: "POST", body });
-    tell(said, !isDone);
-    if (isDone) form.reset();
-  } catch (error) {
-    tell(`${error.message} It may or may not have made the change.`, true);
-  }
-}
-
-document.addEventListener("submit", async (event) => {
-  const { target: form, submitter: button } = event;
-  if (form.method !== "post") return;
-  event.preventDefault();
-  if (sending.has(form) || (button.dataset.confirm && !confirm(button.dataset.confirm))) return;
-  sending.add(form);
-  await send(form, button);
-  sending.delete(form);
-  await refresh();
-  showToggle();
+document.addEventListener("change", ({ target }) => {
+  if (target.id === "select-all") rowBoxes().forEach((it) => (it.checked = target.checked));
+  showState();
 });
-// By the second click of a double click, the form may already be that of the next round.
-document.addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
-});
-document.addEventListener("change", showToggle);
 toggle.addEventListener("click", () => {
-  isLive = !isUpdating();
-  showToggle();
+  isWanted = !isUpdating();
+  showState();
 });
-showToggle();
+addEventListener("pageshow", () => setTimeout(showState)); // ticks come back after this event
+document.documentElement.classList.add("has-scripts");
+showState();
 setTimeout(poll, 2000);
