@@ -179,6 +179,13 @@ def test_the_command_gives_a_key_and_a_wait(sqlite, cli):
     assert "not in the wait" in cli(*command).err
 
 
+def test_the_command_refuses_a_signal_that_only_a_goto_could_use(sqlite, cli):
+    run = find_workflow(workflow("order").wait_for_signal("ok").then(a).dispatch())
+    assert "was signalled" in cli("workflow", "signal", run.id, "ok").out
+    assert "has no unanswered wait for ok" in cli("workflow", "signal", run.id, "ok").err
+    assert run.signal("ok")
+
+
 def test_the_fake_ignores_a_repeat_and_refuses_a_wrong_name(fake):
     run_id = rounds().dispatch()
     assert [queuety.signal(run_id, "ok", key=7, wait_id="1-1") for _ in "ab"] == [True, False]
