@@ -3,7 +3,7 @@
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from sample_jobs import Fail, record
+from sample_jobs import Fail, record, refuse
 from support.claiming import Worker
 
 import queuety
@@ -69,4 +69,11 @@ def test_a_job_cancelled_for_another_links_to_that(web):
     queuety.cancel(first)
     page = web.page(f"/jobs/{first + 1}")
     assert f"It was cancelled because it depended on job {first}" in page.text
-    assert page.link(f"job {first}") == f"/jobs/{first}"
+    assert page.link(f"job {first}") == web.page("/jobs").link(f"job {first}") == f"/jobs/{first}"
+
+
+def test_a_number_in_the_apps_own_error_is_not_taken_for_a_job(web):
+    job = refuse.dispatch("print job 77 jammed").id()
+    queuety.drain()
+    for path in ("/jobs", f"/jobs/{job}"):
+        assert "print job 77 jammed" in web.page(path).html

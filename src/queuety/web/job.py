@@ -1,6 +1,5 @@
 """The page of one job."""
 
-from queuety.model.changes import explains_cancellation
 from queuety.store import job_details, records
 from queuety.store.transaction import Transaction
 from queuety.web.asked import PAGE, Asked, Facts
@@ -11,7 +10,6 @@ def page(tx: Transaction, asked: Asked) -> Facts:
     job = details.job
     dependents = records.dependents(tx, job.id, PAGE + 1)
     return details._asdict() | {
-        "error_is_reason": explains_cancellation(job.error),
         "parents": records.summaries(tx, job.depends_on[:PAGE])[::-1],
         "dependents": records.summaries(tx, dependents[:PAGE])[::-1],
         "has_more_parents": len(job.depends_on) > PAGE,

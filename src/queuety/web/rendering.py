@@ -12,6 +12,7 @@ from msgspec import json
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from queuety.model.changes import explains_cancellation
 from queuety.model.text import plural, printable, shortened, span
 from queuety.model.times import from_stored
 from queuety.web import seen
@@ -75,6 +76,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_templates.tests["cancellation_reason"] = explains_cancellation
 _templates.filters |= {
     "linked": _linked,
     "number": "{:,}".format,
