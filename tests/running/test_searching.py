@@ -9,7 +9,8 @@ from sample_jobs import Fail, nothing, record, refuse
 import queuety
 from queuety import OptionError, aio
 from queuety.front import default_client
-from queuety.store import browsing
+from queuety.model.search import Search
+from queuety.store import browsing, searching
 
 
 def found(text, **filters):
@@ -57,6 +58,19 @@ def test_json_is_found_as_it_is_shown(sqlite):
     for text in [*pieces, indented, indented.replace("\n", " ")]:
         assert found(text) == [job_id], text
     assert found('"to": "Smith,John"') == found("or der") == []
+
+
+def test_a_list_is_found_as_it_is_shown(sqlite):
+    job_id = queuety.enqueue("ship", {"items": [1, 2]})
+    assert found("[1, 2]") == found("1, 2") == [job_id]
+
+
+def test_the_errors_of_earlier_attempts_count_towards_a_slice(database):
+    queuety.batch({"handler": refuse.job("x" * 8000), "max_attempts": 1} for _ in range(3))
+    queuety.drain()
+    ids = [job.id for job in queuety.list_jobs()]
+    searched = default_client._open().read(searching.search_some, Search("absent"), ids)
+    assert searched.size > 3 * 3 * 8000  # its payload, its error and its failure
 
 
 def test_notes_are_not_searched_and_a_damaged_payload_is(sqlite):

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from composed_jobs import a, b, break_step, tick, undo_a
+from composed_jobs import a, b, break_step, count, tick, undo_a
 from sample_jobs import nothing, record, refuse
 
 import queuety
@@ -22,7 +22,8 @@ def test_of_many_copies_of_a_form_that_arrive_together_one_acts(web):
         (f"/workflows/{run_id}", "Send"),
         (f"/workflows/{run_id}", "Pause"),
     ):
-        forms = [web.page(path).form(label)] * 4
+        action, fields = web.page(path).form(label)
+        forms = [(action, fields | {"data": "true"})] * 4
         with ThreadPoolExecutor(4) as threads:
             answers = threads.map(lambda form: web.post(*form).status, forms)
         assert sorted(answers) == [200, 409, 409, 409], label
@@ -53,7 +54,7 @@ def test_a_signal_answers_only_the_round_that_was_shown(web):
     run.signal("ok")
     queuety.drain()
     for form in (early, (action, fields)):
-        assert "has been signalled or has moved on, and is now waiting" in web.post(*form).message
+        assert "since the form was drawn, and is now waiting" in web.post(*form).message
     assert [it.event for it in run.timeline()].count("signalled") == 1
 
 
@@ -73,6 +74,55 @@ def test_cancelling_asks_with_what_will_follow(web):
     ):
         assert question in web.post(*web.page(path).form("Cancel")).message
     assert queuety.stats()["cancelled"] == 0
+
+
+@on_sqlite
+def test_questions_name_what_cannot_be_taken_back(web):
+    def question(path, label):
+        return web.post(*web.page(path).form(label)).message
+
+    later = {"handler": nothing.job(), "delay": 60}
+    queuety.create_batch([refuse.job("no"), refuse.job("no"), later]).dispatch()
+    queuety.drain()
+    assert "Its 2 buried jobs can then never be retried" in question("/batches/1", "Cancel")
+
+    parent = nothing.dispatch().delay(60).id()
+    queuety.create_batch([{"handler": nothing.job(), "after": parent}]).dispatch()
+    assert "counts as cancelled in batch 2" in question(f"/jobs/{parent}", "Delete")
+
+    queuety.workflow("fails").then(a).dispatch()
+    step = queuety.list_jobs()[0].id
+    break_step("a")
+    queuety.drain()
+    assert "That also retries run 1" in question(f"/jobs/{step}", "Retry")
+    group = web.page("/buried").link("RuntimeError: a is broken")
+    assert "That also retries run 1" in question(group, "Retry all")
+
+    child = queuety.workflow("child").then(b)
+    queuety.workflow("saga").run_workflow(child).compensate_on_failure().dispatch()
+    asked = question(f"/jobs/{queuety.list_jobs()[0].id}", "Cancel")
+    assert asked.endswith("a failure in run 3. If run 2 fails, it is undone.")
+
+
+@on_sqlite
+def test_a_signal_is_kept_for_a_later_wait_only_after_a_question(web):
+    queuety.workflow("review").then(a).wait_for_signal("ok").dispatch()
+    action, fields = web.page("/workflows/1").form("Send")
+    asked = web.post(action, fields | {"data": "true"})
+    assert asked.message == "Run 1 is not waiting for ok. Keep it for when it is?"
+    assert "was signalled" in web.post(action, asked.yes).message
+
+
+@on_sqlite
+def test_a_run_can_be_cancelled_although_it_gets_further_meanwhile(web):
+    flow = queuety.workflow("loop").then(count).compensate_with(undo_a).wait_for_signal("ok")
+    run = queuety.find_workflow(flow.repeat_until("count", "never", 9).dispatch())
+    queuety.drain()
+    action, fields = web.page("/workflows/1").form("Cancel")
+    asked = web.post(action, fields)
+    run.signal("ok")
+    queuety.drain()
+    assert web.post(action, asked.yes).message == "Run 1 was cancelled"
 
 
 @on_sqlite

@@ -130,6 +130,7 @@ def test_an_update_or_a_refusal_keeps_the_focus_and_what_was_typed(database, new
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_contain_text("is now waiting for the signal ok")
     expect(page.locator("[aria-busy]")).to_have_count(0)
+    data.fill('{"n": 1180591620717411303425}')
     page.get_by_role("button", name="Send").click()
     expect(page.locator("#state")).to_contain_text('"n": 1180591620717411303425')
 

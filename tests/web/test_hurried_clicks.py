@@ -172,12 +172,32 @@ def test_an_answer_never_goes_to_a_round_that_began_as_it_was_given(
     expect(page.locator("#timeline")).to_contain_text("signalled")
     page.clock.run_for(wait)
     (send := page.get_by_role("button", name="Send")).click()
-    assert "has been signalled or has moved on" in settled(page)
+    assert "has changed since the form was drawn" in settled(page)
     assert [it.event for it in run.timeline()].count("signalled") == 1
+    expect(page.get_by_label("Data, as JSON")).to_have_value("")
 
     page.clock.run_for(1000)
-    send.click()
+    with page.expect_event("dialog") as asked:
+        send.click()
+    assert asked.value.message == "Send run 1 the signal ok with no data?"
     expect(page.get_by_role("status")).to_contain_text("was signalled")
+
+
+def test_a_click_while_the_first_is_unanswered_and_a_held_key_send_nothing(database, open_tab):
+    a_run()
+    page, sent = open_tab("/workflows/1"), []
+    page.route("**/signal", lambda route: sent.append(route))
+    page.get_by_label("Data, as JSON").fill("true")
+    with page.expect_request("**/signal"):
+        page.keyboard.down("Enter")
+    page.get_by_role("button", name="Send").click()
+    sent[0].continue_()
+    settled(page)
+    page.clock.run_for(1000)
+    page.get_by_label("Data, as JSON").focus()
+    page.keyboard.down("Enter")  # a repeat, since it was never let go
+    expect(page.locator("[aria-busy]")).to_have_count(0)
+    assert (len(sent), queuety.find_workflow(1).waiting_for) == (1, "the signal finance")
 
 
 def test_back_gives_no_tick_to_another_job(database, open_tab):

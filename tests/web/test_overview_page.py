@@ -7,6 +7,8 @@ from support.claiming import Worker
 from support.events import labels, until
 
 import queuety
+from queuety.front import default_client
+from queuety.worker.heartbeat import Heartbeat
 
 
 def test_the_overview_shows_failures_charts_and_queues(web, travel):
@@ -66,6 +68,23 @@ def test_only_the_limit_or_budget_that_is_in_the_way_is_marked(web):
     ]
 
 
+def test_a_budget_in_the_way_is_marked_however_many_limits_hold_jobs(web):
+    for name in "abc":
+        queuety.set_budget(3, group=name)
+    rated = [{"rate_limit": (1, 3600, f"tenant {n}")} for n in range(60)]
+    costly = [{"concurrency_group": name, "cost_units": 2} for name in "abc"]
+    queuety.batch({"handler": nothing.job()} | it for it in (rated + costly) * 2)
+    Worker().turn()
+    assert re.findall(r"Budget of the group (\w) jobs wait", web.page("/").text) == ["a", "b", "c"]
+
+
+def test_recovering_is_not_taken_for_a_worker(web, cli):
+    nothing.dispatch()
+    Heartbeat(default_client._open(), (), 60).beat()  # as `recover` does during a probation
+    assert "No worker serves the queue default" in web.page("/").text
+    assert cli("health", "--queue=default").code == 1
+
+
 def test_a_worker_that_misses_heartbeats_is_doubted_before_it_is_taken_for_dead(
     web, database, travel, cli
 ):
@@ -83,6 +102,7 @@ def test_a_worker_that_misses_heartbeats_is_doubted_before_it_is_taken_for_dead(
     assert f"{job} sample_jobs.nothing for 20 min, at its last heartbeat" in text
     assert "No worker serves the queue default" in text
     assert "process 1 on here in doubt" in web.page(f"/jobs/{job}").text
+    assert "in doubt" in cli("workers").out
     assert "queuety_workers 0.0" in web.page("/metrics").text
     assert "has sent no heartbeat for" in cli("doctor").out
     assert (cli("health").code, queuety.recover()) == (0, 0)
@@ -105,6 +125,7 @@ def test_one_queues_overdue_jobs_do_not_hide_anothers(web, travel):
     travel(2000)
     text = web.page("/").text
     assert "default , which has 10,000+ due" in text and "mail , which has 1 due" in text
+    assert re.search(r"default no worker 10,000\+ 0\+ ", text)  # it cannot tell if more come later
     assert "default , which has 10,050 due" in web.page("/?exact=1").text
 
 

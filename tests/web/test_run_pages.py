@@ -43,7 +43,7 @@ def test_a_run_is_drawn_and_retried_signalled_paused_and_cancelled(web):
     action, fields = web.page(path).form("Send")
     assert "The data is not JSON" in web.post(action, fields | {"data": "{oops"}).text
     assert "was paused" in web.press(path, "Pause").text
-    assert "was signalled" in web.post(action, fields | {"data": '{"by": "me"}'}).text
+    assert "was signalled" in web.send(action, fields | {"data": '{"by": "me"}'}).text
     assert "was resumed" in web.press(path, "Resume").text
     assert queuety.find_workflow(run_id).state["review"] == {"by": "me"}
 
@@ -88,6 +88,28 @@ def test_compensations_are_told_apart_although_parent_and_child_share_a_name(web
     queuety.drain()
     assert undone() == [["undone"]] * 4
     assert 'id="error"' not in web.page("/workflows/1").html
+
+
+@on_sqlite
+def test_a_failed_compensation_of_a_child_stays_on_show_once_its_parent_is_retried(web):
+    child = workflow("child").then(a).compensate_with(undo_b).then(b).compensate_on_failure()
+    break_step("b"), break_step("undo_b")
+    run = drained(workflow("parent").run_workflow(child))
+    mend_step("b")
+    run.retry()
+    queuety.drain()
+    assert badges(web, run.id) == [["completed", "failed to be undone"]]
+
+
+@on_sqlite
+def test_the_compensations_of_a_large_family_are_read_on_request(web, monkeypatch):
+    monkeypatch.setattr("queuety.store.workflows.reading._LARGEST_FAMILY", 1)
+    child = workflow("child").then(a).compensate_with(undo_a)
+    flow = workflow("parent").run_workflow(child).run_workflow(child).wait_for_signal("ok")
+    drained(flow).cancel()
+    queuety.drain()
+    assert "undone" not in (page := web.page("/workflows/1")).text
+    assert "undone" in web.page(page.link("Show them")).text
 
 
 @on_sqlite

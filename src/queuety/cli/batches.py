@@ -12,8 +12,8 @@ from queuety.front import default_client as client
 from queuety.model.batches import BatchRecord
 from queuety.model.text import one_line
 
-_COLUMNS = ["id", "name", "status", "progress", "total_jobs", "pending_jobs", "completed_jobs"]
-_COLUMNS += ["failed_jobs", "cancelled_jobs", "created_at", "finished_at"]
+_COLUMNS = ["id", "name", "status", "progress", "total_jobs", "pending_jobs", "failed_jobs"]
+_COLUMNS += ["cancelled_jobs", "created_at", "finished_at", "completed_jobs"]
 _WATCH_SECONDS = 0.2
 
 _id_argument = click.argument("batch_id", metavar="ID", type=int)
@@ -74,7 +74,9 @@ def _counts(batch: BatchRecord) -> str:
 
 def _columns(style: str) -> list[str]:
     """`progress` is for scripts. It counts every ending, so a person would take 100 for success."""
-    return [it for it in _COLUMNS if it != "progress" or style != "table"]
+    if style != "table":
+        return _COLUMNS
+    return ["completed_jobs" if it == "progress" else it for it in _COLUMNS[:-1]]
 
 
 def _fields(batch: BatchRecord, columns: list[str]) -> dict[str, object]:

@@ -113,7 +113,8 @@ def _fields(worker: "WorkerRecord", style: str) -> dict[str, object]:
         queues, running = ",".join(worker.queues), _in_short(worker)
     times = (worker.started_at, worker.heartbeat_at)
     in_doubt = worker.condition == "in doubt"
-    about = (worker.host, worker.pid, not worker.is_stale, queues, *times, running, in_doubt)
+    alive = "in doubt" if in_doubt and style == "table" else not worker.is_stale
+    about = (worker.host, worker.pid, alive, queues, *times, running, in_doubt)
     return dict(zip(_COLUMNS, about, strict=True))
 
 

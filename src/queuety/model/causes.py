@@ -18,25 +18,28 @@ Words = tuple[str, ...]
 _MOST_WORDS = 50  # that are compared
 _MANY = 10  # different values in one place
 _MOST_CODES = 20
+_REPEATS = 3  # a value that comes this often is not one job's own
 
 _WORD = re.compile(r"(\w+(?:(?:[.+@-]|(?<=\d)[:,](?=\d))\w+)*)")
 _ID = re.compile(r".*(?:[\d@]|[a-z][A-Z]+[a-z]?[A-Z]).*|[a-z]+_(?=.*[A-Z])[A-Za-z]{10,}")
 _CODE = re.compile(r"[A-Za-z_]*-?\d{1,6}|\d\.\d\.\d+|[\dA-Z]{5}")
-_STATUS = re.compile(r"[45]\d\d|30[1278]")  # of HTTP or SMTP
+_STATUS = re.compile(r"(?:[A-Za-z]+-)?(?:[45]\d\d|30[1278])(?:-[\d.]+)?")  # of HTTP or SMTP
+_MEASUREMENT = re.compile(r"\d+\.\d+[a-z]*|\d{4}-\d\d-\d\d.*|\d+:\d\d.*")  # or a time
 _LEADING_CODE = re.compile(r"\d{3,5}|[A-Za-z_]+-?\d{1,5}")  # 1062, ORA-00942, or a missing key
-_BEFORE_A_CODE = re.compile(r"(?i)\w*(?:http|status|code|errno|error|sqlstate|signal)")
+_BEFORE_A_CODE = re.compile(r"(?i).*(?:http|status|code|errno|error|sqlstate|signal|exit\w* with)")
 
 
 class Cause(NamedTuple):
     handler: str
     error: str  # its first line, with "…" for each detail
     details: int  # their places among its words, as bits
+    ids: int  # those of the details that only an id can fill
 
     @property
     def key(self) -> str:
         """Enough for `cause_with_key` to recognise its jobs, whatever else is buried by then."""
         digest = hashlib.blake2b(repr(self).encode(), digest_size=8).hexdigest()
-        return f"{digest}-{self.details:x}"
+        return f"{digest}-{self.details:x}-{self.ids:x}"
 
 
 class _Shape(NamedTuple):
@@ -44,10 +47,10 @@ class _Shape(NamedTuple):
     type_name: str
     gaps: Words  # before, between and after the words
 
-    def cause(self, words: Words, details: int) -> Cause:
+    def cause(self, words: Words, details: int, ids: int) -> Cause:
         shown = ["…" if details >> at & 1 else word for at, word in enumerate(words)]
         line = "".join(gap + word for gap, word in zip(self.gaps, [*shown, ""], strict=True))
-        return Cause(self.handler, self.type_name + line, details)
+        return Cause(self.handler, self.type_name + line, details, ids)
 
 
 def causes_of(errors: Sequence[tuple[str, str | None]]) -> list[Cause]:
@@ -58,18 +61,20 @@ def causes_of(errors: Sequence[tuple[str, str | None]]) -> list[Cause]:
         by_shape[shape].append(words)
     found: dict[tuple[_Shape, Words], Cause] = {}
     for shape, messages in by_shape.items():
-        for group, details in _grouped(messages):
-            found |= dict.fromkeys(((shape, it) for it in group), shape.cause(group[0], details))
+        for group, details, ids in _grouped(messages):
+            cause = shape.cause(group[0], details, ids)
+            found |= dict.fromkeys(((shape, it) for it in group), cause)
     return [found[each] for each in parsed]
 
 
 def cause_with_key(key: str, handler: str, error: str | None) -> Cause | None:
     """The cause that has this key, if the error is of it."""
-    if not (found := re.fullmatch(r"\w+-([0-9a-f]{1,16})", key)):
+    if not (found := re.fullmatch(r"\w+-([0-9a-f]{1,16})-([0-9a-f]{1,16})", key)):
         return None
     shape, words = _parsed(handler, error)
-    cause = shape.cause(words, int(found[1], 16))
-    return cause if cause.key == key else None
+    cause = shape.cause(words, int(found[1], 16), int(found[2], 16))
+    ids = (word for at, word in enumerate(words) if cause.ids >> at & 1)
+    return cause if cause.key == key and all(map(_ID.fullmatch, ids)) else None
 
 
 @lru_cache(maxsize=4096)
@@ -81,37 +86,54 @@ def _parsed(handler: str, error: str | None) -> tuple[_Shape, Words]:
     return _Shape(handler, type_name + colon, tuple(parts[::2])), tuple(parts[1::2])
 
 
-def _grouped(messages: list[Words]) -> Iterator[tuple[list[Words], int]]:
-    """Each group, with the places of its details."""
+def _grouped(messages: list[Words]) -> Iterator[tuple[list[Words], int, int]]:
+    """Each group, with the places of its details and of those that are all ids."""
     places = map(Counter, zip(*messages, strict=True)) if len(messages) > 1 else ()
     varying = {at: values for at, values in enumerate(places) if len(values) > 1}
-    if (at := _telling_place(messages, varying)) is None:
-        yield messages, sum(1 << at for at in varying)
+    plain = {at: found for at in varying if (found := _plain_words(varying[at]))}
+    if (telling := _telling_words(messages, varying, plain)) is None:
+        yield messages, _as_bits(varying), _as_bits(varying.keys() - plain.keys())
         return
-    by_value: dict[str, list[Words]] = defaultdict(list)
+    at, values = telling
+    by_value: dict[str | None, list[Words]] = defaultdict(list)
     for words in messages:
-        by_value[words[at]].append(words)
+        by_value[words[at] if words[at] in values else None].append(words)
     for group in by_value.values():
         yield from _grouped(group)
 
 
-def _telling_place(messages: list[Words], varying: dict[int, Counter[str]]) -> int | None:
-    """The place of a word that tells causes apart, trying the surest signs first."""
+def _telling_words(
+    messages: list[Words], varying: dict[int, Counter[str]], plain: dict[int, Counter[str]]
+) -> tuple[int, Counter[str]] | None:
+    """A place, and the words there that tell causes apart. The surest signs are tried first."""
     places = sorted(varying, key=lambda at: len(varying[at]))
-    plain = [at for at in places if not _mostly(_ID, varying[at])]
     # Plain words are details only if they are as varied as names, in a sentence that is not.
     is_one_sentence = len(plain) <= max(len(messages[0]) - len(varying), 1)
-    for at in plain:
-        if not (is_one_sentence and _are_many(varying[at])):
-            return at
     for at in places:
-        if _look_like_codes(varying[at], messages[0][at - 1] if at else None):
-            return at
-    different = len(set(messages))
-    for at in places:  # a few numbers that keep coming back while the rest changes
-        if len(varying[at]) < min(_MANY, different // 3 + 1) and _mostly(_CODE, varying[at]):
-            return at
+        if at in plain and not (is_one_sentence and _are_names(plain[at], varying[at])):
+            return at, plain[at]
+    for at in places:
+        if _look_like_codes(varying[at], " ".join(messages[0][max(at - 2, 0) : at])):
+            return at, varying[at]
+    for at in places:
+        if _keep_coming_back(varying[at]):
+            return at, varying[at]
     return None
+
+
+def _plain_words(values: Counter[str]) -> Counter[str]:
+    return Counter({word: count for word, count in values.items() if not _ID.fullmatch(word)})
+
+
+def _are_names(plain: Counter[str], values: Counter[str]) -> bool:
+    """Among many ids of random letters, a few pass for words by chance."""
+    are_odd = all(count == 1 and not word[1:].islower() for word, count in plain.items())
+    return _are_many(values if are_odd else plain)
+
+
+def _keep_coming_back(values: Counter[str]) -> bool:
+    is_few = len(values) < _MANY and _REPEATS * len(values) <= values.total()
+    return is_few and not _mostly(_MEASUREMENT, values)
 
 
 def _are_many(values: Counter[str]) -> bool:
@@ -120,14 +142,20 @@ def _are_many(values: Counter[str]) -> bool:
     return total**2 >= max(_MANY, isqrt(total)) * sum(count**2 for count in values.values())
 
 
-def _look_like_codes(values: Counter[str], word_before: str | None) -> bool:
+def _look_like_codes(values: Counter[str], words_before: str) -> bool:
     if len(values) > _MOST_CODES:
         return False
-    if word_before is None:
+    if not words_before:
         return _mostly(_LEADING_CODE, values)
-    return _mostly(_CODE if _BEFORE_A_CODE.fullmatch(word_before) else _STATUS, values)
+    if _BEFORE_A_CODE.fullmatch(words_before):
+        return _mostly(_CODE, values)
+    return _mostly(_STATUS, values) and not _are_many(values)
 
 
 def _mostly(pattern: re.Pattern[str], values: Iterable[str]) -> bool:
     matches = [bool(pattern.fullmatch(value)) for value in values]
-    return 2 * sum(matches) >= len(matches)
+    return 2 * sum(matches) > len(matches)
+
+
+def _as_bits(places: Iterable[int]) -> int:
+    return sum(1 << at for at in places)

@@ -51,7 +51,7 @@ def _folded(text: str) -> str:
 
 def _without_layout(text: str) -> str:
     """A piece of indented JSON, such as `"order": 17`, as it is stored."""
-    if not re.search('"[:,]', text):
+    if not re.search(r'"[:,]|[\[{]|^[-\d.\s]+,[-\d.,\s\]]+$', text):
         return text
     opening = '"' if re.match('[^"]*"[:,]', text) else ""  # it begins inside a string
     return _STRING_OR_SPACE.sub(r"\1", opening + text).removeprefix(opening)

@@ -61,7 +61,7 @@ class WorkerRecord:
 
 def by_id(tx: Transaction) -> dict[int, WorkerRecord]:
     """Without their jobs."""
-    return {
+    found = {
         it: WorkerRecord(
             host,
             pid,
@@ -73,6 +73,10 @@ def by_id(tx: Transaction) -> dict[int, WorkerRecord]:
         )
         for it, host, pid, queues, started, heartbeat, stale_after, silence in tx.rows(_WORKERS)
     }
+    # `recover` names no queue either. Unlike `drain()` it never has a job, and is not a worker.
+    unnamed = {it for it, worker in found.items() if not worker.queues}
+    idle = unnamed and unnamed.difference(row[0] for row in tx.rows(_RUNNING))
+    return {it: worker for it, worker in found.items() if it not in idle}
 
 
 def every(tx: Transaction) -> list[WorkerRecord]:

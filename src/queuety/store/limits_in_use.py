@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from queuety.model.limits import SEVERAL_SLOTS, Kind, Limit, gate_of, stored_limits
+from queuety.model.limits import SEVERAL_SLOTS, Kind, Limit, budget_holds, gate_of, stored_limits
 from queuety.model.statuses import State
 from queuety.model.tally import LimitedJob
-from queuety.store import usage
+from queuety.store import holds, usage
 from queuety.store.sql import OneOf, Param
 from queuety.store.tables import in_state, jobs, through
 from queuety.store.transaction import Transaction
@@ -50,6 +50,10 @@ def read(tx: Transaction, next_ids: Sequence[int]) -> tuple[list[UsedLimit], lis
     """
     waiting = list(islice(_first_of_each_hold(tx), _MOST_HOLDS_SHOWN))
     waiting += tx.structs(LimitedJob, _BY_ID, ids=list(next_ids)) if next_ids else []
+    budgets = usage.used_budgets(tx)
+    for kind, name, _, used in budgets:
+        if used and kind is Kind.GROUP:  # so there are no more of these than running jobs
+            waiting += holds.fronts(tx, budget_holds(gate_of(kind, name)))
     limited = [*tx.structs(LimitedJob, _RUNNING), *waiting]
     tally = usage.tally(tx, limited)
     obstacles = [it for job in waiting for it in tally.obstacles(job)]
@@ -61,7 +65,7 @@ def read(tx: Transaction, next_ids: Sequence[int]) -> tuple[list[UsedLimit], lis
     limits.sort(key=lambda it: (not it.is_in_the_way, -it.used / it.limit.most, it.limit))
     return limits, [
         UsedBudget(kind, name, units, used, gate_of(kind, name) in spent)
-        for kind, name, units, used in usage.used_budgets(tx)
+        for kind, name, units, used in budgets
     ]
 
 

@@ -156,9 +156,12 @@ def set_paused(tx: Transaction, name: str, is_paused: bool) -> None:
 def run_now(tx: Transaction, name: str) -> Tick:
     row = lock(tx, name)
     if (key := row.schedule.unique_key) and (twin := uniqueness.reserve(tx, [key]).get(key)):
-        raise JobStateError(f"{name} was not run: its unique twin, job {twin}, is live")
+        raise JobStateError(
+            f"the schedule {name} was not run: its unique twin, job {twin}, is live"
+        )
     if (ran := _dispatch(tx, row, _now(tx))).job_id is None:
-        raise JobStateError(f"{name} was not run, since it would overlap its job {ran.behind}")
+        reason = f"it would overlap its job {ran.behind}"
+        raise JobStateError(f"the schedule {name} was not run, since {reason}")
     return ran
 
 

@@ -12,11 +12,15 @@ from queuety.store.tables import failures, jobs
 from queuety.store.transaction import Transaction
 
 _BYTES_AT_ONCE = 8 << 20
-_FAILURE_BYTES = 500  # a guess, since an index can count failures but not measure them
 
 _texts = (jobs.c.error, jobs.c.result, jobs.c.payload)
-_failure_count = select(func.count()).where(failures.c.job_id == jobs.c.id).scalar_subquery()
-_SIZE = sum((func.coalesce(func.length(it), 0) for it in _texts), _failure_count * _FAILURE_BYTES)
+_of_failures = select(func.sum(func.length(failures.c.message))).where(
+    failures.c.job_id == jobs.c.id
+)
+_SIZE = sum(
+    (func.coalesce(func.length(it), 0) for it in _texts),
+    func.coalesce(_of_failures.scalar_subquery(), 0),
+)
 
 _TEXTS = select(jobs.c.id, jobs.c.handler, *_texts).where(OneOf(jobs.c.id, "ids"))
 _FAILURES = select(failures.c.job_id, failures.c.type_name, failures.c.message).where(
@@ -37,7 +41,7 @@ def search_some(tx: Transaction, search: Search, newest_first: list[int]) -> Sea
     is_in_text = cache(search.is_in_text)  # handlers and errors repeat
     failed = tx.rows(_FAILURES, ids=ids)
     matches = {job_id for job_id, *fault in failed if is_in_text(str(Fault(*fault)))}
-    size = len(failed) * _FAILURE_BYTES
+    size = sum(len(message) for *_, message in failed)
     for job_id, handler, error, result, payload in tx.rows(_TEXTS, ids=ids):
         size += len(error or "") + len(result or b"") + len(payload)
         if (

@@ -1,27 +1,28 @@
-"""What else follows if jobs are cancelled or deleted, so that people can be told."""
+"""What else follows if jobs are cancelled, deleted or retried, so that people can be told."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
 from queuety.model.owners import OF_A_RUN, Owner
 from queuety.model.statuses import LIVE, State
+from queuety.model.workflows.books import lineage
+from queuety.model.workflows.runs import WorkflowStatus
 from queuety.store import owned
 from queuety.store.sql import OneOf
 from queuety.store.tables import dependencies, jobs
 from queuety.store.transaction import Transaction
+from queuety.store.workflows.reader import RunReader
 
 _PAGE = 10_000
 _OPEN = LIVE | {State.BURIED}
+_OF_A_STEP = OF_A_RUN - {Owner.UNDO}
 
-_JOBS = select(jobs.c.id, jobs.c.state, jobs.c.owner_kind, jobs.c.owner_id).where(
-    OneOf(jobs.c.id, "ids")
-)
-_DEPENDENTS = (
-    select(jobs.c.id, jobs.c.state)
-    .join_from(dependencies, jobs, jobs.c.id == dependencies.c.job_id)
-    .where(OneOf(dependencies.c.parent_id, "ids"), jobs.c.waiting_on > 0)
+_jobs = select(jobs.c.id, jobs.c.state, jobs.c.owner_kind, jobs.c.owner_id)
+_JOBS = _jobs.where(OneOf(jobs.c.id, "ids"))
+_DEPENDENTS = _jobs.join_from(dependencies, jobs, jobs.c.id == dependencies.c.job_id).where(
+    OneOf(dependencies.c.parent_id, "ids"), jobs.c.waiting_on > 0
 )
 
 
@@ -29,24 +30,36 @@ class SideEffects(NamedTuple):
     cancelled: int  # other jobs, which wait on these directly or not
     batches: list[int]  # which count one as cancelled
     runs: list[int]  # which take one as failed
+    compensating: list[
+        int
+    ]  # runs that undo their steps if they fail, among those and their parents
     uncompensated: list[int]  # runs that lose a compensation or an `on_cancel` handler
 
 
 def of_ending(tx: Transaction, ids: Collection[int]) -> SideEffects:
-    rows = [row for page in _pages(ids) for row in tx.rows(_JOBS, ids=page) if row[1] in _OPEN]
-    reached, level = set(ids), {row[0] for row in rows}
-    while level := _dependents(tx, level) - reached:
-        reached |= level
-
-    def owners(kinds: Collection[Owner], states: Collection[State] = _OPEN) -> list[int]:
-        return sorted({it for _, state, kind, it in rows if kind in kinds and state in states})
-
+    rows = level = _open_rows(tx, _JOBS, ids)
+    reached = set(ids)
+    while level:
+        dependents = _open_rows(tx, _DEPENDENTS, [row[0] for row in level])
+        level = [*{row[0]: row for row in dependents if row[0] not in reached}.values()]
+        reached.update(row[0] for row in level)
+        rows += level
+    reader, failing = RunReader(tx), _owners(rows, _OF_A_STEP, LIVE)
+    above = (it for run in reader.runs(failing) for it in lineage(reader, run))
     return SideEffects(
         len(reached) - len(ids),
-        owners([Owner.BATCH]),
-        owners(OF_A_RUN - {Owner.UNDO}, LIVE),
-        owners([Owner.UNDO]),
+        _owners(rows, [Owner.BATCH]),
+        failing,
+        sorted({run.id for run in above if run.plan.compensates_on_failure}),
+        _owners(rows, [Owner.UNDO]),
     )
+
+
+def runs_retried_with(tx: Transaction, ids: Collection[int]) -> list[int]:
+    """The failed runs that these buried jobs belong to."""
+    owners = RunReader(tx).runs(_owners(_open_rows(tx, _JOBS, ids), _OF_A_STEP))
+    failed = (run for run in owners if run.status is WorkflowStatus.FAILED)
+    return [run.id for run in failed if not run.progress.has_undone]
 
 
 def of_cancelling_batch(tx: Transaction, batch_id: int) -> SideEffects:
@@ -54,11 +67,13 @@ def of_cancelling_batch(tx: Transaction, batch_id: int) -> SideEffects:
     return of_ending(tx, [job.id for job in members if job.state in LIVE])._replace(batches=[])
 
 
-def _dependents(tx: Transaction, ids: Collection[int]) -> set[int]:
-    rows = (row for page in _pages(ids) for row in tx.rows(_DEPENDENTS, ids=page))
-    return {job_id for job_id, state in rows if state in _OPEN}
-
-
-def _pages(ids: Collection[int]) -> list[list[int]]:
+def _open_rows(tx: Transaction, statement: Any, ids: Collection[int]) -> list[Any]:
     every = list(ids)
-    return [every[start : start + _PAGE] for start in range(0, len(every), _PAGE)]
+    pages = (every[start : start + _PAGE] for start in range(0, len(every), _PAGE))
+    return [row for page in pages for row in tx.rows(statement, ids=page) if row[1] in _OPEN]
+
+
+def _owners(
+    rows: list[Any], kinds: Collection[Owner], states: Collection[State] = _OPEN
+) -> list[int]:
+    return sorted({it for _, state, kind, it in rows if kind in kinds and state in states})

@@ -10,18 +10,24 @@ from queuety.model.errors import JobStateError
 from queuety.model.records import JobRecord
 from queuety.model.statuses import JobStatus
 from queuety.model.text import plural
+from queuety.model.workflows.runs import WorkflowStatus
 from queuety.store import batches, locks, queues, records, schedules, side_effects
 from queuety.store.transaction import Transaction
 from queuety.store.workflows import acting, reading
 from queuety.web import seen
 from queuety.web.asked import Asked
-from queuety.web.confirming import confirm, described
+from queuety.web.confirming import confirm, described, described_retry
 
 # Jobs
 
 
 def retry_job(client: Queuety, asked: Asked) -> str:
-    return operating.retry_job(client, asked.number("job"), lambda tx: _job_as_seen(tx, asked))
+    def check(tx: Transaction) -> None:
+        job = _job_as_seen(tx, asked)
+        if runs := side_effects.runs_retried_with(tx, [job.id]):
+            confirm(asked, f"Retry job {job.id} ({job.handler})?{described_retry(runs)}")
+
+    return operating.retry_job(client, asked.number("job"), check)
 
 
 def end_job(ending: Literal["cancelled", "deleted"], client: Queuety, asked: Asked) -> str:
@@ -79,7 +85,7 @@ def run_schedule(client: Queuety, asked: Asked) -> str:
         standing = schedules.lock(tx, name).standing
         if asked.text("seen") != seen.of_schedule(standing):
             job = f", as job {standing.jobs[-1]}" if standing.jobs else ""
-            raise _stale(f"{name} has run since the page was drawn{job}")
+            raise _stale(f"the schedule {name} has run since the page was drawn{job}")
 
     return operating.run_schedule(client, name := _schedule_name(asked), check)
 
@@ -98,11 +104,17 @@ def cancel_batch(client: Queuety, asked: Asked) -> str:
         return batch
 
     batch_id, database = asked.number("batch"), client._open()
-    count = database.read(check).pending_jobs
+    batch = database.read(check)
+    count, buried = batch.pending_jobs, batch.failed_jobs
     question = f"Cancel batch {batch_id} and its {plural(count, 'unfinished job')}?"
     effects = described(database.read(side_effects.of_cancelling_batch, batch_id), count)
+    effects += f" Its {plural(buried, 'buried job')} can then never be retried." if buried else ""
     # Its jobs go on finishing meanwhile, so the answer cannot be held to their number.
-    confirm(asked, f"{question} Any that are running will be stopped.{effects}", about=batch_id)
+    confirm(
+        asked,
+        f"{question} Any that are running will be stopped.{effects}",
+        about=(batch_id, bool(buried)),
+    )
     return operating.cancel_batch(client, batch_id, check)
 
 
@@ -113,10 +125,21 @@ def signal_run(client: Queuety, asked: Asked) -> str:
     def check(tx: Transaction) -> None:
         acting.lock(tx, run_id)
         if asked.text("seen") != seen.of_run(tx, run_id).for_signal:
-            raise _stale(f"run {run_id} has been signalled or has moved on, and {_now(tx, run_id)}")
+            raise _stale(
+                f"run {run_id} has changed since the form was drawn, and {_now(tx, run_id)}"
+            )
+        if name not in reading.expected_signals(tx, run_id):
+            return  # it is refused anyway
+        with_what = "" if text else " with no data"
+        if not wait_id:
+            confirm(
+                asked, f"Run {run_id} is not waiting for {name}. Keep it{with_what} for when it is?"
+            )
+        elif not text:  # which is what a stray press on a fresh form would send
+            confirm(asked, f"Send run {run_id} the signal {name} with no data?")
 
-    run_id, name = asked.number("run"), asked.text("name")
-    data = operating.parsed(asked.text("data").strip() or "null", "the data", Any)
+    run_id, name, text = asked.number("run"), asked.text("name"), asked.text("data").strip()
+    data = operating.parsed(text or "null", "the data", Any)
     # Another name than the awaited one is for a later wait.
     wait_id = asked.text("wait_id") if name == asked.text("awaited") else None
     return operating.signal_run(client, run_id, name, data, None, wait_id, check)
@@ -137,14 +160,17 @@ def cancel_run(client: Queuety, asked: Asked) -> str:
         _run_as_seen(tx, asked)
         run = reading.get_bare_run(tx, run_id)
         undos, handlers = reading.compensations_if_cancelled(tx, run_id), len(run.plan.on_cancel)
+        or_more = ", or more if it gets further" if run.status is WorkflowStatus.RUNNING else ""
         effects = (
             (run.child_id, f" That cancels its child, run {run.child_id}."),
             (run.parent_id, f" Its parent, run {run.parent_id}, cannot go on without it."),
-            (undos, f" {plural(undos, 'compensation')} will run."),
+            (undos, f" {plural(undos, 'compensation')} will run{or_more}."),
             (handlers, f" {plural(handlers, 'on_cancel handler')} will run."),
         )
         question = f"Cancel run {run_id} ({run.plan.name}) for good?"
-        confirm(asked, question + "".join(sentence for is_so, sentence in effects if is_so))
+        question += "".join(sentence for is_so, sentence in effects if is_so)
+        # A run goes on meanwhile, so the answer cannot be held to its step or its child.
+        confirm(asked, question, about=(run_id, bool(undos)))
 
     return operating.steer_run(client, run_id := asked.number("run"), "cancelled", check)
 

@@ -9,14 +9,21 @@ from queuety.store import buried, endings, side_effects
 from queuety.store.buried import Burial
 from queuety.store.transaction import Transaction
 from queuety.web.asked import Asked
-from queuety.web.confirming import confirm, described, listed
+from queuety.web.confirming import confirm, described, described_retry, listed
 from queuety.worker.chores import in_pages
+
+_TAKEN_MEANWHILE = "the rest were retried or removed meanwhile"
 
 
 def retry_selected(client: Queuety, asked: Asked) -> str:
+    def retry(tx: Transaction) -> tuple[int, int]:
+        ids = _lock_all(tx, selected)
+        if runs := side_effects.runs_retried_with(tx, ids):
+            confirm(asked, f"Retry {listed('job', ids)}?{described_retry(runs)}")
+        return _retry(tx, selected)
+
     selected = _selected(asked)
-    retried = client._open().write(lambda tx: endings.retry_all(tx, _lock_all(tx, selected)))
-    return _retried(retried, len(selected))
+    return _retried([client._open().write(retry)], len(selected))
 
 
 def delete_selected(client: Queuety, asked: Asked) -> str:
@@ -33,8 +40,9 @@ def delete_selected(client: Queuety, asked: Asked) -> str:
 
 def retry_group(client: Queuety, asked: Asked) -> str:
     burials, which = client._open().read(_group, asked)
-    confirm(asked, f"Retry {which}?", about=burials)
-    return _retried(sum(in_pages(client._open(), _retry, burials)), len(burials))
+    runs = client._open().read(side_effects.runs_retried_with, [it.job_id for it in burials])
+    confirm(asked, f"Retry {which}?{described_retry(runs)}", about=burials)
+    return _retried(in_pages(client._open(), _retry, burials), len(burials))
 
 
 def delete_group(client: Queuety, asked: Asked) -> str:
@@ -78,8 +86,11 @@ def _group(tx: Transaction, asked: Asked) -> tuple[list[Burial], str]:
     return sorted(burials, key=lambda it: it.job_id), which
 
 
-def _retry(tx: Transaction, burials: Sequence[Burial]) -> int:
-    return endings.retry_all(tx, buried.lock_unchanged(tx, burials))
+def _retry(tx: Transaction, burials: Sequence[Burial]) -> tuple[int, int]:
+    """Return how many jobs were retried, and how many could not be."""
+    ids = buried.lock_unchanged(tx, burials)
+    retried = endings.retry_all(tx, ids)
+    return retried, len(ids) - retried
 
 
 def _delete(tx: Transaction, burials: Sequence[Burial]) -> tuple[int, int]:
@@ -89,11 +100,13 @@ def _delete(tx: Transaction, burials: Sequence[Burial]) -> tuple[int, int]:
     return endings.delete_all(tx, ids), cancelled
 
 
-def _retried(retried: int, wanted: int) -> str:
+def _retried(pages: list[tuple[int, int]], wanted: int) -> str:
+    retried, refused = map(sum, zip(*pages, strict=True))
     if retried == wanted:
         return f"retried {plural(retried, 'job')}"
     advice = "for one that is still buried, its own Retry button gives the reason"
-    raise JobStateError(f"retried {retried:,} of {plural(wanted, 'job')}; {advice}")
+    rest = advice if refused else _TAKEN_MEANWHILE
+    raise JobStateError(f"retried {retried:,} of {plural(wanted, 'job')}; {rest}")
 
 
 def _deleted(pages: list[tuple[int, int]], wanted: int) -> str:
@@ -101,5 +114,6 @@ def _deleted(pages: list[tuple[int, int]], wanted: int) -> str:
     others = f", which cancelled {plural(cancelled, 'other')}" if cancelled else ""
     if deleted == wanted:
         return f"deleted {plural(deleted, 'job')}{others}"
-    rest = "someone retried or removed the rest meanwhile"
-    raise JobStateError(f"deleted {deleted:,} of {plural(wanted, 'job')}{others}; {rest}")
+    raise JobStateError(
+        f"deleted {deleted:,} of {plural(wanted, 'job')}{others}; {_TAKEN_MEANWHILE}"
+    )

@@ -33,9 +33,17 @@ def described(effects: SideEffects, jobs: int) -> str:
         (effects.cancelled, f"That cancels {plural(effects.cancelled, 'job')} waiting on {it}."),
         (effects.batches, f"That counts as cancelled in {listed('batch', effects.batches)}."),
         (effects.runs, f"That counts as a failure in {listed('run', effects.runs)}."),
+        (effects.compensating, f"If {listed('run', effects.compensating)} fails, it is undone."),
         (effects.uncompensated, f"That gives up undoing {listed('run', effects.uncompensated)}."),
     )
     return "".join(f" {sentence}" for is_so, sentence in sentences if is_so)
+
+
+def described_retry(runs: list[int]) -> str:
+    """As a sentence to follow a question about retrying jobs of these failed runs."""
+    return (
+        f" That also retries {listed('run', runs)}, with all its unfinished jobs." if runs else ""
+    )
 
 
 def listed(noun: str, ids: list[int]) -> str:

@@ -45,9 +45,13 @@ def page(tx: Transaction, asked: Asked) -> Facts:
     last = innermost(reader, run)
     finishing = last if not last.may_go_on and reading.has_running_step(tx, last) else None
     expected = waits.unanswered(reader, run, with_gotos=False)
+    is_thorough = bool(asked.text("all"))
+    undos = reading.compensations_around(reader, run, timeline, is_bounded=not is_thorough)
     return {
+        "is_still": is_thorough,
+        "lacks_compensations": undos is None,
         "run": reading.records_of(reader, [run], with_states=True)[0],
-        "steps": steps_of(run, timeline, reading.compensations_around(reader, run), finishing),
+        "steps": steps_of(run, timeline, undos or [], finishing),
         "signal": waits.awaited_signal(reader, run) or next(iter(expected), None),
         "unread_signals": Counter(it.name for it in run.progress.signals),
         "seen": seen.of_run(tx, run.id),

@@ -38,6 +38,11 @@ class RunReader:
             raise NotFound(f"there is no workflow run {run_id}")
         return self._by_id[run_id]
 
+    def runs(self, ids: Collection[int]) -> list[Run]:
+        """Those of them that exist."""
+        self._read(ids)
+        return [self._by_id[it] for it in ids if it in self._by_id]
+
     def add(self, rows: Iterable[Any]) -> list[Run]:
         """Each row has the columns of `ROWS`."""
         added = []
@@ -54,8 +59,7 @@ class RunReader:
     def with_children(self, parents: Collection[Run]) -> list[Run]:
         """These, and the children that they wait for at any depth. Each depth is one statement."""
         ids = {run.child_id for run in parents if run.child_id}
-        self._read(ids)
-        return [*parents, *self.with_children([*map(self.run, ids)])] if ids else [*parents]
+        return [*parents, *self.with_children(self.runs(ids))] if ids else [*parents]
 
     def family(self, root: Run) -> list[Run]:
         """With every child that it or they have ever started."""

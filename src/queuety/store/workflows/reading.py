@@ -13,7 +13,7 @@ from queuety.model.workflows import compensations, waits
 from queuety.model.workflows.books import lineage
 from queuety.model.workflows.compensations import Compensation, UndoStatus
 from queuety.model.workflows.ending import has_half_done_step
-from queuety.model.workflows.runs import Run, WorkflowStatus
+from queuety.model.workflows.runs import Event, Run, WorkflowStatus
 from queuety.model.workflows.views import RunRecord, WorkflowEvent, event_record, run_record
 from queuety.store import fleet, owned, records
 from queuety.store.sql import OneOf, Param
@@ -21,6 +21,8 @@ from queuety.store.tables import in_state, jobs, runs, through
 from queuety.store.transaction import Transaction
 from queuety.store.workflows.reader import RunReader
 from queuety.store.workflows.rows import STATUS_NUMBERS
+
+_LARGEST_FAMILY = 1000
 
 _wanted = OneOf(runs.c.id, "ids")
 _an_open_job = through("open", select(jobs.c.id).limit(1))
@@ -97,11 +99,20 @@ def expected_signals(tx: Transaction, run_id: int) -> list[str]:
     return list(waits.unanswered(reader, reader.run(run_id), with_gotos=False))
 
 
-def compensations_around(reader: RunReader, run: Run) -> list[Compensation]:
-    """Of its whole family, if any that can concern this run have been called for."""
+def compensations_around(
+    reader: RunReader, run: Run, timeline: Sequence[Event], *, is_bounded: bool
+) -> list[Compensation] | None:
+    """Of its whole family, if any that can concern this run have been called for.
+
+    None if the family is too large for a bounded read.
+    """
     line = list(lineage(reader, run))
-    if not any(each.progress.unwinds for each in line + reader.with_children([run])):
+    is_undoing = any(each.progress.unwinds for each in line + reader.with_children([run]))
+    # A retry replaces a child that has undone its steps.
+    if not (is_undoing or any(it.event == "retried" for it in timeline)):
         return []
+    if is_bounded and line[-1].progress.used.get("started_workflows", 0) > _LARGEST_FAMILY:
+        return None
     timelines = reader.timelines(reader.family(line[-1]))
     found = compensations.of_family(reader, timelines, line[-1])
     # The timeline does not say that a buried one was retried until it ends again.

@@ -29,7 +29,8 @@ async function act(form, button) {
   if (!answer) return;
   const [said, isDone] = [answer.message.textContent, answer.status === 200];
   tell(answer.message.childNodes, !isDone);
-  if (isDone) form.reset();
+  const isStaleSignal = answer.status === 409 && "data" in form.elements;
+  if (isDone || isStaleSignal) form.reset(); // or what was typed would go to the next wait
   if (isDone) guard(form);
   if (isDone || answer.status === 409) markAnswered(form);
   if (isDone && path === `${location.pathname}/delete` && form.elements.seen) {
@@ -49,6 +50,11 @@ document.addEventListener("submit", async (event) => {
   form.ariaBusy = "true";
   await act(form, button).catch((error) => tell([`${error.message} It may or may not have made the change.`], true));
   form.ariaBusy = null;
+});
+
+// A key that is held down would press again once the guard has ended.
+document.addEventListener("keydown", (event) => {
+  if (event.repeat && event.key === "Enter") event.preventDefault();
 });
 
 if (sessionStorage.getItem("notice")) tell([sessionStorage.getItem("notice")], false);
