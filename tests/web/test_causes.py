@@ -56,6 +56,7 @@ def each(template, count=30):
         [["got http-503"], ["got http-404"]],
         [["ffmpeg exited with 1"], ["ffmpeg exited with 137"]],
         [[f"CRM returned 503 for contact {n}" for n in range(495, 510)]],
+        [[str(key) for key in range(1000, 1015)]],
         [["no contact 7", "no contact 412"]],
         [[*each("user {name} not found"), *each("user {name}{n} not found")]],
         [["timed out after 30.0s", "timed out after 30.1s"] * 20],

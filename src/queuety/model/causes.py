@@ -145,11 +145,9 @@ def _are_many(values: Counter[str]) -> bool:
 def _look_like_codes(values: Counter[str], words_before: str) -> bool:
     if len(values) > _MOST_CODES:
         return False
-    if not words_before:
-        return _mostly(_LEADING_CODE, values)
     if _BEFORE_A_CODE.fullmatch(words_before):
         return _mostly(_CODE, values)
-    return _mostly(_STATUS, values) and not _are_many(values)
+    return _mostly(_STATUS if words_before else _LEADING_CODE, values) and not _are_many(values)
 
 
 def _mostly(pattern: re.Pattern[str], values: Iterable[str]) -> bool:
