@@ -24,6 +24,17 @@ def hint_of(target: Callable[..., object], parameter: inspect.Parameter) -> Any:
     return dict[str, hint] if parameter.kind is parameter.VAR_KEYWORD else hint
 
 
+def return_hint_of(function: Callable[..., object]) -> Any:
+    """`Any` if it has none, or one that cannot be resolved."""
+    try:
+        annotation = inspect.signature(function).return_annotation
+        holder = SimpleNamespace(__annotations__={"hint": annotation})
+        hint = get_type_hints(holder, *_namespaces(function, "return"))["hint"]
+    except Exception:  # a hint in quotes is any expression
+        return Any
+    return Any if hint is inspect.Signature.empty else hint
+
+
 def default_of(target: Callable[..., object], parameter: inspect.Parameter) -> object:
     """The value that it has when it is not given, or `parameter.empty`."""
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):

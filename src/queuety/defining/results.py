@@ -22,6 +22,18 @@ def encode_result(value: object, limit: int) -> bytes:
         raise ResultError(f"the result was dropped: {_explained('result', mismatch)}") from None
 
 
+def result_as(hint: Any, result: Any) -> Any:
+    """A stored result, given as plain JSON, rebuilt from the job's return hint."""
+    try:
+        decode = codec.decoder(hint)
+    except (NameError, TypeError):
+        return result
+    try:
+        return decode(codec.encode(result))
+    except codec.CODEC_ERRORS as error:
+        raise ResultError(f"the result does not fit its type hint: {error}") from None
+
+
 def encode_progress(data: Mapping[str, object]) -> bytes:
     """A field that cannot be stored says why instead, so an older report never stays on show."""
     try:
