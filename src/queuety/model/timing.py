@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from itertools import islice
 
 from msgspec import Struct
 
 from queuety.model import values
+from queuety.model.cron_spellings import plain_spelling
+from queuety.model.cron_zones import name_of_zone, zone_of_name
 from queuety.model.errors import OptionError
 from queuety.model.times import MINUTE, SECOND, from_stored, micros, to_stored
 
@@ -19,14 +21,6 @@ _SPELLINGS = {
     for spelling in (unit, f"{unit}s", unit[0])
 }
 _TERM = re.compile(r" *([0-9]+(?:\.[0-9]+)?) *([a-z]*) *")
-
-_MACROS = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-}
 
 # Each field of a cron expression, with how many values it has.
 _FIELDS = {"second": 60, "minute": 60, "hour": 24, "day": 31, "month": 12, "weekday": 7}
@@ -85,7 +79,7 @@ class Cron(Struct, frozen=True, tag="cron"):
         # The library allows for daylight saving only with five fields, so seconds are added here.
         fields = self.expression.split()
         seconds = _seconds(fields.pop(0)) if len(fields) == len(_FIELDS) else [0]
-        local = _in_zone(from_stored(start), self.zone)
+        local = from_stored(start).astimezone(zone_of_name(self.zone))
         for minute in map(to_stored, CronSim(" ".join(fields), local, reverse=reverse)):
             for second in reversed(seconds) if reverse else seconds:
                 yield minute + second * SECOND
@@ -102,26 +96,26 @@ def timing(every: object, cron: object, zone: object, now: datetime) -> Timing:
             raise OptionError("tz goes with cron; an interval is the same in every zone")
         return Every(values.checked("every", interval, every))
     text = " ".join(values.checked("cron", _text, cron).split())
-    zone = "UTC" if zone in (None, UTC) else getattr(zone, "key", zone)  # the name of a ZoneInfo
-    return _checked(Cron(_MACROS.get(text, text), values.checked("tz", values.name, zone)), now)
+    return _checked(Cron(text, name_of_zone(zone, now)), now)
 
 
 def _text(value: object) -> str:
     return values.name(value.replace("\t", " ") if isinstance(value, str) else value)
 
 
-def _checked(cron: Cron, now: datetime) -> Cron:
+def _checked(given: Cron, now: datetime) -> Cron:
     from cronsim import CronSimError
 
+    cron = Cron(plain_spelling(given.expression), given.zone)
     try:
         first = cron.first_after(to_stored(now))
     except CronSimError as error:
         problem = f"{str(error).lower()}; it takes minute, hour, day, month and weekday"
-        raise OptionError(f"cron {cron.expression!r} cannot be read: {problem}") from None
+        raise OptionError(f"cron {given.expression!r} cannot be read: {problem}") from None
     if mistake := cron.step_mistake():
-        raise OptionError(f"cron {cron.expression!r} {'; '.join(mistake)}")
+        raise OptionError(f"cron {given.expression!r} {'; '.join(mistake)}")
     if first is None:
-        raise OptionError(f"cron {cron.expression!r} would never tick")
+        raise OptionError(f"cron {given.expression!r} would never tick")
     return cron
 
 
@@ -149,15 +143,6 @@ def _instead_of_step(step: int, unit: str) -> str:
     length = str(Every(step * _UNITS.get(unit, _UNITS["day"]))).removeprefix("every ")
     in_cron = ", or put the step in a larger field" if unit in ("second", "minute") else ""
     return f"use every={length!r}{in_cron}"
-
-
-def _in_zone(instant: datetime, zone: str) -> datetime:
-    from zoneinfo import ZoneInfo
-
-    try:
-        return instant.astimezone(ZoneInfo(zone))
-    except (KeyError, ValueError, OSError):
-        raise OptionError(f"tz must be a zone such as 'Europe/Vilnius', not {zone!r}") from None
 
 
 def interval(value: object) -> float:
