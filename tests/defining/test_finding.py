@@ -1,9 +1,11 @@
 """How a worker gets from a stored name to code, and what it will not run."""
 
+import signal
 import sys
 from pathlib import Path
 
 import pytest
+from support.events import PATIENCE, until
 from support.processes import write
 
 import queuety
@@ -105,3 +107,144 @@ def test_importing_queuety_and_asking_for_help_leave_sqlalchemy_alone(processes)
     job_id = queuety.enqueue("shop.ask")
     processes.drain(app="shop")
     assert "sqlalchemy" not in queuety.wait(job_id)
+
+
+NEEDS_TEST_TOOLS = "import queuety\nimport an_absent_test_tool\ndef test_it(): pass"
+SCHEDULED = JOBS + '\n    queuety.schedule(touch.job("tick"), every="1h", name="hourly")'
+
+
+def discovered(processes, app):
+    listed = processes.queuety("discover", "--app", app, "--format", "csv").succeed()
+    return [line.partition(",")[0] for line in listed.splitlines()[1:]]
+
+
+def test_tests_and_migrations_are_skipped_at_any_depth(processes):
+    for package in ("shop", "shop/deep"):
+        write(f"{package}/__init__.py", "")
+        for folder in ("tests", "test", "migrations", "alembic", "integration_tests"):
+            write(f"{package}/{folder}/__init__.py", NEEDS_TEST_TOOLS)
+        for file in ("conftest", "test_orders", "orders_test", "testing", "__main__"):
+            write(f"{package}/{file}.py", NEEDS_TEST_TOOLS)
+    write("shop/test_helpers.py", "import an_absent_test_tool")
+    write("shop/orders/__init__.py", "")
+    write("shop/orders/tests.py", NEEDS_TEST_TOOLS)
+    for name in ("ab_test", "contests", "test_drives"):
+        write(f"shop/{name}.py", JOBS)
+    assert discovered(processes, "shop") == [
+        "shop.ab_test.touch",
+        "shop.contests.touch",
+        "shop.test_drives.touch",
+    ]
+
+
+def test_what_would_be_skipped_is_imported_if_the_app_names_it(processes):
+    for package in ("shop", "shop/tests", "shop/migrations"):
+        write(f"{package}/__init__.py", "")
+    for module in ("tests/test_jobs", "migrations/backfill", "__main__", "extra/jobs"):
+        write(f"shop/{module}.py", JOBS)
+    write("shop/migrations/other.py", NEEDS_TEST_TOOLS)
+    app = "shop,shop.tests,shop.migrations.backfill,shop.__main__,shop.extra"
+    assert discovered(processes, app) == [
+        "shop.__main__.touch",
+        "shop.extra.jobs.touch",
+        "shop.migrations.backfill.touch",
+        "shop.tests.test_jobs.touch",
+    ]
+
+
+def test_a_skipped_module_loses_no_stored_job_or_schedule(processes):
+    write("shop/__init__.py", "")
+    write("shop/migrations/__init__.py", "")
+    write("shop/migrations/jobs.py", SCHEDULED + '\n    queuety.register("backfill", print)')
+    earlier = processes.worker(app="shop,shop.migrations")
+    worker = processes.worker(app="shop")
+    earlier.signal(signal.SIGTERM)
+    earlier.succeed()
+    worker.await_output("not ticking the schedule hourly")
+    assert "add shop.migrations.jobs to the app" in worker.output
+    named = queuety.enqueue("backfill")
+    until(lambda: "skips tests and migrations" in (queuety.get_job(named).error or ""))
+    queuety.wait(queuety.enqueue("shop.migrations.jobs.touch", {"name": "done"}), timeout=PATIENCE)
+    processes.drain(app="shop")
+    assert "hourly" in processes.queuety("schedule", "list").succeed()
+
+
+def test_a_folder_with_no_init_is_named_at_the_start_and_by_doctor(processes):
+    write("shop/__init__.py", "import shop.used.jobs")
+    write("shop/used/jobs.py", JOBS)
+    write("shop/billing/monthly/jobs.py", SCHEDULED + "\n    Path('imported').touch()")
+    write("shop/scripts/wipe.py", "open('imported', 'w')")
+    write("shop/scripts/test_wipe.py", NEEDS_TEST_TOOLS)
+    for folder in ("tests", ".cache", "node_modules", "env"):
+        write(f"shop/{folder}/jobs.py", JOBS)
+    write("shop/env/pyvenv.cfg", "")
+    started = processes.drain(app="shop", workers=2)
+    doctor = processes.queuety("doctor", app="shop")
+    assert doctor.wait() == 1
+    for output in (started, doctor.output):
+        assert output.count("has no __init__.py") == 1
+        assert f"{Path('shop/billing').resolve()} has no __init__.py" in output
+        assert "add shop.billing.monthly to the app" in output
+    assert not Path("imported").exists()
+    processes.queuety("doctor", app="shop,shop.billing.monthly").succeed()
+    assert Path("imported").exists()
+
+
+@pytest.fixture
+def django_site(processes, monkeypatch):
+    """Runs a command of a project that has installed the apps `orders` and `library`."""
+    write("orders/__init__.py", "")
+    write("orders/jobs.py", JOBS)
+
+    def run(*command, app="", settings="site_settings", path="site-packages"):
+        write(
+            f"{settings.replace('.', '/')}.py".replace("library", f"{path}/library"),
+            f"""
+            INSTALLED_APPS = ["queuety.contrib.django", "library", "orders"]
+            DATABASES = {{"default": {{"ENGINE": "django.db.backends.sqlite3", "NAME": "db"}}}}
+            QUEUETY = {{"app": {app!r}}}
+            """,
+        )
+        write(f"{path}/library/__init__.py", "")
+        monkeypatch.setenv("PYTHONPATH", str(Path(path).resolve()))
+        return processes.script("-m", "django", *command, DJANGO_SETTINGS_MODULE=settings)
+
+    return run
+
+
+FOR_CELERY = "from absent_celery import shared_task"
+
+
+def test_a_library_whose_tasks_need_another_queue_stops_neither_site_nor_worker(django_site):
+    write("site-packages/library/tasks.py", FOR_CELERY)
+    write("site-packages/library/jobs.py", JOBS)
+    job_id = queuety.enqueue("orders.jobs.touch", {"name": "done"})
+    output = django_site("queuety", "drain", "--workers", 1).succeed()
+    assert queuety.get_job(job_id).status == "completed"
+    assert "jobs: library.jobs.touch, orders.jobs.touch" in output
+    assert output.count("left out library.tasks") == 1
+    assert "No module named 'absent_celery'" in output
+
+
+def test_a_library_is_known_by_its_installers_record_too(django_site):
+    write("vendor/library/tasks/__init__.py", "")
+    write("vendor/library/tasks/mail.py", "raise RuntimeError('set BROKER_URL')")
+    write("vendor/library-1.0.dist-info/RECORD", "library/tasks/__init__.py,,\n")
+    assert django_site("check", path="vendor").wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "code", "options"),
+    [
+        ("orders/tasks.py", FOR_CELERY, {}),
+        ("site-packages/library/tasks.py", f"import queuety\n{FOR_CELERY}", {}),
+        ("site-packages/library/tasks.py", FOR_CELERY, {"app": "library.tasks"}),
+        ("site-packages/library/tasks.py", FOR_CELERY, {"settings": "library.settings"}),
+    ],
+    ids=["the project's", "meant for queuety", "named", "an installed project's"],
+)
+def test_any_other_module_that_fails_to_import_stops_django(django_site, file, code, options):
+    write(file, code)
+    check = django_site("check", **options)
+    assert check.wait() == 1
+    assert "tasks failed: ModuleNotFoundError: No module named 'absent_celery'" in check.output

@@ -13,6 +13,8 @@ from queuety.cli.alembic_check import alembic_problems
 from queuety.cli.common import client_command, missing_queue, queue_names
 from queuety.cli.lock_check import lock_problems
 from queuety.cli.output import format_option, print_rows, say
+from queuety.defining.app import import_app
+from queuety.defining.skipping import overlooked_folders
 from queuety.front import default_client as client
 from queuety.model import values
 from queuety.model.text import plural, span, storable
@@ -64,6 +66,8 @@ def doctor(style: str) -> None:
         found = _pending_migrations(database) or database.read(store.diagnosis.problems)
         url = client._sink.settings.database_url
         found += [*lock_problems(url), *alembic_problems(database, url)]
+    for problem, remedy in overlooked_folders(import_app(client._sink.settings.app).skipped):
+        found.append(store.diagnosis.Problem("skipped_folder", problem, remedy))
     if style == "table" and found:
         for it in found:
             say(f"- {it.problem}")

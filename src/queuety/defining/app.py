@@ -1,24 +1,44 @@
 """Importing the modules that the `app` setting names."""
 
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from queuety.defining.names import locate_script
+from queuety.defining.skipping import Skipped, folders_without_init, is_skipped, with_imports_noted
 from queuety.dispatching.sinks import importing_app
 from queuety.model.errors import AppError
 from queuety.model.faults import Fault
 from queuety.settings import project_root
 
+unusable_modules: dict[str, str] = {}  # why `import_if_possible` could not import each
 
-def import_app(entries: Sequence[str], *, searches_project: bool = True) -> list[str]:
-    """Import each module, script or package with its submodules, and return their names."""
+
+class ImportedApp(NamedTuple):
+    modules: list[str]  # the name of each entry
+    skipped: list[Skipped]
+
+
+def import_app(entries: Sequence[str], *, searches_project: bool = True) -> ImportedApp:
+    """Import each module, script or package, with the submodules that may declare jobs."""
     for folder in (project_root(), Path.cwd()) if searches_project else ():
         _search_first(folder)
-    return [_import_entry(entry) for entry in entries]
+    skipped: list[Skipped] = []
+    modules = [_import_entry(entry, skipped) for entry in entries]
+    unnamed = (it for it in dict.fromkeys(skipped) if it.module not in modules)
+    return ImportedApp(modules, list(map(with_imports_noted, unnamed)))
+
+
+def import_if_possible(entry: str) -> None:
+    try:
+        _import_entry(entry, [])
+    except AppError as error:
+        unusable_modules[entry] = str(error)
 
 
 def import_module(name: str) -> ModuleType:
@@ -32,12 +52,12 @@ def import_module(name: str) -> ModuleType:
         raise AppError(f"importing {name} failed: {fault}", fault.traceback) from error
 
 
-def _import_entry(entry: str) -> str:
+def _import_entry(entry: str, skipped: list[Skipped]) -> str:
     if entry.endswith(".py"):
         return _import_script(entry)
     if not all(entry.split(".")) or "/" in entry:
         raise AppError(f"the app must be a module's name or a .py file, not {entry!r}")
-    _import_submodules(import_module(entry))
+    _import_submodules(import_module(entry), skipped)
     return entry
 
 
@@ -53,10 +73,18 @@ def _import_script(entry: str) -> str:
     return name
 
 
-def _import_submodules(package: ModuleType) -> None:
-    for found in pkgutil.iter_modules(getattr(package, "__path__", ())):
-        if found.name != "__main__":  # importing that would run the program
-            _import_submodules(import_module(f"{package.__name__}.{found.name}"))
+def _import_submodules(package: ModuleType, skipped: list[Skipped]) -> None:
+    for folder in list(getattr(package, "__path__", ())):
+        for found in pkgutil.iter_modules([folder]):
+            name = f"{package.__name__}.{found.name}"
+            path = Path(folder, found.name if found.ispkg else f"{found.name}.py")
+            if is_skipped(found.name, path):
+                skipped.append(Skipped(name, os.fsencode(path), lacks_init=False))
+            else:
+                _import_submodules(import_module(name), skipped)
+        for path in folders_without_init(Path(folder)):  # which may hold scripts
+            name = f"{package.__name__}.{path.name}"
+            skipped.append(Skipped(name, os.fsencode(path), lacks_init=True))
 
 
 def _search_first(folder: Path) -> None:

@@ -19,7 +19,7 @@ class Finder:
     """Imports the app, and nothing outside it or, with no app, outside the project."""
 
     def __init__(self, app: Sequence[str]) -> None:
-        self.packages = import_app(app)
+        self.packages, self.skipped = import_app(app)
         self._project = Path.cwd().resolve()
 
     def definition(self, name: str) -> Definition:
@@ -97,5 +97,8 @@ class Finder:
         if is_program:
             return UnknownHandler(f"{name} is found only with --app {package}.__main__")
         if self.packages:
-            return UnknownHandler(f"the app ({', '.join(self.packages)}) does not define {name}")
+            problem = f"the app ({', '.join(self.packages)}) does not define {name}"
+            if any(not it.module.endswith(".__main__") for it in self.skipped):
+                problem += "; it skips tests and migrations, and folders with no __init__.py"
+            return UnknownHandler(problem)
         return UnknownHandler(f"{name} is not in the project's modules, and no app is set")

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, json
 
+from queuety.defining.skipping import Skipped
 from queuety.model.attempts import ClaimedJob, Outcome, share_states
 from queuety.model.options import Options
 from queuety.model.schedules import Schedule
@@ -55,6 +56,8 @@ class Ready(Message):
     manifest: Manifest
     schedules: list[Schedule]
     app: list[str]  # as modules' names
+    skipped: list[Skipped] = []
+    unusable: dict[str, str] = {}  # libraries' modules, each with its error
 
 
 class Broken(Message):

@@ -6,6 +6,7 @@ from functools import partial
 
 from queuety.composing.schedules import declared_schedules
 from queuety.defining import registry
+from queuety.defining.app import unusable_modules
 from queuety.defining.calling import caretakers
 from queuety.defining.pipeline import around_every_job, with_declarations
 from queuety.dispatching.sinks import current_sink
@@ -38,7 +39,8 @@ def main() -> None:
         return
     try:
         workshop = _open_workshop(setup)
-        ready = Ready(workshop.settings, _manifest(), declared_schedules(), workshop.app)
+        found = workshop.app, workshop.skipped, unusable_modules
+        ready = Ready(workshop.settings, _manifest(), declared_schedules(), *found)
     except Exception as error:
         link.send(_broken(error))
         sys.exit(1)

@@ -23,7 +23,7 @@ class Workshop:
     def __init__(self, settings: Settings, finder: Finder, context: InitialContext) -> None:
         """The app has been imported in that context."""
         self.settings = settings
-        self.app = finder.packages
+        self.app, self.skipped = finder.packages, finder.skipped
         self.context = context
         self.seen: dict[str, Definition] = {}  # those whose options are known to be sound
         self._finder = finder

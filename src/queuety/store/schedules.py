@@ -1,7 +1,7 @@
 """Adding, syncing and removing schedules, and turning their ticks into jobs."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import json
@@ -41,10 +41,15 @@ class Tick(NamedTuple):
 class Synced(NamedTuple):
     declared: list[Schedule]  # under the names that they are stored with
     removed: list[str]
+    skipped: list[Schedule]  # kept, since the app may still declare them in a module that it skips
 
 
 def sync(
-    tx: Transaction, declared: Sequence[Schedule], app: Sequence[str], worker_id: int | None = None
+    tx: Transaction,
+    declared: Sequence[Schedule],
+    app: Sequence[str],
+    worker_id: int | None,
+    is_skipped: Callable[[Schedule], bool],
 ) -> Synced:
     """Store what is declared. Remove what this app has dropped, unless a running worker has it."""
     stored = {row.id: row for row in schedule_rows.read_all(tx)}
@@ -57,7 +62,8 @@ def sync(
         )
         wanted = {schedule_id(each.name): each for each in named}
         same = {it for it, row in stored.items() if _is_synced(row, wanted.get(it), app, worker_id)}
-        locked = _make_room(tx, wanted.keys() - same, own.keys() - wanted.keys())
+        skipped = {it for it in own.keys() - wanted.keys() if is_skipped(own[it].schedule)}
+        locked = _make_room(tx, wanted.keys() - same, own.keys() - wanted.keys() - skipped)
         if locked.keys() <= stored.keys():
             break
         # A worker that started at the same time has taken a name, perhaps for another app.
@@ -74,14 +80,20 @@ def sync(
             schedule_rows.save(tx, row)
         else:
             removed.append(_remove(tx, row))
-    return Synced(named, removed)
+    return Synced(named, removed, [own[it].schedule for it in sorted(skipped)])
 
 
 def of_stopped_workers(
-    tx: Transaction, declared: Mapping[int, Schedule], app: Sequence[str], worker_id: int
+    tx: Transaction,
+    declared: Mapping[int, Schedule],
+    app: Sequence[str],
+    worker_id: int,
+    is_skipped: Callable[[Schedule], bool],
 ) -> list[int]:
     """The rows for `undo_stopped_workers`. This takes no lock, as there are usually none."""
-    rows = schedule_rows.read_all(tx)
+    rows = [
+        it for it in schedule_rows.read_all(tx) if it.id in declared or not is_skipped(it.schedule)
+    ]
     running = {worker_id, *tx.column(_WORKER_IDS)}
     return [
         it.id for it in rows if _needs_undoing(it, declared.get(it.id), app, worker_id, running)

@@ -15,6 +15,7 @@ from queuety.model.errors import DatabaseError
 from queuety.model.text import plural
 from queuety.running.closed_output import discard_closed_output
 from queuety.running.logs import show_logs
+from queuety.running.protocol import Ready
 from queuety.settings import Settings
 from queuety.store import migrations
 from queuety.store.database import Database
@@ -76,13 +77,13 @@ class Supervisor:
             while not (pool.ready or pool.failure or self._stop_signals):
                 pool.attend(until=math.inf)
             if pool.ready and not pool.failure:
-                self._work(pool)
+                self._work(pool, pool.ready)
             else:
                 self._announce_stop(running=0, grace=0.0)
             if pool.failure:
                 raise pool.failure
 
-    def _work(self, pool: Pool) -> None:
+    def _work(self, pool: Pool, app: Ready) -> None:
         show_logs(pool.settings.log_format)  # again, in case the app has chosen the format
         database = Database(pool.settings, for_worker=True)
         migrations.require_schema(database, auto_migrate=pool.settings.auto_migrate)
@@ -90,7 +91,7 @@ class Supervisor:
         heartbeat.beat()
         ticker = Ticker(database, heartbeat.worker.id)
         ticker.follow(pool.ready)
-        announce(database, self._queues, self._scaling, pool.ready.manifest if pool.ready else {})
+        announce(database, self._queues, self._scaling, app)
         courier = Courier(database, heartbeat, pool, self._alarm, Admission(self._stop_at))
         background = _start_upkeep(database, heartbeat, courier, pool.settings)
         background.repeat("schedules", lambda: ticker.follow(pool.ready))

@@ -7,7 +7,9 @@ from another app's, so it leaves the others as they are, for any worker that doe
 import logging
 import time
 from collections.abc import Callable, Sequence
+from shlex import quote
 
+from queuety.defining.skipping import Skipped
 from queuety.model.errors import OptionError
 from queuety.model.schedule_names import work_of
 from queuety.model.schedules import Schedule, schedule_id
@@ -28,6 +30,7 @@ class Ticker:
         self._worker_id = worker_id
         self._undone_at = time.monotonic()
         self._synced: Ready | None = None
+        self._skipped: Sequence[Skipped] = ()
         self._declared: dict[int, Schedule] = {}  # by the ids of their rows
         self._declared_work: set[object] = set()  # another worker may store it under a new name
         self._retry_at: dict[str, float] = {}  # by name, for those that cannot tick here
@@ -35,6 +38,7 @@ class Ticker:
     def follow(self, ready: Ready | None) -> float:
         """One step of a worker's. It syncs at first, and again after a reload."""
         if ready and ready is not self._synced:
+            self._skipped = ready.skipped
             self._sync(ready.schedules, ready.app)
             self._synced = ready
         elif self._synced and time.monotonic() - self._undone_at >= _UNDO_SECONDS:
@@ -49,8 +53,10 @@ class Ticker:
 
     def _sync(self, declared: Sequence[Schedule], app: Sequence[str]) -> None:
         if declared or app:
-            declared, removed = self._database.write(schedules.sync, declared, app, self._worker_id)
+            ours = declared, app, self._worker_id, self._is_skipped
+            declared, removed, skipped = self._database.write(schedules.sync, *ours)
             _log_removals(removed)
+            _log_skipped(skipped)
         self._declared = {schedule_id(it.name): it for it in declared}
         self._declared_work = set(map(work_of, declared))
 
@@ -58,8 +64,11 @@ class Ticker:
         """A worker with other code may have started after this one, and stopped again."""
         if self._worker_id is not None and (self._declared or app):
             ours = self._declared, app, self._worker_id
-            if ids := self._database.read(schedules.of_stopped_workers, *ours):
+            if ids := self._database.read(schedules.of_stopped_workers, *ours, self._is_skipped):
                 _log_removals(self._database.write(schedules.undo_stopped_workers, ids, *ours))
+
+    def _is_skipped(self, schedule: Schedule) -> bool:
+        return any(it.leaves_out(schedule.module or "") for it in self._skipped)
 
     def _tick(self, write: Callable[..., object]) -> float:
         due, wait = self._database.read(schedules.due)
@@ -78,6 +87,15 @@ class Ticker:
             return False
         is_declared = schedule_id(it.name) in self._declared or work_of(it) in self._declared_work
         return is_declared or it.module is None
+
+
+def _log_skipped(skipped: Sequence[Schedule]) -> None:
+    for it in skipped:
+        log.warning(
+            "not ticking the schedule %s, since its module is skipped; add %s to the app, or run "
+            "`queuety schedule remove %s`",
+            *(it.name, it.module, quote(it.name)),
+        )
 
 
 def _log_removals(names: Sequence[str]) -> None:

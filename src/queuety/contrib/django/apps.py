@@ -10,6 +10,7 @@ from django.db.backends.base.base import NO_DB_ALIAS, BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.db.models.signals import pre_migrate
 
+from queuety.contrib.django.discovery import drop_unusable
 from queuety.contrib.django.entries import note_place
 from queuety.contrib.django.framework import Django
 from queuety.defining.app import import_app
@@ -34,7 +35,8 @@ class QueuetyConfig(AppConfig):
         connection_created.connect(_let_go_of_the_database)
         checks.register(_check_sqlite_locking)
         # In every process, so that a dispatch by name knows its handler's queue.
-        modules = import_app(_django.project.modules, searches_project=False)
+        drop_unusable(_django.project.discovered)
+        modules = import_app(_django.project.modules, searches_project=False).modules
         backends = (it.get("BACKEND", "") for it in getattr(settings, "TASKS", {}).values())
         if any(backend.startswith(self.name) for backend in backends):
             import_module(f"{self.name}.backend").adopt_tasks_in(modules)

@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any, cast
 
-from django.apps import apps
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
-from django.utils.module_loading import module_has_submodule
 
+from queuety.contrib.django.discovery import job_modules
 from queuety.contrib.django.entries import Entry, place_of
 from queuety.contrib.django.testing import is_testing
+from queuety.defining.app import unusable_modules
 from queuety.model import values
 from queuety.model.errors import SettingsError
 from queuety.model.framework import FormerDatabase
@@ -42,7 +42,8 @@ class Project:
         self.own_url = _with_schema(_url(ours.get("database_url")), schema)
         ours["database_url"] = self.own_url or self._choose_url(is_named, schema)
         checked = Settings(**cast(Any, check_settings((SOURCE, ours))))
-        self.modules = [*(_job_modules() if discovers else ()), *checked.app]
+        self.discovered = job_modules() if discovers else []
+        self.modules = [*self.discovered, *checked.app]
         self._settings = ours | {"app": self.modules or None}
 
     @property
@@ -60,7 +61,8 @@ class Project:
         )
 
     def _state_now(self) -> tuple[object, ...]:
-        return place_of(self.entry.settings), is_testing(), os.environ.get(URL_VARIABLE)
+        place = place_of(self.entry.settings)
+        return place, is_testing(), os.environ.get(URL_VARIABLE), len(unusable_modules)
 
     def _choose_url(self, is_named: bool, schema: str | None) -> str | None:
         if is_testing():
@@ -101,12 +103,3 @@ def _with_schema(url: str | None, schema: str | None) -> str | None:
     if not (url and schema and url.startswith("postgres")):  # a test may use SQLite in its place
         return url
     return with_option(url, "schema", schema)
-
-
-def _job_modules() -> list[str]:
-    return [
-        f"{app.name}.{name}"
-        for app in apps.get_app_configs()
-        for name in ("jobs", "tasks")
-        if app.module and module_has_submodule(app.module, name)
-    ]
