@@ -1,10 +1,10 @@
 """A payload arrives as it was given, or is refused by name."""
 
-from collections import OrderedDict
+from collections import deque
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
-from enum import Enum, IntEnum
+from enum import Enum
 from pathlib import Path
 from typing import Any, Literal
 from uuid import UUID
@@ -26,10 +26,6 @@ arrived = []
 class Colour(Enum):
     RED = "red"
     BLUE = "blue"
-
-
-class Size(IntEnum):
-    SMALL = 1
 
 
 @dataclass(frozen=True)
@@ -188,13 +184,13 @@ def circular():
         ("anything", object(), "cannot be stored"),
         ("number", "7", "does not fit"),
         ("number", True, "does not fit"),
-        ("number", Size.SMALL, "would arrive as"),
+        ("text", Colour.RED, "would arrive as"),
         ("mode", "c", "does not fit"),
         ("lines", [DiscountedLine("a", Decimal(1), 5)], "DiscountedLine"),
         ("either", UUID(int=1), "would arrive as"),
         ("anything", datetime.now(UTC), "would arrive as"),
         ("anything", {1: "one"}, "the key 1"),
-        ("anything", {"deep": [OrderedDict()]}, r"\['deep'\]\[0\] is a OrderedDict"),
+        ("anything", {"deep": [deque()]}, r"\['deep'\]\[0\] is a deque"),
         ("anything", {"a"}, "would arrive as"),
         ("ratio", float("nan"), "NaN"),
         ("anything", [float("inf")], "inf"),

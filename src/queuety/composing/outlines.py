@@ -34,6 +34,7 @@ class Outline:
         self.compensates_on_failure = False
         self.on_cancel: tuple[Part, ...] = ()
         self.size = 0  # how many steps, compensations and handlers it has
+        self.depth = 0  # of the workflows inside it
         self._steps: dict[str, _Step] = {}
 
     def replace(self, **attributes: object) -> Self:
@@ -50,9 +51,11 @@ class Outline:
         free = name or next(
             it for it in itertools.chain([usual], numbered) if it not in self._steps
         )
-        return self.replace(
-            _steps=self._steps | {free: _Step(kind, free, fields)}, size=self.size + 1
-        )
+        depth = max(self.depth, fields["plan"].depth + 1 if "plan" in fields else 0)
+        if depth > values.MAX_DEPTH:
+            raise OptionError(f"{self.name} would nest workflows more than {values.MAX_DEPTH} deep")
+        steps = self._steps | {free: _Step(kind, free, fields)}
+        return self.replace(_steps=steps, size=self.size + 1, depth=depth)
 
     def position_of(self, name: object) -> int:
         names = list(self._steps)

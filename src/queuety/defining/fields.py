@@ -1,8 +1,9 @@
 """The fields of dataclasses, attrs classes, structs and pydantic models, in one form."""
 
 import dataclasses
+import sys
 from functools import lru_cache
-from typing import Any, NamedTuple, get_origin, get_type_hints
+from typing import Any, NamedTuple, get_origin
 
 import msgspec
 
@@ -37,7 +38,9 @@ def attributes_of(value: Any) -> dict[str, Any] | None:
     if (fields := class_fields(kind)) is None:
         return None
     if is_pydantic(kind):
-        return dict(value)
+        return dict(
+            sys.modules["pydantic"].BaseModel.__iter__(value)
+        )  # which its class may replace
     return {field.attribute: getattr(value, field.attribute, None) for field in fields}
 
 
@@ -68,23 +71,13 @@ def is_root_model(kind: type) -> bool:
     return bool(getattr(kind, "__pydantic_root_model__", False))
 
 
+def has_fields(kind: type) -> bool:
+    """Whether its JSON is an object with a key for each."""
+    return class_fields(kind) is not None or is_typed_dict(kind)
+
+
 def is_typed_dict(kind: type) -> bool:
     return hasattr(kind, "__required_keys__")  # that of typing_extensions too
-
-
-def hints_by_key(kind: Any) -> dict[Any, Any]:
-    """Every key that the class reads, with its hint if that can be known."""
-    if is_pydantic(kind):
-        hints = {name: field.annotation for name, field in kind.model_fields.items()}
-    else:
-        try:
-            hints = get_type_hints(kind)
-        except (NameError, TypeError):
-            hints = {}
-    if class_fields(kind) is None:  # a TypedDict or a NamedTuple
-        return hints
-    by_key = {field.key: hints.get(field.attribute) for field in class_fields(kind) or ()}
-    return dict.fromkeys(other_keys_read_by(kind)) | by_key
 
 
 def other_keys_read_by(kind: Any) -> set[object]:
@@ -93,14 +86,26 @@ def other_keys_read_by(kind: Any) -> set[object]:
         return {kind.__struct_config__.tag_field}
     if not is_pydantic(kind):
         return set()
-    by_name = kind.model_config.get("populate_by_name") or kind.model_config.get("validate_by_name")
-    keys: set[object] = set()
-    for name, field in kind.model_fields.items():
-        alias = field.validation_alias or name
-        choices = getattr(alias, "choices", [alias])
-        keys.update(getattr(choice, "path", [choice])[0] for choice in choices)
-        keys.update([name] if by_name else [])
-    return keys
+    return {path[0] for paths in paths_read_by(kind).values() for path in paths}
+
+
+def pydantic_fields(kind: Any) -> dict[str, Any]:
+    """Of a model or of one of pydantic's dataclasses."""
+    fields: dict[str, Any] = getattr(kind, "__pydantic_fields__", {})
+    return kind.model_fields if is_pydantic(kind) else fields
+
+
+@lru_cache(maxsize=1024)
+def paths_read_by(kind: Any) -> dict[str, list[tuple[str | int, ...]]]:
+    """For each of `pydantic_fields`, where in its input the class looks for it."""
+    config = getattr(kind, "model_config", getattr(kind, "__pydantic_config__", {}))
+    by_name = config.get("populate_by_name") or config.get("validate_by_name")
+    paths = {}
+    for name, field in pydantic_fields(kind).items():
+        alias = (config.get("validate_by_alias", True) and field.validation_alias) or name
+        choices = [*getattr(alias, "choices", [alias]), *([name] if by_name else [])]
+        paths[name] = [tuple(getattr(choice, "path", [choice])) for choice in choices]
+    return paths
 
 
 def extras_of(value: object) -> dict[str, Any]:

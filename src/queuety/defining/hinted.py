@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum, IntFlag
+from itertools import chain
 from pathlib import PurePath
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -12,11 +13,15 @@ from uuid import UUID
 from msgspec import Raw, ValidationError, json
 
 from queuety.defining import codec
+from queuety.defining.aliases import for_input
+from queuety.defining.decoding import decoder
+from queuety.defining.encoding import Dump, Mismatch, dump_model, encode
 from queuety.defining.noting import note_on
 from queuety.defining.restoring import Restorer
-from queuety.defining.roundtrip import Mismatch, require_same
+from queuety.defining.roundtrip import require_same
+from queuety.defining.shapes import Shape
 from queuety.defining.unknown import dotted, is_ignored, no_such_fields, surplus_fields
-from queuety.defining.unset import encode_without_unset
+from queuety.defining.unset import dump_without_unset
 from queuety.model.errors import UnknownField
 from queuety.model.notes import NO_NOTE, Note
 from queuety.model.values import MAX_DEPTH
@@ -25,32 +30,33 @@ _CONTAINERS = (dict, list, tuple, set, frozenset)
 _UNIONS = (Union, UnionType)
 _SINGLE_VALUES = (*codec.ALWAYS_PLAIN, float, bytes, date, timedelta, UUID, Decimal)
 
+# The ways to store a model, best first. Its own validators may expect the keys that it writes.
+_BEST_DUMP = for_input(dump_model)
+_SHORT_DUMP = for_input(dump_without_unset)
+_OTHER_DUMPS: tuple[Dump, ...] = (dump_model, _SHORT_DUMP, dump_without_unset)
+
 
 class HintedValue:
-    def __init__(self, hint: Any) -> None:
+    def __init__(self, hint: Any, annotated: Any = None) -> None:
+        """`annotated` is the hint before `Annotated` was taken out of it."""
         self.hint = hint
-        self._decode = codec.decoder(hint)
-        self._plain = _has_unhinted_parts(hint)
+        self._decode = decoder(hint)
+        self._shape = Shape([annotated or hint])
         self.is_all_in_json = _is_all_in_json(hint)
-        self.trusted = _sure_to_come_back(hint)
+        self.trusted = frozenset() if self._shape.check else _sure_to_come_back(hint)
 
     def encode(self, value: object, limit: int) -> tuple[Raw, Note]:
-        note = NO_NOTE
+        stored, note = encode(value, limit, _BEST_DUMP), NO_NOTE
+        if type(value) in self.trusted:
+            return Raw(stored), note
         try:
-            stored = codec.encode(value)
-            if len(stored) > limit:
-                raise Mismatch(too_big(len(stored), limit))
-            if type(value) in self.trusted:
-                pass
-            elif self.is_all_in_json:
-                require_same(value, self._fitted(stored), self._plain)
+            if self.is_all_in_json:
+                require_same(value, self._fitted(stored), self._shape)
             else:
                 note = note_on(value)
-                stored = self._checked(value, stored, note)
+                stored = self._checked(value, stored, note, limit)
         except RecursionError:
-            raise Mismatch(f"is nested more than {MAX_DEPTH} deep, or contains itself") from None
-        except UnicodeEncodeError:
-            raise Mismatch("holds a lone surrogate, which is not text") from None
+            raise Mismatch(f"is nested more than {MAX_DEPTH} deep") from None
         except codec.CODEC_ERRORS as error:
             raise Mismatch(f"cannot be stored: {error}") from None
         return Raw(stored), note
@@ -88,17 +94,18 @@ class HintedValue:
             it.remove()
         return Raw(json.encode(plain)) if surplus else None
 
-    def _checked(self, value: object, stored: bytes, note: Note) -> bytes:
-        """`stored` if the value can be rebuilt from it, and otherwise JSON with no unset fields."""
-        try:
-            self._require_return(value, stored, note)
-        except Exception:  # a validator that never expected a default may raise anything
-            if note is NO_NOTE or (shorter := encode_without_unset(value)) == stored:
-                raise
-        else:
-            return stored
-        self._require_return(value, shorter, note)
-        return shorter
+    def _checked(self, value: object, stored: bytes, note: Note, limit: int) -> bytes:
+        """`stored` if the value can be rebuilt from it, and otherwise another form that will do."""
+        errors: dict[bytes, Exception] = {}
+        for form in chain([stored], (encode(value, limit, dump) for dump in _OTHER_DUMPS)):
+            if form not in errors:
+                try:
+                    self._require_return(value, form, note)
+                except Exception as error:  # a validator may raise anything, given a default
+                    errors[form] = error
+                else:
+                    return form
+        raise errors[encode(value, limit, _SHORT_DUMP)]
 
     def _require_return(self, value: object, stored: bytes, note: Note) -> None:
         restorer = Restorer()
@@ -107,9 +114,9 @@ class HintedValue:
             return restorer.restore(self._fitted(stored), json.decode(stored), note, ())
 
         returned = rebuild()
-        if changed := require_same(value, returned, self._plain):
+        if changed := require_same(value, returned, self._shape):
             # One that differs between two copies, such as a lock, is the class's own doing.
-            made_anew = require_same(rebuild(), returned, self._plain)
+            made_anew = require_same(rebuild(), returned, self._shape)
             for name in (name for key, name in changed.items() if key not in made_anew):
                 raise Mismatch(f"would lose the private attribute {name}; make it a field")
         for path in restorer.unknown_fields:
@@ -119,12 +126,7 @@ class HintedValue:
         try:
             return self._decode(stored)
         except ValidationError as error:
-            hint = " (NaN and infinity count as null)" if "got `null`" in str(error) else ""
-            raise Mismatch(f"does not fit its type hint: {error}{hint}") from None
-
-
-def too_big(size: int, limit: int) -> str:
-    return f"takes {size:,} bytes, and max_payload_bytes is {limit:,}"
+            raise Mismatch(f"does not fit its type hint: {error}") from None
 
 
 def _sure_to_come_back(hint: Any) -> frozenset[type]:
@@ -133,12 +135,6 @@ def _sure_to_come_back(hint: Any) -> frozenset[type]:
     members = get_args(hint) if get_origin(hint) in _UNIONS else (hint,)
     is_plain = all(isinstance(it, type) and it in codec.ALWAYS_PLAIN for it in members)
     return codec.ALWAYS_PLAIN.intersection(members) if is_plain else frozenset()
-
-
-def _has_unhinted_parts(hint: object) -> bool:
-    if hint in (Any, object, *_CONTAINERS):
-        return True
-    return any(_has_unhinted_parts(part) for part in get_args(hint))
 
 
 def _is_all_in_json(hint: Any) -> bool:

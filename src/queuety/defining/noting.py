@@ -1,12 +1,14 @@
 """Noting, at dispatch, what a value's JSON leaves out."""
 
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, time
 from enum import IntFlag
 from typing import Any
 
-from queuety.defining.codec import ALWAYS_PLAIN, encode, is_pydantic, named_bits
+from msgspec.json import encode
+
+from queuety.defining.codec import ALWAYS_PLAIN, is_collection, is_pydantic, named_bits
+from queuety.defining.encoding import is_text, plain_text
 from queuety.defining.fields import (
     FRESH_DEFAULT,
     NO_DEFAULT,
@@ -23,7 +25,7 @@ from queuety.model.notes import NO_NOTE, Note, at
 def note_on(value: Any) -> Note:
     """`NO_NOTE` itself, if there is nothing to say."""
     kind: type = type(value)
-    if kind in ALWAYS_PLAIN:
+    if kind in ALWAYS_PLAIN or kind is float:
         return NO_NOTE
     if (fields := class_fields(kind)) is not None:
         note = note_on(value.root) if is_root_model(kind) else _on_fields(value, fields)
@@ -31,12 +33,16 @@ def note_on(value: Any) -> Note:
         note = Note(zone=zone_name(value), fold=value.fold)
     elif isinstance(value, IntFlag):
         note = Note(flags=named_bits(value))
-    elif isinstance(value, list | tuple | set | frozenset | deque):
+    elif is_collection(kind):
         note = _on_items({at(position): note_on(item) for position, item in enumerate(value)})
         note.defaults = _positions_at_default(value) if hasattr(kind, "_field_defaults") else ()
-    elif isinstance(value, dict):
+    elif isinstance(value, Mapping):
         steps = [key if type(key) is str else at(position) for position, key in enumerate(value)]
-        note = _on_items(dict(zip(steps, map(note_on, value.values()), strict=True)))
+        notes = dict(zip(steps, map(note_on, value.values()), strict=True))
+        for step, key in zip(steps, value, strict=True):
+            if step is not key and is_text(key):  # it may arrive as a plain str
+                notes[plain_text(key)] = notes[step]
+        note = _on_items(notes)
         note.keys = _worth_keeping(zip(steps, map(note_on, value), strict=True))
     else:
         return NO_NOTE

@@ -1,22 +1,22 @@
 """The parameters of a constructor or function, each with its type hint."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import InitVar
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any
 
-from queuety.defining.fields import class_fields
+from queuety.defining.codec import is_pydantic
+from queuety.defining.fields import class_fields, pydantic_fields
+from queuety.defining.hints import names_in_class, resolved
 
 
-def hint_of(target: Callable[..., object], parameter: inspect.Parameter) -> Any:
-    """Resolve this one hint, so that an unrelated name under TYPE_CHECKING does no harm."""
-    annotation = parameter.annotation
-    if annotation is parameter.empty:
+def hint_of(
+    target: Callable[..., object], parameter: inspect.Parameter, *, annotated: bool = False
+) -> Any:
+    """`Any` if it has none, or one that cannot be resolved. `annotated` keeps `Annotated`."""
+    if parameter.annotation is parameter.empty:
         return Any
-    holder = SimpleNamespace(__annotations__={"hint": annotation})
-    hint: Any = get_type_hints(holder, *_namespaces(target, parameter.name))["hint"]
+    hint: Any = resolved(parameter.annotation, *_namespaces(target, parameter.name), annotated)
     if isinstance(hint, InitVar):
         hint = hint.type
     if parameter.kind is parameter.VAR_POSITIONAL:
@@ -26,13 +26,10 @@ def hint_of(target: Callable[..., object], parameter: inspect.Parameter) -> Any:
 
 def return_hint_of(function: Callable[..., object]) -> Any:
     """`Any` if it has none, or one that cannot be resolved."""
-    try:
-        annotation = inspect.signature(function).return_annotation
-        holder = SimpleNamespace(__annotations__={"hint": annotation})
-        hint = get_type_hints(holder, *_namespaces(function, "return"))["hint"]
-    except Exception:  # a hint in quotes is any expression
+    annotation = inspect.signature(function).return_annotation
+    if annotation is inspect.Signature.empty:
         return Any
-    return Any if hint is inspect.Signature.empty else hint
+    return resolved(annotation, *_namespaces(function, "return"), False)
 
 
 def default_of(target: Callable[..., object], parameter: inspect.Parameter) -> object:
@@ -49,6 +46,11 @@ def default_of(target: Callable[..., object], parameter: inspect.Parameter) -> o
 
 def attribute_of(owner: type, parameter: str) -> str:
     """Where an instance keeps this parameter. attrs drops the underscore of a private field."""
+    if is_pydantic(owner):  # whose parameters are named after its aliases
+        aliases = {
+            name: (it.alias, it.validation_alias) for name, it in pydantic_fields(owner).items()
+        }
+        return next((name for name in aliases if parameter in aliases[name]), parameter)
     fields = getattr(owner, "__attrs_attrs__", ())
     return next((field.name for field in fields if field.alias == parameter), parameter)
 
@@ -60,5 +62,4 @@ def _namespaces(target: Callable[..., object], name: str) -> tuple[dict[str, Any
     attribute = attribute_of(target, name)
     declaring = [each for each in target.__mro__ if attribute in inspect.get_annotations(each)]
     owner = (declaring or [each for each in target.__mro__ if "__init__" in vars(each)])[0]
-    nested = {key: value for key, value in vars(owner).items() if isinstance(value, type)}
-    return getattr(sys.modules.get(owner.__module__), "__dict__", {}), nested
+    return names_in_class(owner)

@@ -2,28 +2,32 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict
 
 from queuety.defining import codec
+from queuety.defining.aliases import as_keywords
+from queuety.defining.decoding import Decode, decoder_at_once
+from queuety.defining.encoding import SLACK, Mismatch, TooBig, encode, is_text, plain_text
 from queuety.defining.fields import is_default
-from queuety.defining.hinted import HintedValue, too_big
-from queuety.defining.parameters import default_of, hint_of
-from queuety.defining.roundtrip import Mismatch, fingerprint
-from queuety.defining.states import LazyState
+from queuety.defining.hinted import HintedValue
+from queuety.defining.parameters import attribute_of, default_of, hint_of
+from queuety.defining.roundtrip import fingerprint
 from queuety.defining.unknown import is_ignored, no_such_fields
 from queuety.model.errors import PayloadError, UnknownField
 from queuety.model.notes import NO_NOTE, NOTES_KEY, Note, without_notes
 
 Arguments = dict[str, Any]
 
+_write = msgspec.json.Encoder().encode  # for what needs no checks, or has had them
 _decode_plain = msgspec.json.Decoder(Arguments).decode
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_note = msgspec.json.Decoder(Note).decode
 _NOTES_ATTRIBUTE = "__queuety_notes__"
+_LIMIT = "max_payload_bytes"
 
 
 class PlainPayload:
@@ -34,15 +38,36 @@ class PlainPayload:
         self._noun = noun
 
     def encode(self, payload: object, limit: int) -> bytes:
-        if not isinstance(payload, dict) or type(payload) not in (dict, LazyState):
-            kind = type(payload).__qualname__
-            raise PayloadError(f"{self._handler}: the {self._noun} must be a dict, not a {kind}")
-        stored = {}
+        if type(payload) is not dict:
+            payload = self._as_dict(payload)
+        stored: dict[str, msgspec.Raw] = {}
+        size = 0
         for key, value in payload.items():
-            if type(key) is not str or not _is_text(key):
-                raise PayloadError(f"{self._handler}: the {self._noun}'s key {key!r} is not text")
-            stored[key] = _encode_field(self._handler, key, _UNHINTED, value, limit)[0]
+            if type(key) is not str or not key.isascii():
+                key = self._key(key)
+            stored[key] = field = _encode_field(self._handler, key, _UNHINTED, value, limit)[0]
+            if (size := size + len(field)) > limit + SLACK:
+                raise _too_big(self._handler, stored, None, limit)
         return _joined(self._handler, stored, limit)
+
+    def _key(self, key: object) -> str:
+        try:
+            if is_text(key) and encode(text := plain_text(key)):
+                return text
+        except Mismatch:  # it has a lone surrogate
+            pass
+        raise PayloadError(f"{self._handler}: the {self._noun}'s key {key!r} is not text")
+
+    def _as_dict(self, payload: object) -> dict[Any, Any]:
+        about, kind = f"{self._handler}: the {self._noun}", type(payload).__qualname__
+        if not isinstance(payload, Mapping):
+            raise PayloadError(f"{about} must be a dict, not a {kind}")
+        items = dict(payload.items())
+        if payload != items:  # a form's data has several values for a key, and shows one
+            raise PayloadError(
+                f"{about} is a {kind} that holds more than its items; make it a dict"
+            )
+        return items
 
     def decode(self, stored: bytes) -> Arguments:
         try:
@@ -67,7 +92,12 @@ class TypedPayload:
         self._ignore_fields = ignore_fields
         self.signature = inspect.signature(target)
         self._parameters = parameters = self.signature.parameters
-        self._fields = {name: self._field(target, name) for name in parameters}
+        self._fields = {
+            name: HintedValue(hint_of(target, it), hint_of(target, it, annotated=True))
+            for name, it in parameters.items()
+        }
+        is_model = isinstance(target, type) and codec.is_pydantic(target)
+        self._model: Any = target if is_model else None
         self._trusted = {name: field.trusted for name, field in self._fields.items()}
         self.defaults = [
             (name, default)
@@ -96,13 +126,14 @@ class TypedPayload:
             self._calls_that_fit.add(call)
         return dict(bound.arguments)
 
-    def encode(self, arguments: Mapping[str, object], limit: int) -> bytes:
+    def encode(self, arguments: Mapping[str, Any], limit: int) -> bytes:
         trusted = self._trusted
         for name, value in arguments.items():
-            if type(value) not in trusted[name]:
+            kind = type(value)
+            if kind not in trusted[name] or (kind is str and len(value) > limit):
                 return self.encode_each(arguments, limit)
         try:
-            stored = codec.encode(arguments)
+            stored = _write(arguments)
         except codec.CODEC_ERRORS:
             return self.encode_each(arguments, limit)  # which names the field
         if self.defaults:
@@ -119,6 +150,8 @@ class TypedPayload:
     ) -> bytes:
         """`given` is for a job that is itself a pydantic model: the fields that were set."""
         stored, note = {}, Note()
+        if given is not None:
+            given = [name for name in arguments if attribute_of(self._model, name) in given]
         for name, value in arguments.items():
             try:
                 stored[name], its_note = _encode_field(
@@ -138,7 +171,7 @@ class TypedPayload:
             if name in stored and name not in (given or ()) and is_default(arguments[name], default)
         )
         if note != NO_NOTE:
-            stored[NOTES_KEY] = msgspec.Raw(codec.encode(note))
+            stored[NOTES_KEY] = msgspec.Raw(_write(note))
         return _joined(self._handler, stored, limit)
 
     def decode(self, stored: bytes) -> Arguments:
@@ -192,6 +225,8 @@ class TypedPayload:
             raise UnknownField(f"{self._handler}: {no_such_fields(unknown)}")
 
     def call(self, target: Callable[..., Any], arguments: Arguments) -> Any:
+        if self._model:
+            target = partial(self._build_model, target)
         if self._by_keyword:
             return target(**arguments)
         bound = self.signature.bind_partial()
@@ -199,12 +234,12 @@ class TypedPayload:
         bound.apply_defaults()
         return target(*bound.args, **bound.kwargs)
 
-    def _field(self, target: Callable[..., object], name: str) -> HintedValue:
-        try:
-            return HintedValue(hint_of(target, self._parameters[name]))
-        except (NameError, AttributeError, TypeError, RecursionError) as error:
-            problem = f"has a type hint that cannot be used: {error}"
-            raise PayloadError(f"{self._handler}: field {name} {problem}") from None
+    def _build_model(self, target: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+        """Its signature shows a field's name where the alias cannot be a parameter."""
+        if not self._model.__pydantic_custom_init__:
+            named = {attribute_of(self._model, name): it for name, it in keywords.items()}
+            keywords = as_keywords(self._model, named)
+        return target(*args, **keywords)
 
     def _may_be_missing(self, name: str) -> bool:
         parameter = self._parameters[name]
@@ -212,7 +247,7 @@ class TypedPayload:
         return variadic or parameter.default is not parameter.empty
 
 
-def _decoder_of_all(fields: Mapping[str, HintedValue]) -> codec.Decode | None:
+def _decoder_of_all(fields: Mapping[str, HintedValue]) -> Decode | None:
     """For a payload that needs no notes and has exactly these fields, as nearly all do."""
     if not all(field.is_all_in_json for field in fields.values()):
         return None
@@ -223,7 +258,7 @@ def _decoder_of_all(fields: Mapping[str, HintedValue]) -> codec.Decode | None:
         forbid_unknown_fields=True,
     )
     try:
-        return codec.decoder(shape)
+        return decoder_at_once(shape)
     except TypeError:  # a hint that can be decoded only by parts
         return None
 
@@ -231,7 +266,7 @@ def _decoder_of_all(fields: Mapping[str, HintedValue]) -> codec.Decode | None:
 @lru_cache(maxsize=1024)
 def _ending_with_defaults(names: tuple[str, ...]) -> bytes:
     """In place of a payload's closing brace."""
-    return b"," + codec.encode({NOTES_KEY: Note(defaults=names)})[1:]
+    return b"," + _write({NOTES_KEY: Note(defaults=names)})[1:]
 
 
 def plain_value(handler: str, name: str, value: object, limit: int) -> bytes:
@@ -243,26 +278,29 @@ def _encode_field(
 ) -> tuple[msgspec.Raw, Note]:
     try:
         return field.encode(value, limit)
+    except TooBig as error:
+        raise PayloadError(f"{handler}: field {name:.80} {error.explained(_LIMIT)}") from None
     except Mismatch as mismatch:
         raise PayloadError(f"{handler}: field {name:.80}{mismatch.path:.80} {mismatch}") from None
 
 
 def _joined(handler: str, fields: dict[str, msgspec.Raw], limit: int) -> bytes:
-    stored = codec.encode(fields)
+    stored = _write(fields)
     if len(stored) > limit:
-        sizes = {name: len(it) for name, it in fields.items() if name != NOTES_KEY}
-        largest = max(sizes, key=sizes.__getitem__, default="")
-        problem = too_big(len(stored), limit)
-        raise PayloadError(f"{handler}: the payload {problem}; its largest field is {largest:.80}")
+        raise _too_big(handler, fields, len(stored), limit)
     return stored
+
+
+def _too_big(
+    handler: str, fields: dict[str, msgspec.Raw], size: int | None, limit: int
+) -> PayloadError:
+    sizes = {name: len(it) for name, it in fields.items() if name != NOTES_KEY}
+    error = TooBig(size, limit, max(sizes, key=sizes.__getitem__, default=None))
+    return PayloadError(f"{handler}: the payload {error.explained(_LIMIT)}")
 
 
 def _unreadable(handler: str, error: Exception) -> PayloadError:
     return PayloadError(f"{handler}: the stored payload is not a JSON object: {error}")
-
-
-def _is_text(key: str) -> bool:
-    return key.isascii() or not any("\ud800" <= character <= "\udfff" for character in key)
 
 
 _UNHINTED = HintedValue(Any)

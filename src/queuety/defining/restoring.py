@@ -11,6 +11,8 @@ from typing import Any
 from msgspec import json
 
 from queuety.defining import codec
+from queuety.defining.aliases import stored_for
+from queuety.defining.encoding import Mismatch, encode
 from queuety.defining.fields import (
     ClassField,
     class_fields,
@@ -77,7 +79,7 @@ class Restorer:
         if note is NO_NOTE:
             return value
         if isinstance(value, tuple):
-            return getattr(value, "_make", tuple)(items)
+            return getattr(value, "_make", type(value))(items)
         value.clear()
         value.extend(items)
         return value
@@ -108,7 +110,7 @@ class Restorer:
             pairs.append((new_key, new_part))
         if note is not NO_NOTE:
             value.clear()
-            value.update(pairs)
+            value.update(dict(pairs))  # a Counter would count the pairs
 
     def _object(
         self,
@@ -129,7 +131,8 @@ class Restorer:
         for field, part in fields:
             if type(part) not in codec.ALWAYS_PLAIN:
                 key = field.key
-                new = self.restore(part, stored.get(key), note.part(key), (*path, key))
+                its = stored[key] if key in stored else stored_for(type(value), field, stored)
+                new = self.restore(part, its, note.part(key), (*path, key))
                 if new is not part:
                     set_field(value, field.attribute, new)
         if self._times_changed > times_changed:
@@ -214,6 +217,6 @@ def _agree(ours: Any, theirs: Any) -> bool:
 
 def _as_json(value: object) -> Any:
     try:
-        return json.decode(codec.encode(value))
-    except codec.CODEC_ERRORS:  # only the model that holds it can dump it
+        return json.decode(encode(value))
+    except Mismatch:  # only the model that holds it can dump it
         return None

@@ -1,48 +1,50 @@
-"""Checking that a value comes back from JSON as it went in.
+"""Checking that what comes back from JSON is equal to the value, and is what its hint asks for.
 
 Comparing the two catches every silent change, including those that nobody has thought of.
 """
 
-import math
-from collections.abc import Iterable
+from collections import UserList, defaultdict, deque
+from collections.abc import Iterable, Mapping, Set
 from datetime import datetime, time
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 
 import msgspec
 
-from queuety.defining.codec import ALWAYS_PLAIN, encode, is_pydantic, simplify
+from queuety.defining.codec import ALWAYS_PLAIN, is_collection, is_pydantic, numpy_number
+from queuety.defining.encoding import Mismatch, encode, is_secret, secret_refused, spelt
 from queuety.defining.fields import attributes_of, is_root_model
-from queuety.defining.states import LazyState
+from queuety.defining.shapes import Shape, field_shapes
 from queuety.defining.zones import zone_name
 from queuety.model.values import MAX_DEPTH
 
 # Full names, by the id of the rebuilt model and the attribute's own name.
 PrivateAttributes = dict[tuple[int, str], str]
+_Parts = Iterable[tuple[object, Any, Any, Shape]]  # a step, both values there, and their hint
+
+_SINGLE = ALWAYS_PLAIN | {float}
+_EQUAL_IF_ITEMS_ARE = (list | UserList, tuple, Set, deque)
 
 
-class Mismatch(Exception):
-    """What is wrong with a value, and the path to it, which grows as this is passed up."""
-
-    path = ""
-
-
-def require_same(given: Any, returned: Any, plain: bool) -> PrivateAttributes:
-    """With `plain`, a tuple may come back as a list. Returns the private attributes that differ."""
+def require_same(given: Any, returned: Any, shape: Shape) -> PrivateAttributes:
+    """Returns the private attributes that differ."""
     changed: PrivateAttributes = {}
-    _require_same(given, returned, plain, changed)
+    _require_same(given, returned, shape, changed)
     return changed
 
 
 def _require_same(
-    given: Any, returned: Any, plain: bool, changed: PrivateAttributes, depth: int = 0
+    given: Any, returned: Any, shape: Shape, changed: PrivateAttributes, depth: int = 0
 ) -> None:
     kind = type(given)
-    if kind in ALWAYS_PLAIN and kind is type(returned) and given == returned:
+    if shape.check:
+        shape.check(returned)
+    if kind is not type(returned):
+        if not _may_become(given, returned, shape):
+            raise Mismatch(f"is a {kind.__qualname__} but would arrive as {_described(returned)}")
+    elif kind in _SINGLE and given == returned:
         return
-    require_finite(given)
-    if not _same_type(given, returned, plain):
-        raise Mismatch(f"is a {kind.__qualname__} but would arrive as {_described(returned)}")
     if is_pydantic(kind):
         marked = returned.model_fields_set - given.model_fields_set
         if marked and not is_root_model(kind):  # whose root is dumped, set or not
@@ -50,14 +52,17 @@ def _require_same(
         for name, part in (given.__pydantic_private__ or {}).items():
             if not _has_private(returned, name, part):
                 changed[id(returned), name] = f"{kind.__qualname__}.{name}"
-    pairs = _paired_parts(given, returned)
-    if pairs is None:
+    parts = _paired_parts(given, returned, shape)
+    if parts is None:
         return
     if depth >= MAX_DEPTH:
         raise Mismatch(f"is nested more than {MAX_DEPTH} deep")
-    for step, part, returned_part in pairs:
+    for step, part, returned_part, its_shape in parts:
+        is_single = type(part) is type(returned_part) and type(part) in _SINGLE
+        if is_single and part == returned_part and not its_shape.check:
+            continue  # as the call would find, in a third of the time
         try:
-            _require_same(part, returned_part, plain, changed, depth + 1)
+            _require_same(part, returned_part, its_shape, changed, depth + 1)
         except Mismatch as mismatch:
             mismatch.path = spelt(step, given) + mismatch.path
             raise
@@ -85,7 +90,7 @@ def _orderless(value: Any) -> object:
         return [_orderless(part) for part in value]
     parts = value if isinstance(value, dict) else attributes_of(value)
     if parts is None:
-        plain = msgspec.to_builtins(value, enc_hook=simplify)
+        plain = msgspec.json.decode(encode(value))
         return plain + zone if (zone := _zone_and_fold(value)) else plain
     unset = parts.keys() - value.model_fields_set if is_pydantic(type(value)) else ()
     return {
@@ -94,44 +99,64 @@ def _orderless(value: Any) -> object:
     }
 
 
-def require_finite(value: object) -> None:
-    if (isinstance(value, float) and not math.isfinite(value)) or (
-        isinstance(value, Decimal) and not value.is_finite()
-    ):
-        raise Mismatch(f"is {value}, which JSON cannot hold")
+def _may_become(given: Any, returned: Any, shape: Shape) -> bool:
+    """Whether the hint allows this change of type. The parts of containers are compared later."""
+    kind: type = type(given)
+    if isinstance(given, tuple) and type(returned) is list and shape.has_unhinted_parts:
+        return True
+    if kind in shape.classes and not isinstance(returned, kind):
+        return False  # a union names its class, but would pick another member
+    if isinstance(given, Mapping):
+        return isinstance(returned, Mapping)
+    if is_collection(kind):
+        if isinstance(given, shape.abstract) and isinstance(returned, shape.abstract):
+            return not isinstance(returned, str | Mapping)
+        return any(isinstance(given, it) and isinstance(returned, it) for it in _EQUAL_IF_ITEMS_ARE)
+    return not isinstance(returned, list | dict) and bool(
+        _comparable(given) == _comparable(returned)
+    )
 
 
-def _same_type(given: object, returned: object, plain: bool) -> bool:
-    kinds = (dict if type(given) is LazyState else type(given), type(returned))
-    # An int is a float to every type checker.
-    return kinds[0] is kinds[1] or kinds == (int, float) or (plain and kinds == (tuple, list))
-
-
-def _paired_parts(given: Any, returned: Any) -> Iterable[tuple[object, Any, Any]] | None:
+def _paired_parts(given: Any, returned: Any, shape: Shape) -> _Parts | None:
     """Each part of a container beside its counterpart, or None for an equal single value."""
-    if isinstance(given, list | tuple) and len(given) == len(returned):
-        return zip(range(len(given)), given, returned, strict=True)
-    if isinstance(given, set | frozenset) and given == returned:
+    kind: type = type(given)
+    if kind is dict:
+        return _paired_values(given, returned, shape)
+    if kind is not list and (fields := attributes_of(given)) is not None:
+        shapes = field_shapes(kind)
+        return ((it, fields[it], getattr(returned, it, None), shapes[it]) for it in fields)
+    if isinstance(returned, deque | defaultdict):
+        for name in ("maxlen", "default_factory"):
+            if getattr(given, name, None) not in (None, getattr(returned, name, None)):
+                raise Mismatch(f"would arrive without its {name}")
+    if is_collection(kind) and len(given) == len(returned):
+        if not isinstance(returned, Set):
+            return zip(range(len(given)), given, returned, shape.items(), strict=False)
         twins = {member: member for member in returned}
-        return ((member, member, twins[member]) for member in given)
-    if isinstance(given, dict):
-        _require_same_keys(given, returned)
-        return ((key, part, returned[key]) for key, part in given.items())
-    if (fields := attributes_of(given)) is not None:
-        return ((name, part, getattr(returned, name, None)) for name, part in fields.items())
+        if all(member in twins for member in given):
+            return zip(given, given, map(twins.get, given), repeat(shape.item), strict=False)
+    elif isinstance(given, Mapping):
+        return _paired_values(given, returned, shape)
+    if isinstance(given, Decimal) and not given.is_finite():
+        raise Mismatch(f"is {given}, which JSON cannot hold")
     if _comparable(given) != _comparable(returned):
-        raise Mismatch(f"would arrive changed, as {_described(returned)}")
+        changed = Mismatch(f"would arrive changed, as {_described(returned)}")
+        raise secret_refused() if is_secret(given) else changed
     return None
 
 
-def _require_same_keys(given: dict[Any, Any], returned: dict[Any, Any]) -> None:
-    kinds = {key: type(key) for key in returned}
+def _paired_values(given: Mapping[Any, Any], returned: Mapping[Any, Any], shape: Shape) -> _Parts:
+    twins = {key: key for key in returned}
     for key in given:
-        if kinds.get(key) is not type(key):
+        twin = twins.get(key, twins)
+        if type(twin) is not type(key) and not _may_become(key, twin, shape.key):
             raise Mismatch(f"has the key {key!r}, which would not arrive as it is")
+    return ((key, part, returned[key], shape.under(key)) for key, part in given.items())
 
 
 def _comparable(value: Any) -> object:
+    if builtin := numpy_number(type(value)):  # NumPy rounds an integer to compare it with a float
+        return builtin(value)
     # Equality would overlook a lost zone, and fail for no reason in an hour that repeats.
     is_time = isinstance(value, datetime | time)
     return value.isoformat() + _zone_and_fold(value) if is_time else value
@@ -146,7 +171,3 @@ def _zone_and_fold(value: object) -> str:
 
 def _described(value: object) -> str:
     return f"the {type(value).__qualname__} {value!r:.60}"
-
-
-def spelt(step: object, container: object) -> str:
-    return f".{step}" if attributes_of(container) is not None else f"[{step!r:.40}]"

@@ -1,14 +1,13 @@
 """The state as branches get it: typed in a `parallel`, and decoded lazily in a `for_each`."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import fields, is_dataclass
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Raw, json
+from msgspec import Raw, ValidationError, json
 
-from queuety.defining import codec
+from queuety.defining.encoding import Mismatch, encode
 from queuety.model.workflows.states import Updates, fields_of
 
 _LARGE = 2048
@@ -25,8 +24,8 @@ def noting_given(
 ) -> Callable[[Any], object]:
     """A model fills in defaults and converts values. Those are not changes that the branch made."""
     try:  # now, since the branch may change its state in place
-        typed = fields_of(json.encode(_dumped(state), enc_hook=codec.simplify))
-    except codec.CODEC_ERRORS:  # then the branch cannot return the state as it is, either
+        typed = fields_of(encode(state, dump=_with_computed_fields))
+    except (Mismatch, ValidationError):  # then the branch cannot return the state as it is, either
         return run
     plain = fields_of(stored)
     given = {key: value for key, value in typed.items() if value != plain.get(key)}
@@ -34,7 +33,7 @@ def noting_given(
     def noted(value: object) -> object:
         if inspect.isawaitable(value):
             return noted_later(value)
-        if type(value) is not dict:
+        if not isinstance(value, Mapping):
             return value
         result = BranchResult(value)
         result.given = {key: it for key, it in given.items() if key in result}
@@ -46,15 +45,8 @@ def noting_given(
     return lambda subject: noted(run(subject))
 
 
-def _dumped(value: Any) -> object:
-    """With every default, some of which msgspec would leave out."""
-    if codec.is_pydantic(type(value)):
-        return value.model_dump(mode="json", by_alias=True)
-    if is_dataclass(value):
-        return {it.name: _dumped(getattr(value, it.name, None)) for it in fields(value)}
-    if isinstance(value, dict):
-        return {key: _dumped(it) for key, it in value.items()}
-    return [*map(_dumped, value)] if isinstance(value, list | tuple) else value
+def _with_computed_fields(model: Any) -> Any:
+    return model.model_dump(mode="json", by_alias=True)
 
 
 def state_for_an_item(stored: bytes) -> dict[str, Any]:

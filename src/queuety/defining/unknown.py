@@ -5,7 +5,8 @@ from functools import partial
 from types import UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
-from queuety.defining.fields import class_fields, hints_by_key, is_root_model, is_typed_dict
+from queuety.defining.fields import class_fields, has_fields, is_root_model, other_keys_read_by
+from queuety.defining.hints import field_hints
 from queuety.model.notes import Note, at
 
 Path = tuple[str | int, ...]  # keys and positions in a payload's JSON
@@ -57,7 +58,7 @@ def surplus_fields(hint: Any, stored: Any, note: Note, path: Path) -> list[Surpl
         inner = parts[0] if parts else kind
         return [] if inner is hint else surplus_fields(inner, stored, note, path)
     if is_root_model(kind):
-        return surplus_fields(hints_by_key(kind).get("root"), stored, note, path)
+        return surplus_fields(field_hints(kind).get("root"), stored, note, path)
     if isinstance(stored, list):
         return _surplus_in_list(kind, parts, stored, note, path)
     return _surplus_in_object(kind, parts, stored, note, path)
@@ -68,7 +69,7 @@ def _surplus_in_list(
 ) -> list[Surplus]:
     surplus = []
     if names := getattr(kind, "_fields", None):  # a NamedTuple, whose fields go by position
-        hints = tuple(map(hints_by_key(kind).get, names))
+        hints = tuple(map(field_hints(kind).get, names))
         for step in map(at, range(len(names), len(stored))):
             surplus.append(Surplus((*path, step), step in note.defaults, stored.pop))
     else:
@@ -81,12 +82,12 @@ def _surplus_in_list(
 def _surplus_in_object(
     kind: type, parts: tuple[Any, ...], stored: dict[str, Any], note: Note, path: Path
 ) -> list[Surplus]:
-    known, has_fields = hints_by_key(kind), _has_fields(kind)
-    takes_any = not has_fields or getattr(kind, "model_config", {}).get("extra") == "allow"
+    known, is_class = _hints_by_key(kind), has_fields(kind)
+    takes_any = not is_class or getattr(kind, "model_config", {}).get("extra") == "allow"
     surplus = []
     for position, (key, part) in enumerate(stored.items()):
         if key in known or takes_any:
-            its = known.get(key) if has_fields or not parts else parts[-1]
+            its = known.get(key) if is_class or not parts else parts[-1]
             its_note = note.part(key if key in note.parts else at(position))
             surplus += surplus_fields(its, part, its_note, (*path, key))
         else:
@@ -94,8 +95,13 @@ def _surplus_in_object(
     return surplus
 
 
-def _has_fields(kind: type) -> bool:
-    return class_fields(kind) is not None or is_typed_dict(kind)
+def _hints_by_key(kind: type) -> dict[Any, Any]:
+    """Every key that the class reads, with its hint if that can be known."""
+    hints = field_hints(kind)
+    if (fields := class_fields(kind)) is None:  # a TypedDict
+        return hints
+    by_key = {field.key: hints.get(field.attribute) for field in fields}
+    return dict.fromkeys(other_keys_read_by(kind)) | by_key
 
 
 def _may_be(hint: Any, stored: object) -> bool:
@@ -103,5 +109,5 @@ def _may_be(hint: Any, stored: object) -> bool:
     if kind is Annotated or not isinstance(kind, type) or is_root_model(kind):
         return get_origin(hint) is not Literal
     if isinstance(stored, dict):
-        return _has_fields(kind) or issubclass(kind, Mapping)
+        return has_fields(kind) or issubclass(kind, Mapping)
     return issubclass(kind, Collection) and not issubclass(kind, str | bytes | Mapping)

@@ -6,19 +6,12 @@ Pydantic does not validate a default, so `name: str = None` is common in partial
 from collections import deque
 from typing import Any
 
-import msgspec
-
 from queuety.defining import codec
 from queuety.defining.fields import class_fields, is_default, is_root_model
 
 
-def _simplify(value: Any) -> object:
-    if not codec.is_pydantic(type(value)):
-        return codec.simplify(value)
-    return value.model_dump(mode="json", by_alias=True, round_trip=True, exclude=_unset_in(value))
-
-
-encode_without_unset = msgspec.json.Encoder(enc_hook=_simplify).encode
+def dump_without_unset(model: Any) -> Any:
+    return model.model_dump(mode="json", by_alias=True, round_trip=True, exclude=_unset_in(model))
 
 
 def _unset_in(value: Any) -> dict[Any, Any]:

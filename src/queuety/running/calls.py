@@ -8,6 +8,7 @@ from msgspec import Raw, json
 
 from queuety.composing.batches import Batch
 from queuety.defining import codec
+from queuety.defining.decoding import Decode, decoder
 from queuety.defining.definition import Definition
 from queuety.defining.parameters import hint_of
 from queuety.defining.payloads import PlainPayload, plain_value
@@ -63,25 +64,21 @@ def result_of(handler: str, kind: Owner | None, value: object, limit: int) -> by
 
 
 @lru_cache(maxsize=1024)
-def _decoders(code: StepCode, offered: tuple[str, ...]) -> list[codec.Decode]:
-    def decoder(position: int) -> codec.Decode:
+def _decoders(code: StepCode, offered: tuple[str, ...]) -> list[Decode]:
+    def decoder_at(position: int) -> Decode:
         if offered[position] == "batch":
             return lambda stored: Batch(json.decode(stored, type=BatchRecord))
         hint = _hint(code, position)
         if offered[position] == "item" or _is_a_model(hint):
-            return codec.decoder(hint)
+            return decoder(hint)
         return _for_an_item if "item" in offered else json.decode
 
-    return [decoder(position) for position in range(code.takes(offered))]
+    return [decoder_at(position) for position in range(code.takes(offered))]
 
 
 def _hint(code: StepCode, position: int) -> Any:
     parameter = code.parameters[min(position, len(code.parameters) - 1)]
-    try:
-        is_variadic = parameter.kind is parameter.VAR_POSITIONAL
-        return Any if is_variadic else hint_of(code.function, parameter)
-    except NameError:  # it is there only for type checkers
-        return Any
+    return Any if parameter.kind is parameter.VAR_POSITIONAL else hint_of(code.function, parameter)
 
 
 def _is_a_model(hint: Any) -> bool:

@@ -1,0 +1,240 @@
+"""JSON to values, guided by type hints.
+
+msgspec decodes a whole value at once where it can. Any other hint is taken apart, until what is
+left is msgspec's or pydantic's.
+"""
+
+import inspect
+from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, abc, defaultdict, deque
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import EnumType
+from functools import cache
+from types import GenericAlias, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from msgspec import Raw, Struct, ValidationError, convert, json
+
+from queuety.defining import codec
+from queuety.defining.aliases import as_keywords
+from queuety.defining.encoding import encode
+from queuety.defining.fields import class_fields, has_fields, is_typed_dict
+from queuety.defining.hints import (
+    all_hints_of,
+    bare,
+    classes_in,
+    field_hints,
+    filled_in,
+    is_named_tuple,
+)
+
+Decode = Callable[[bytes | Raw], Any]
+
+_items = json.Decoder(list[Raw]).decode
+_pairs = json.Decoder(dict[str, Raw]).decode
+
+_CONCRETE: dict[type, type] = {
+    **dict.fromkeys((abc.Iterable, abc.Reversible, abc.Collection, abc.Sequence), list),
+    abc.MutableSequence: list,
+    **dict.fromkeys((abc.Set, abc.MutableSet), set),
+    **dict.fromkeys((abc.Mapping, abc.MutableMapping), dict),
+}
+_COLLECTIONS = (list, tuple, set, frozenset, deque, UserList)
+_MAPPINGS = (dict, UserDict, ChainMap)
+_NATIVE = (list, tuple, set, frozenset, dict)
+_FACTORIES = (list, dict, set, int, float, str, bool, Decimal, deque, Counter, OrderedDict)
+
+
+class CannotRebuild(TypeError):
+    """The hint is at fault, and not the JSON."""
+
+
+class Decoders:
+    def __init__(self, build_model: Callable[[Any, Any], object]) -> None:
+        """`build_model` is given a pydantic model's class and its plain JSON."""
+        self._build_model = build_model
+
+    def decoder(self, hint: Any) -> Decode:
+        """One for plain JSON, if nothing can be made of the hint."""
+        if not any(map(_needs_parts, classes_in(hint, into_models=False))):
+            with suppress(TypeError, NameError):  # it has a union or an enum that msgspec refuses
+                return self.at_once(hint)
+        return self._by_parts(bare(hint))
+
+    def at_once(self, hint: Any) -> Decode:
+        """Raises TypeError for a hint that msgspec does not take."""
+        return json.Decoder(hint, dec_hook=self._restore).decode
+
+    def _restore(self, kind: Any, stored: Any) -> object:
+        """For a class that msgspec does not know."""
+        kind = get_origin(kind) or kind
+        if codec.is_pydantic(kind):
+            return self._build_model(kind, stored)
+        if isinstance(stored, kind):
+            return stored
+        if issubclass(kind, codec.STORED_AS_TEXT):
+            return kind(convert(stored, str))
+        if issubclass(kind, datetime | date | time):
+            return kind.fromisoformat(stored)
+        bases = [it for it in (str, int, float, bytes, Decimal) if issubclass(kind, it)]
+        if base := codec.numpy_number(kind) or next(iter(bases), None):
+            return kind(convert(stored, base))
+        raise CannotRebuild(f"{kind.__qualname__} objects cannot be rebuilt from JSON")
+
+    def _later(self, hint: Any) -> Decode:
+        """Made at its first use, since a class or an alias may hold itself."""
+        made = cache(lambda: self.decoder(hint))
+        return lambda stored: made()(stored)
+
+    def _by_parts(self, hint: Any) -> Decode:
+        kind, parts = get_origin(hint) or hint, get_args(hint)
+        if kind in (Union, UnionType):
+            # None comes first, since a class's own validator may take it for something else.
+            members = sorted(parts, key=lambda it: it is not type(None))
+            return _first_that_fits([*map(self._later, members)])
+        if kind is Literal:
+            return _one_of(parts, "Invalid value")
+        if isinstance(kind, EnumType):
+            return _one_of([*kind], "Invalid enum value")
+        if not isinstance(kind, type):
+            return json.decode
+        if has_fields(kind) or is_named_tuple(kind):
+            return self._by_fields(kind, parts)
+        if codec.is_pydantic_type(kind):
+            return lambda stored: codec.adapter_for(hint).validate_json(bytes(stored))
+        kind = _CONCRETE.get(kind, kind)
+        if issubclass(kind, _MAPPINGS):
+            return self._mapping(kind, parts or _inherited_arguments(kind))
+        if issubclass(kind, _COLLECTIONS):
+            return self._collection(kind, parts or _inherited_arguments(kind))
+        with suppress(TypeError):
+            return self.at_once(kind)
+        return json.decode
+
+    def _collection(self, kind: Any, parts: tuple[Any, ...]) -> Decode:
+        if issubclass(kind, tuple) and parts and ... not in parts:
+            each = [*map(self._later, parts)]
+            return lambda stored: kind(_in_order(each, _items(stored), len(each)))
+        item = self._later(parts[0] if parts else Any)
+        return lambda stored: kind([*map(item, _items(stored))])
+
+    def _mapping(self, kind: Any, parts: tuple[Any, ...]) -> Decode:
+        key_hint, value_hint = (*parts, Any, Any)[:2]
+        keys, value = self._keys(key_hint), self._later(value_hint)
+        arguments = []
+        if kind is defaultdict:  # whose factory is not stored
+            factory = get_origin(bare(value_hint)) or bare(value_hint)
+            arguments = [factory if factory in _FACTORIES else None]
+        return lambda stored: kind(*arguments, {key: value(it) for key, it in keys(stored).items()})
+
+    def _keys(self, hint: Any) -> Decode:
+        """Gives a dict whose values are still JSON."""
+        if not any(map(_needs_parts, classes_in(hint, into_models=False))):
+            with suppress(TypeError):
+                return self.at_once(GenericAlias(dict, (hint, Raw)))
+        key = self._later(hint)
+        return lambda stored: {key(json.encode(text)): it for text, it in _pairs(stored).items()}
+
+    def _by_fields(self, kind: Any, arguments: tuple[Any, ...]) -> Decode:
+        variables = getattr(kind, "__parameters__", ())
+        hints = {
+            name: filled_in(it, variables, arguments) for name, it in field_hints(kind).items()
+        }
+        if is_named_tuple(kind):
+            each = [self._later(hints.get(name, Any)) for name in kind._fields]
+            least = len(each) - len(kind._field_defaults)
+            return lambda stored: kind(*_in_order(each, _items(stored), least))
+        names = {name: name for name in hints} if is_typed_dict(kind) else _attributes_given(kind)
+        fields = {key: self._later(hints.get(name, Any)) for key, name in names.items()}
+        required = _required_keys(kind)
+        config = kind.__struct_config__ if issubclass(kind, Struct) else None
+
+        def decode(stored: bytes | Raw) -> Any:
+            pairs = _pairs(stored)
+            if config and config.tag_field in pairs:
+                _one_of([config.tag], "Invalid value")(pairs[config.tag_field])
+            if missing := required - pairs.keys():
+                raise ValidationError(f"Object missing required field `{min(missing)}`")
+            values = {names[key]: fields[key](it) for key, it in pairs.items() if key in names}
+            return kind(**_keywords(kind, values))
+
+        return decode
+
+
+def _from_input(kind: Any, stored: Any) -> object:
+    return kind.model_validate_json(json.encode(stored))
+
+
+_usual = Decoders(_from_input)
+decoder, decoder_at_once = _usual.decoder, _usual.at_once
+
+
+def _needs_parts(kind: type) -> bool:
+    """Whether msgspec would take a hint that has this class, and then fail to decode it."""
+    if codec.is_pydantic(kind) or isinstance(kind, EnumType):
+        return False
+    if has_fields(kind) or is_named_tuple(kind):
+        return all_hints_of(kind) is None
+    is_container = issubclass(kind, _COLLECTIONS + _MAPPINGS) and kind not in _NATIVE
+    return is_container or kind in (abc.Iterable, abc.Reversible) or codec.is_pydantic_type(kind)
+
+
+def _inherited_arguments(kind: type) -> tuple[Any, ...]:
+    """Those in `class Tags(list[str])`."""
+    return next(filter(None, map(get_args, getattr(kind, "__orig_bases__", ()))), ())
+
+
+def _attributes_given(kind: Any) -> dict[str, str]:
+    """Those that the constructor takes, by their keys in the JSON."""
+    names = {field.key: field.attribute for field in class_fields(kind) or ()}
+    declared = [*getattr(kind, "__dataclass_fields__", {}).values()]
+    declared += getattr(kind, "__attrs_attrs__", ())
+    derived = {field.name for field in declared if not field.init}
+    return {key: name for key, name in names.items() if name not in derived}
+
+
+def _required_keys(kind: Any) -> set[str]:
+    """A TypedDict has no constructor to ask for them, and cannot read its own quoted hints."""
+    if not is_typed_dict(kind):
+        return set()
+    written = {name: str(it) for name, it in inspect.get_annotations(kind).items()}
+    return {name for name in kind.__required_keys__ if "NotRequired[" not in written[name]}
+
+
+def _keywords(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    aliases = {field.name: field.alias for field in getattr(kind, "__attrs_attrs__", ())}
+    return as_keywords(kind, {aliases.get(name, name): it for name, it in values.items()})
+
+
+def _in_order(decoders: list[Decode], items: list[Raw], least: int) -> list[Any]:
+    if not least <= len(items) <= len(decoders):
+        raise ValidationError(f"Expected `array` of length {len(decoders)}, got {len(items)}")
+    return [decode(item) for decode, item in zip(decoders, items, strict=False)]
+
+
+def _one_of(members: abc.Sequence[object], complaint: str) -> Decode:
+    def decode(stored: bytes | Raw) -> Any:
+        value = json.decode(stored)
+        for member in members:
+            if json.decode(encode(member)) == value:
+                return member
+        raise ValidationError(f"{complaint} {value!r:.60}")
+
+    return decode
+
+
+def _first_that_fits(members: list[Decode]) -> Decode:
+    """A wrong choice is caught at dispatch. If none fits, it blames one that newer code may fix."""
+
+    def decode(stored: bytes | Raw) -> Any:
+        errors = []
+        for member in members:
+            try:
+                return member(stored)
+            except (ValidationError, TypeError, ValueError) as error:
+                errors.append(error)
+        raise max(reversed(errors), key=lambda it: bool(codec.members_lacking(it)))
+
+    return decode
