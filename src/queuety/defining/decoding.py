@@ -13,7 +13,7 @@ from decimal import Decimal
 from enum import EnumType
 from functools import cache
 from types import GenericAlias, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, Protocol, Union, get_args, get_origin
 
 from msgspec import Raw, Struct, ValidationError, convert, json
 
@@ -59,7 +59,8 @@ class Decoders:
     def decoder(self, hint: Any) -> Decode:
         """One for plain JSON, if nothing can be made of the hint."""
         if not any(map(_needs_parts, classes_in(hint, into_models=False))):
-            with suppress(TypeError, NameError):  # it has a union or an enum that msgspec refuses
+            # msgspec refuses some unions and enums, and an alias that holds itself.
+            with suppress(TypeError, NameError, RecursionError):
                 return self.at_once(hint)
         return self._by_parts(bare(hint))
 
@@ -72,7 +73,7 @@ class Decoders:
         kind = get_origin(kind) or kind
         if codec.is_pydantic(kind):
             return self._build_model(kind, stored)
-        if isinstance(stored, kind):
+        if Protocol in kind.__bases__ or isinstance(stored, kind):
             return stored
         if issubclass(kind, codec.STORED_AS_TEXT):
             return kind(convert(stored, str))

@@ -27,6 +27,7 @@ _decode_plain = msgspec.json.Decoder(Arguments).decode
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_note = msgspec.json.Decoder(Note).decode
 _NOTES_ATTRIBUTE = "__queuety_notes__"
+_LONGEST_NUMBER = 4300  # digits that Python will write
 _LIMIT = "max_payload_bytes"
 
 
@@ -40,6 +41,8 @@ class PlainPayload:
     def encode(self, payload: object, limit: int) -> bytes:
         if type(payload) is not dict:
             payload = self._as_dict(payload)
+        if (at_once := _if_flat(payload, limit)) is not None:
+            return at_once
         stored: dict[str, msgspec.Raw] = {}
         size = 0
         for key, value in payload.items():
@@ -117,9 +120,10 @@ class TypedPayload:
     def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments:
         """Every parameter's value, in order. Raises TypeError, as a call would."""
         if not kwargs and len(args) == len(self._positional) == len(self._fields):
-            return dict(zip(self._positional, args, strict=True))  # in a tenth of the time
+            # In a tenth of the time, of which `strict=` would take a third.
+            return dict(zip(self._positional, args))  # noqa: B905
         if (call := (len(args), *kwargs)) in self._calls_that_fit:
-            return {**self._unbound, **dict(zip(self._positional, args, strict=False)), **kwargs}
+            return {**self._unbound, **dict(zip(self._positional, args)), **kwargs}  # noqa: B905
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         if self._by_keyword:
@@ -245,6 +249,19 @@ class TypedPayload:
         parameter = self._parameters[name]
         variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         return variadic or parameter.default is not parameter.empty
+
+
+def _if_flat(payload: dict[Any, Any], limit: int) -> bytes | None:
+    """The JSON of a small payload that has only text and integers, which need no checks."""
+    size = 0
+    for key, value in payload.items():
+        if type(key) is not str or (kind := type(value)) not in codec.ALWAYS_PLAIN:
+            return None
+        size += len(key) + (len(value) if kind is str else _LONGEST_NUMBER)
+    try:
+        return stored if size <= limit and len(stored := _write(payload)) <= limit else None
+    except codec.CODEC_ERRORS:
+        return None
 
 
 def _decoder_of_all(fields: Mapping[str, HintedValue]) -> Decode | None:
