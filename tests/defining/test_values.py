@@ -8,9 +8,20 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from enum import IntEnum
+from fractions import Fraction
 from ipaddress import IPv4Address
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypedDict,
+    TypeVar,
+)
 from zoneinfo import ZoneInfo
 
 import attrs
@@ -82,6 +93,10 @@ class Size(IntEnum):
     SMALL = 1
 
 
+class Named(Protocol):
+    def title(self) -> str: ...
+
+
 class Moment(datetime):
     pass
 
@@ -145,6 +160,7 @@ def test_what_equals_a_plain_value_arrives_as_that(hint, value, expected):
     [
         (float, np.int32(2), 2.0),
         (Decimal, 5, Decimal(5)),
+        (Named, "a", "a"),
         (bytes, bytearray(b"a"), b"a"),
         (Status, "paid", Status.PAID),
         (datetime, Moment.combine(NOON.date(), NOON.timetz()), NOON),
@@ -340,7 +356,7 @@ class Invite(queuety.Job, pydantic.BaseModel):
     site: HttpUrl = Field(validation_alias="url", serialization_alias="link")
     seats: int = Field(1, validation_alias=AliasChoices("n", "count"))
     note: str = Field("", alias="the-note")
-    unset: int = Field(0, alias="other")
+    unset: list[int] = Field(default_factory=lambda: [1], alias="other")
 
     def handle(self):
         arrived.append(self)
@@ -392,6 +408,19 @@ def test_states_signals_and_plain_payloads_follow_the_same_rule():
     assert queuety.find_workflow(run_id).state == expected
     with pytest.raises(PayloadError, match="holds more than its items"):
         queuety.enqueue("elsewhere", MultiValueDict({"a": ["1", "2"]}))
+
+
+class Price(pydantic.BaseModel):
+    site: HttpUrl
+    ratio: Fraction  # which only pydantic can dump
+
+
+def test_a_model_with_types_of_its_own_can_be_unique():
+    task = task_taking(Price)
+    first, second, again = (
+        task.dispatch(Price(site=URL, ratio=n)).unique().id() for n in (1, 2, 1)
+    )
+    assert first == again != second
 
 
 def test_a_subclass_is_the_twin_of_its_plain_value():

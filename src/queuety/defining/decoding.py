@@ -73,7 +73,7 @@ class Decoders:
         kind = get_origin(kind) or kind
         if codec.is_pydantic(kind):
             return self._build_model(kind, stored)
-        if Protocol in kind.__bases__ or isinstance(stored, kind):
+        if isinstance(stored, kind):
             return stored
         if issubclass(kind, codec.STORED_AS_TEXT):
             return kind(convert(stored, str))
@@ -99,7 +99,7 @@ class Decoders:
             return _one_of(parts, "Invalid value")
         if isinstance(kind, EnumType):
             return _one_of([*kind], "Invalid enum value")
-        if not isinstance(kind, type):
+        if not isinstance(kind, type) or Protocol in kind.__bases__:
             return json.decode
         if has_fields(kind) or is_named_tuple(kind):
             return self._by_fields(kind, parts)
@@ -178,8 +178,10 @@ def _needs_parts(kind: type) -> bool:
         return False
     if has_fields(kind) or is_named_tuple(kind):
         return all_hints_of(kind) is None
+    if kind in (abc.Iterable, abc.Reversible) or Protocol in kind.__bases__:
+        return True
     is_container = issubclass(kind, _COLLECTIONS + _MAPPINGS) and kind not in _NATIVE
-    return is_container or kind in (abc.Iterable, abc.Reversible) or codec.is_pydantic_type(kind)
+    return is_container or codec.is_pydantic_type(kind)
 
 
 def _inherited_arguments(kind: type) -> tuple[Any, ...]:

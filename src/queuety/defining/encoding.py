@@ -183,11 +183,11 @@ class _Encoder:
 
     def _key(self, key: object) -> Any:
         room = self._room
-        reduced = repr(key) if type(key) is float and not math.isfinite(key) else self.reduce(key)
+        reduced = key if type(key) is float else self.reduce(key)
         self._room = room  # the caller counts its text
         if isinstance(reduced, Raw):
             reduced = json.decode(reduced)
-        if type(reduced) in (str, int):
+        if type(reduced) in (str, int, float):
             return str(reduced)
         try:
             return next(iter(json.decode(_write({reduced: None}))))
@@ -304,8 +304,6 @@ _PLAIN_COPIES: dict[type, Callable[[Any], object]] = {
 def _reducer_for(kind: Any) -> _Reduce:
     if issubclass(kind, Enum):
         return lambda encoder, member: encoder.reduce(member._value_)
-    if hasattr(kind, "get_secret_value"):
-        return _Encoder._secret
     if codec.is_pydantic(kind):
         return _Encoder._model
     if builtin := codec.numpy_number(kind):
@@ -323,6 +321,8 @@ def _reducer_for(kind: Any) -> _Reduce:
         return _Encoder._dict
     if codec.is_collection(kind):
         return _Encoder._list
+    if hasattr(kind, "get_secret_value"):
+        return _Encoder._secret
     if codec.is_pydantic_type(kind):
         return _Encoder._pydantic_type
     return _Encoder._other

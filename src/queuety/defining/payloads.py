@@ -190,7 +190,9 @@ class TypedPayload:
         return self._decode_each(stored)
 
     def unset_in(self, stored: bytes) -> Sequence[str]:
-        return self._split(stored)[1].unset
+        """A field that has an alias is named both as a parameter and as an attribute."""
+        unset = self._split(stored)[1].unset if self._model else ()
+        return [*dict.fromkeys([*unset, *(attribute_of(self._model, name) for name in unset)])]
 
     def fingerprint(self, stored: bytes) -> bytes:
         return fingerprint(self.decode(stored)) + " ".join(self.unset_in(stored)).encode()

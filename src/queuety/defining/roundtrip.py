@@ -92,11 +92,17 @@ def _orderless(value: Any) -> object:
     if parts is None:
         plain = msgspec.json.decode(encode(value))
         return plain + zone if (zone := _zone_and_fold(value)) else plain
-    unset = parts.keys() - value.model_fields_set if is_pydantic(type(value)) else ()
-    return {
-        encode(key).decode() + ("?" if key in unset else _zone_and_fold(key)): _orderless(part)
-        for key, part in parts.items()
-    }
+    is_model = is_pydantic(type(value))
+    unset = parts.keys() - value.model_fields_set if is_model else ()
+    try:
+        return {
+            encode(key).decode() + ("?" if key in unset else _zone_and_fold(key)): _orderless(part)
+            for key, part in parts.items()
+        }
+    except Mismatch:
+        if not is_model:
+            raise
+        return msgspec.json.decode(encode(value))  # it has a part that only it can dump
 
 
 def _may_become(given: Any, returned: Any, shape: Shape) -> bool:
