@@ -5,12 +5,14 @@ from queuety.client import Queuety
 from queuety.composing.batches import Batch, BatchBuilder
 from queuety.composing.schedules import schedule
 from queuety.composing.workflows import WorkflowBuilder
+from queuety.defining.configured import Configured
 from queuety.defining.handlers import Handler, handler, register
 from queuety.defining.job import Job
 from queuety.defining.lifecycle import on_runner_start, on_runner_stop
 from queuety.defining.pipeline import Middleware, add_middleware
 from queuety.defining.tasks import Task, task
 from queuety.dispatching.chains import ChainBuilder
+from queuety.dispatching.handles import JobHandle
 from queuety.dispatching.pending import PendingJob
 from queuety.front import configure
 from queuety.front import default_client as _client
@@ -53,6 +55,7 @@ dispatch_sync = _client.dispatch_sync
 drain = _client.drain
 enqueue = _client.enqueue
 find_batch = _client.find_batch
+find_job = _client.find_job
 find_workflow = _client.find_workflow
 get_job = _client.get_job
 is_paused = _client.is_paused
@@ -78,6 +81,7 @@ __all__ = [
     "BatchBuilder",
     "BuryJob",
     "ChainBuilder",
+    "Configured",
     "CurrentJob",
     "DatabaseError",
     "DeferJob",
@@ -90,6 +94,7 @@ __all__ = [
     "HandlerMetrics",
     "Job",
     "JobError",
+    "JobHandle",
     "JobNotFound",
     "JobRecord",
     "JobStateError",
@@ -130,6 +135,7 @@ __all__ = [
     "enqueue",
     "fake",
     "find_batch",
+    "find_job",
     "find_workflow",
     "get_job",
     "handler",

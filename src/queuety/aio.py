@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable, Coroutine, Iterable
-from typing import Any, ParamSpec, TypeVar, Unpack
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from queuety.client import Payload
 from queuety.composing.signals import new_signal
 from queuety.defining.preparing import Dispatchable, JobInstance, specify_all
-from queuety.defining.sending import spec_of
+from queuety.defining.sending import aenqueue
 from queuety.dispatching.awaiting import offload, send_held_jobs_soon, submit
+from queuety.dispatching.handles import JobHandle
 from queuety.dispatching.sinks import current_sink
 from queuety.dispatching.specs import DispatchKeywords, JobId
 from queuety.front import default_client as _client
@@ -27,6 +28,7 @@ __all__ = [
     "drain",
     "enqueue",
     "find_batch",
+    "find_job",
     "find_workflow",
     "get_job",
     "is_paused",
@@ -59,9 +61,7 @@ async def enqueue(
     **options: Unpack[DispatchKeywords],
 ) -> int:
     """Store a job, and return its id. `connection` may be an AsyncSession or AsyncConnection."""
-    sink = current_sink()
-    ids = await submit(sink, lambda: Submission([spec_of(job, payload, options, sink)]), connection)
-    return ids[0]
+    return await aenqueue(job, payload, options, connection)
 
 
 async def batch(jobs: Iterable[Dispatchable], *, connection: object = None) -> list[int]:
@@ -85,14 +85,13 @@ async def signal(
     return bool(await submit(sink, lambda: Submission((), composition=new), connection))
 
 
+@overload
+async def wait(job_id: JobHandle[T], timeout: Duration | None = None) -> T: ...
+@overload
+async def wait(job_id: JobId, timeout: Duration | None = None) -> Any: ...
 async def wait(job_id: JobId, timeout: Duration | None = None) -> Any:
     """Return the job's result once it has completed. Raise `JobError` if it never will."""
-    import asyncio
-
-    waiting = await offload(lambda: _client._begin_waiting(job_id, timeout), writes=False)
-    while seconds := await offload(waiting.look, writes=False):
-        await asyncio.sleep(seconds)
-    return waiting.result
+    return await _client._wait_async(job_id, timeout)
 
 
 def _threaded(call: Callable[P, T], *, writes: bool = True) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -135,6 +134,7 @@ bury = _threaded(_client.bury)
 cancel = _threaded(_client.cancel)
 delete = _threaded(_client.delete)
 find_batch = _threaded(_client.find_batch, writes=False)
+find_job = _threaded(_client.find_job, writes=False)
 find_workflow = _threaded(_client.find_workflow, writes=False)
 get_job = _threaded(_client.get_job, writes=False)
 is_paused = _threaded(_client.is_paused, writes=False)

@@ -1,7 +1,7 @@
 """The client: every operation on a queue's database."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast, overload
 
 import queuety.store as store
 import queuety.worker as worker
@@ -11,13 +11,15 @@ from queuety.composing.signals import new_signal, send_signal
 from queuety.composing.workflows import WorkflowBuilder
 from queuety.defining import sending
 from queuety.defining.preparing import Dispatchable, JobInstance, start_chain, start_dispatch
+from queuety.dispatching.awaiting import offload
 from queuety.dispatching.chains import ChainBuilder
 from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.handles import JobHandle, set_client_factory
 from queuety.dispatching.pending import PendingJob
 from queuety.dispatching.sinks import Sink, current_sink, default_sink, interceptor, preferring
 from queuety.dispatching.specs import DispatchKeywords, JobId, job_id_of
 from queuety.model import framework, values
-from queuety.model.errors import DispatchError, OptionError
+from queuety.model.errors import DispatchError, JobNotFound, OptionError
 from queuety.model.limits import Kind
 from queuety.model.records import HandlerMetrics, JobRecord
 from queuety.model.statuses import JobStatus, State
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from queuety.model.workflows.views import RunRecord
     from queuety.store.database import Database
     from queuety.worker.waiting import Wait
+
+T = TypeVar("T")
 
 Payload = Mapping[str, Any] | None
 
@@ -108,9 +112,22 @@ class Queuety:
 
     # Reading
 
+    @overload
+    def wait(self, job_id: JobHandle[T], timeout: Duration | None = None) -> T: ...
+    @overload
+    def wait(self, job_id: JobId, timeout: Duration | None = None) -> Any: ...
     def wait(self, job_id: JobId, timeout: Duration | None = None) -> Any:
-        """Return the job's result once it has completed. Raise `JobError` if it never will."""
-        return self._begin_waiting(job_id, timeout).to_the_end()
+        """Return the job's result once it has completed. Raise `JobError` if it never will.
+
+        For a handle, the result is rebuilt from the return hint. Otherwise it is plain JSON.
+        """
+        return _result_for(job_id, self._begin_waiting(job_id, timeout).to_the_end())
+
+    def find_job(self, job_id: JobId) -> JobHandle[Any]:
+        """A handle for a stored job. Raises `JobNotFound`."""
+        for job in self._open().read(store.records.summaries, [job_id := job_id_of(job_id)]):
+            return sending.handle_for(job.id, job.handler, interceptor() or self._sink)
+        raise JobNotFound(job_id)
 
     def get_job(self, job_id: JobId) -> JobRecord:
         """The job as it is now. Raises `JobNotFound`."""
@@ -279,9 +296,37 @@ class Queuety:
             raise DispatchError(f"no worker runs the jobs of a fake; drain() job {job.id} first")
         return worker.waiting.Wait(self._open(), job_id_of(job_id), limit)
 
+    async def _wait_async(self, job_id: JobId, timeout: Duration | None) -> Any:
+        import asyncio
+
+        waiting = await offload(lambda: self._begin_waiting(job_id, timeout), writes=False)
+        while seconds := await offload(waiting.look, writes=False):
+            await asyncio.sleep(seconds)
+        return _result_for(job_id, waiting.result)
+
     def _open(self) -> "Database":
         send_held_jobs()
         return self._sink_in_use.open()
+
+
+class _HandlesClient(Queuety):
+    """Of the database that a handle's job is in, whichever is the default by now."""
+
+    def __init__(self, sink: Sink) -> None:
+        fake = interceptor()
+        if fake and sink is not fake:
+            raise DispatchError("this job was not dispatched inside the fake that is on now")
+        if not (fake or isinstance(sink, DatabaseSink)):
+            raise DispatchError("this job was dispatched inside a fake, which has ended")
+        self._has_own_url = True
+        self._own_sink = cast(DatabaseSink, sink)
+
+
+set_client_factory(_HandlesClient)
+
+
+def _result_for(job: JobId, result: object) -> Any:
+    return job._rebuild(result) if isinstance(job, JobHandle) else result
 
 
 def _refuse_a_fake(method: str) -> None:

@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from queuety.defining.names import why_unreachable
+from queuety.defining.parameters import return_hint_of
 from queuety.defining.payloads import Arguments, PlainPayload, TypedPayload
 from queuety.defining.pipeline import Middleware
+from queuety.defining.results import result_as
 from queuety.defining.signatures import Binding, bind_callback, signature_of
 from queuety.defining.unknown import field_names
 from queuety.model import values
@@ -62,6 +64,18 @@ class Definition(ABC):
 
     @abstractmethod
     def rebuild(self, stored: bytes) -> Any: ...
+
+    def fingerprint(self, stored: bytes) -> bytes:
+        return self.payload.fingerprint(stored)
+
+    def rebuild_result(self, result: object) -> Any:
+        """From plain JSON, by the return hint."""
+        return result_as(self._return_hint, result)
+
+    @cached_property
+    def _return_hint(self) -> Any:
+        hint = return_hint_of(getattr(self.target, "handle", self.target))
+        return Any if hint in (None, type(None)) else hint  # such a job has no result to check
 
     @abstractmethod
     def run(self, subject: Any) -> object: ...

@@ -21,6 +21,7 @@ from queuety.defining.names import chosen_name
 from queuety.defining.payloads import Arguments, PlainPayload
 from queuety.defining.pipeline import Middleware, checked_middleware
 from queuety.defining.signatures import Binding, bind_callback, needs_arguments, signature_of, takes
+from queuety.defining.wrappers import outer_signature
 from queuety.model.errors import DefinitionError
 from queuety.model.options import OPTION_CHECKS, Options
 
@@ -125,11 +126,15 @@ class HandlerDefinition(Definition):
             problem = "has no handle(payload) method"
         elif inspect.isclass(target) and needs_arguments(target):
             problem = "needs arguments to be built; register an instance of it instead"
-        elif self._is_function and not (callable(target) and takes(target, ("payload",))):
+        elif self._is_function and not _takes_a_payload(target):
             problem = "is not a function of one payload"
         else:
             return
         raise DefinitionError(f"{self.name}: {target!r} {problem}")
+
+
+def _takes_a_payload(target: object) -> bool:
+    return callable(target) and takes(outer_signature(target).signature, ("payload",))
 
 
 def _bind_payload(what: str, signature: inspect.Signature) -> Binding:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from inspect import Signature
 from typing import Any, Protocol, cast
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from queuety.defining import catching, registry
 from queuety.defining.definition import Definition
 from queuety.defining.names import chosen_name, dotted_name, why_unreachable
-from queuety.defining.payloads import PlainPayload, TypedPayload
+from queuety.defining.payloads import PlainPayload
 from queuety.dispatching import kept
 from queuety.dispatching.awaiting import make_way
 from queuety.dispatching.chains import ChainBuilder, Link
@@ -39,24 +40,29 @@ Leader = tuple[Definition, Callable[..., JobInstance]]
 
 
 def start_dispatch(
-    job: object, payload: object = None, own: Sink | None = None, connection: object = None
+    job: object,
+    payload: object = None,
+    own: Sink | None = None,
+    connection: object = None,
+    options: Mapping[str, object] | None = None,
 ) -> PendingJob:
     """Call this directly from a public function: it inspects that function's caller."""
     may_block = make_way()
     sink = current_sink(own)
     prepared = prepare(job, payload, sink)
+    checked = check_dispatch_options(options) if options else {}
     if connection is not None:
-        (pending := PendingJob(prepared, sink)).using(connection)
+        (pending := PendingJob(prepared, sink, checked)).using(connection)
         return pending
     calls = chained_calls(sys._getframe(1)) if may_block else None
     if calls == 0 and not is_collecting():
-        sink.submit(Submission([specify(prepared, {})]))
+        sink.submit(Submission([specify(prepared, checked)]))
         return cast(PendingJob, None)  # which the caller throws away
     if calls is None:  # a bare statement raises its failure, so it is never kept
         kept.require_room(prepared.handler)
     if may_block:
         sink.open()
-    return PendingJob(prepared, sink, calls)
+    return PendingJob(prepared, sink, checked, calls)
 
 
 def start_chain(
@@ -130,17 +136,17 @@ def subject_from(definition: Definition, payload: object, limit: int) -> object:
     if isinstance(definition.payload, PlainPayload):
         return payload
     stored = PlainPayload(definition.name).encode(payload, limit)
-    _require_known_fields(definition.name, definition.payload, payload)
+    _require_known_fields(definition.name, definition.payload.signature, payload)
     try:
         return definition.rebuild(stored)
     except UnknownField as error:  # here it is a mistake, and no deploy will fix it
         raise PayloadError(str(error)) from None
 
 
-def _require_known_fields(name: str, shape: TypedPayload, payload: Any) -> None:
+def _require_known_fields(name: str, signature: Signature, payload: Any) -> None:
     for key in payload:
-        if key not in shape.signature.parameters:
-            raise PayloadError(f"{name} has no field {key!r}; it takes {shape.signature}")
+        if key not in signature.parameters:
+            raise PayloadError(f"{name} has no field {key!r}; it takes {signature}")
 
 
 def _prepare_item(item: object, sink: Sink) -> Link:
@@ -168,7 +174,7 @@ def _prepare_subject(definition: Definition, subject: object, sink: Destination)
     stored = definition.encode(subject, sink.settings.max_payload_bytes)
     options = definition.options_of(subject) if definition.varies else definition.options
     return PreparedJob(
-        definition.name, stored, options, subject, lambda: definition.payload.fingerprint(stored)
+        definition.name, stored, options, subject, lambda: definition.fingerprint(stored)
     )
 
 

@@ -1,12 +1,15 @@
 """The dispatches that need no builder."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from queuety.defining import registry
 from queuety.defining.calling import finish
 from queuety.defining.finding import Finder
 from queuety.defining.preparing import definition_of, prepare, specify_all, subject_from
+from queuety.dispatching.awaiting import submit
 from queuety.dispatching.drafts import send_held_jobs
+from queuety.dispatching.handles import JobHandle
 from queuety.dispatching.sinks import Sink, current_sink
 from queuety.dispatching.specs import check_dispatch_options, specify
 from queuety.model.errors import DefinitionError, UnknownHandler
@@ -24,6 +27,34 @@ def enqueue(
     send_held_jobs()
     sink = current_sink(own)
     return sink.submit(Submission([spec_of(job, payload, options, sink)], None, connection))[0]
+
+
+async def aenqueue(
+    job: object, payload: object, options: Mapping[str, object], connection: object
+) -> int:
+    sink = current_sink()
+    ids = await submit(sink, lambda: Submission([spec_of(job, payload, options, sink)]), connection)
+    return ids[0]
+
+
+def enqueue_for_handle(
+    job: object, options: Mapping[str, object], connection: object = None
+) -> JobHandle[Any]:
+    sink, rebuild = current_sink(), definition_of(job).rebuild_result
+    return JobHandle(enqueue(sink, job, None, options, connection), sink, rebuild)
+
+
+async def aenqueue_for_handle(
+    job: object, options: Mapping[str, object], connection: object = None
+) -> JobHandle[Any]:
+    sink, rebuild = current_sink(), definition_of(job).rebuild_result
+    return JobHandle(await aenqueue(job, None, options, connection), sink, rebuild)
+
+
+def handle_for(job_id: int, handler: str, sink: Sink) -> JobHandle[Any]:
+    """Its result is plain JSON unless this process has imported the job's code."""
+    definition = registry.definitions().get(handler)
+    return JobHandle(job_id, sink, definition.rebuild_result if definition else lambda it: it)
 
 
 def spec_of(job: object, payload: object, options: Mapping[str, object], sink: Sink) -> JobSpec:

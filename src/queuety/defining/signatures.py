@@ -16,7 +16,7 @@ from queuety.model.errors import DefinitionError
 Function = Callable[..., Any]
 Form = tuple[str, ...]  # the names of some values, in the order in which a function may take them
 
-_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _ONE_ARGUMENT = Signature([Parameter("value", Parameter.POSITIONAL_ONLY)])
 
@@ -29,7 +29,7 @@ class Binding(NamedTuple):
     unpacked: str | None = None  # a dict of further keywords
 
     def call(self, function: Function, values: Mapping[str, Any]) -> Any:
-        keywords = {name: values[name] for name in self.keywords}
+        keywords = {name: values[name] for name in self.keywords if name in values}
         more = values[self.unpacked] if self.unpacked else {}
         return function(*[values[name] for name in self.positional], **keywords, **more)
 
@@ -51,17 +51,17 @@ def method_signature(owner: Any, name: str) -> Signature:
     signature = signature_of(getattr(owner, name))
     parameters = [*signature.parameters.values()]
     is_unbound = inspect.isclass(owner) and inspect.isfunction(inspect.getattr_static(owner, name))
-    if is_unbound and parameters and parameters[0].kind in _POSITIONAL:
+    if is_unbound and parameters and parameters[0].kind in POSITIONAL:
         return signature.replace(parameters=parameters[1:])
     return signature
 
 
-def takes(function: Function, form: Form) -> bool:
-    return _fits(signature_of(function), Binding(form), offered=form)
+def takes(signature: Signature, form: Form) -> bool:
+    return _fits(signature, Binding(form), offered=form)
 
 
 def needs_arguments(function: Function) -> bool:
-    return not takes(function, ())
+    return not takes(signature_of(function), ())
 
 
 def form_taken(what: str, signature: Signature, forms: Sequence[Form]) -> Form:
@@ -90,7 +90,7 @@ def bind_arguments(what: str, signature: Signature, task: Signature) -> Binding:
         everything = Binding((), tuple(name for name in offered if name != unpacked), unpacked)
         if unpacked or _fits(signature, everything, offered):
             return everything
-    own = [it for it in signature.parameters.values() if it.kind in _POSITIONAL]
+    own = [it for it in signature.parameters.values() if it.kind in POSITIONAL]
     # A name with an underscore says that its value is not used, so it cannot be a misspelling.
     unknown = [it for it in own if it.name not in offered and not it.name.startswith("_")]
     named = [it.name for it in own if it.name in offered]

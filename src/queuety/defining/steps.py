@@ -11,8 +11,9 @@ from queuety.defining.definition import Definition
 from queuety.defining.handlers import HandlerDefinition
 from queuety.defining.names import dotted_name, why_unreachable
 from queuety.defining.payloads import Arguments
-from queuety.defining.signatures import form_taken, method_signature, needs_arguments, signature_of
-from queuety.defining.tasks import TaskDefinition, TaskJob
+from queuety.defining.signatures import form_taken, method_signature, needs_arguments
+from queuety.defining.tasks import TaskDefinition
+from queuety.defining.wrappers import outer_signature
 from queuety.model.errors import DefinitionError, UnknownHandler
 
 # Those that this process has itself made steps of, which its `drain()` then need not look for.
@@ -46,7 +47,9 @@ class StepCode:
             raise DefinitionError(f"{definition.name} needs arguments to be built; it gets none")
         self.function: Callable[..., object] = getattr(target, "handle", target)
         is_method = self.function is not target
-        self._signature = method_signature(target, "handle") if is_method else signature_of(target)
+        self._signature = (
+            method_signature(target, "handle") if is_method else outer_signature(target).signature
+        )
         self.parameters = [*self._signature.parameters.values()]
 
     def takes(self, offered: Sequence[str]) -> int:
@@ -58,9 +61,7 @@ class StepCode:
         """The subject that middleware and hooks get, and the function that runs it."""
         definition = self.definition
         if isinstance(definition, TaskDefinition):
-            bound = definition.payload.signature.bind(*arguments)
-            bound.apply_defaults()
-            return TaskJob(definition, dict(bound.arguments)), definition.run
+            return definition.bind(arguments, {}), definition.run
         if isinstance(definition, HandlerDefinition):
             rest, count = arguments[1:], len(arguments)
             subject = arguments[0] if arguments else {}

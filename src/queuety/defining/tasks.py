@@ -2,11 +2,12 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
-from queuety.defining import registry
+from queuety.defining import registry, sending
+from queuety.defining.configured import Configured
 from queuety.defining.definition import (
     Definition,
     DefinitionKeywords,
@@ -20,13 +21,24 @@ from queuety.defining.payloads import Arguments, TypedPayload
 from queuety.defining.pipeline import Middleware
 from queuety.defining.preparing import Dispatchable, start_chain, start_dispatch
 from queuety.defining.signatures import bind_arguments, signature_of
+from queuety.defining.wrapped_calls import CallForm, WrappedCalls
+from queuety.defining.wrappers import is_wrapper, outer_signature
 from queuety.dispatching.chains import ChainBuilder
+from queuety.dispatching.handles import JobHandle
 from queuety.dispatching.pending import PendingJob
+from queuety.dispatching.specs import EnqueueKeywords
 from queuety.model.errors import DefinitionError, PayloadError
 from queuety.model.options import Options
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+
+_BY_KEYWORD = CallForm()
+_NOT_ON_A_METHOD = (
+    "@task cannot go on the method {}, since a worker would have no object to call it on; "
+    "write a function that takes the object's id, or a subclass of queuety.Job"
+)
 
 
 class TaskDefinition(Definition):
@@ -39,14 +51,21 @@ class TaskDefinition(Definition):
         refuse_generator(self.name, function)
         if inspect.ismethod(function) and name is None:
             raise DefinitionError(f"{self.name} is a method, whose name others share; give name=")
+        _refuse_method(self.name, function)
         self._ignore_fields = ignored_fields(self.name, keywords.pop("ignore_fields", None))
-        bind = partial(bind_arguments, task=signature_of(function))
-        self._keywords = Keywords(self.name, keywords, bind)
+        self._keywords = Keywords(
+            self.name, keywords, lambda what, its: bind_arguments(what, its, self.signature)
+        )
         self._options = self._keywords.over({})
 
     @cached_property
     def name(self) -> str:
         return self.pinned_name or dotted_name(self.target)
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """As its callers see it."""
+        return signature_of(self.target)
 
     @cached_property
     def payload(self) -> TypedPayload:
@@ -68,6 +87,10 @@ class TaskDefinition(Definition):
     @cached_property
     def has_middleware(self) -> bool:
         return self._keywords.has_middleware
+
+    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> "TaskJob":
+        """Raises TypeError, as a call would."""
+        return TaskJob(self, self.payload.bind(args, kwargs))
 
     def options_of(self, subject: "TaskJob") -> Options:
         return self._keywords.for_job(self._options, vars(subject))
@@ -93,13 +116,43 @@ class TaskDefinition(Definition):
         return call_hook(self.name, self._keywords.hook, subject, exception)
 
 
+class WrappedTaskDefinition(TaskDefinition):
+    """Of a function under decorators, which get its arguments just as the caller gave them."""
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return outer_signature(self.target).signature
+
+    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> "TaskJob":
+        return TaskJob(self, *self._calls.bind(args, kwargs))
+
+    def encode(self, subject: "TaskJob", limit: int) -> bytes:
+        return self._calls.encode(vars(subject), subject.__queuety_form__, limit)
+
+    def rebuild(self, stored: bytes) -> "TaskJob":
+        return TaskJob(self, *self._calls.decode(stored))
+
+    def fingerprint(self, stored: bytes) -> bytes:
+        return self._calls.fingerprint(stored)
+
+    def run(self, subject: "TaskJob") -> object:
+        return self._calls.call(vars(subject), subject.__queuety_form__)
+
+    @cached_property
+    def _calls(self) -> WrappedCalls:
+        return WrappedCalls(self.name, self.target, self._ignore_fields)
+
+
 class TaskJob:
     """A task with its arguments, which are this object's attributes."""
 
-    __slots__ = ("__dict__", "__queuety__")
+    __slots__ = ("__dict__", "__queuety__", "__queuety_form__")
 
-    def __init__(self, definition: TaskDefinition, arguments: Arguments) -> None:
+    def __init__(
+        self, definition: TaskDefinition, arguments: Arguments, form: CallForm = _BY_KEYWORD
+    ) -> None:
         self.__queuety__ = definition
+        self.__queuety_form__ = form
         self.__dict__ = arguments
 
     def handle(self) -> object:
@@ -113,8 +166,9 @@ class TaskJob:
         return same_task and vars(other) == vars(self)
 
     def __repr__(self) -> str:
-        names = self.__queuety__.payload.signature.parameters
-        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        given = vars(self)
+        in_order = {it: given[it] for it in self.__queuety__.signature.parameters if it in given}
+        arguments = ", ".join(f"{name}={value!r}" for name, value in (in_order | given).items())
         return f"{self.__queuety__.target.__name__}({arguments})"
 
 
@@ -133,9 +187,45 @@ class Task(Generic[P, R]):
         """This call as a job instance, for `enqueue`, `batch` or `chain`."""
         definition = self.__queuety__
         try:
-            return TaskJob(definition, definition.payload.bind(args, kwargs))
+            return definition.bind(args, kwargs)
         except TypeError as error:
             raise _BadArguments(f"{definition.name}: {error}") from None
+
+    # The first overload of each is for an async function, whose result is what it awaits to.
+
+    @overload
+    def enqueue(
+        self: "Task[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> JobHandle[T]: ...
+    @overload
+    def enqueue(self: "Task[P, T]", /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[T]: ...
+    def enqueue(self, /, *args: Any, **kwargs: Any) -> JobHandle[Any]:
+        """Store a job with these arguments now, or raise."""
+        return sending.enqueue_for_handle(self.job(*args, **kwargs), {})
+
+    @overload
+    async def aenqueue(
+        self: "Task[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> JobHandle[T]: ...
+    @overload
+    async def aenqueue(
+        self: "Task[P, T]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> JobHandle[T]: ...
+    async def aenqueue(self, /, *args: Any, **kwargs: Any) -> JobHandle[Any]:
+        """`enqueue`, without blocking the event loop."""
+        return await sending.aenqueue_for_handle(self.job(*args, **kwargs), {})
+
+    @overload
+    def with_options(
+        self: "Task[P, Coroutine[Any, Any, T]]", /, **options: Unpack[EnqueueKeywords]
+    ) -> Configured[P, T]: ...
+    @overload
+    def with_options(
+        self: "Task[P, T]", /, **options: Unpack[EnqueueKeywords]
+    ) -> Configured[P, T]: ...
+    def with_options(self, /, **options: Unpack[EnqueueKeywords]) -> Configured[..., Any]:
+        """A reusable copy that gives its jobs these options, as `queuety.enqueue` takes them."""
+        return Configured(self.job, options)
 
     def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> PendingJob:
         return start_dispatch(self.job(*args, **kwargs))
@@ -158,6 +248,14 @@ class Task(Generic[P, R]):
         return self._function.__qualname__  # copied by name, as the function would be
 
 
+def _refuse_method(name: str, function: Callable[..., object]) -> None:
+    owner = function.__qualname__.rpartition(".")[0]
+    first = next(iter(signature_of(function).parameters.values()), None)
+    is_in_a_class = owner and not owner.endswith("<locals>")
+    if is_in_a_class and first and first.name in ("self", "cls"):
+        raise DefinitionError(_NOT_ON_A_METHOD.format(name))
+
+
 class _BadArguments(PayloadError, TypeError):
     """A TypeError too, as calling the function or a job class that way would raise."""
 
@@ -175,9 +273,12 @@ def task(function: Any = None, /, *, name: str | None = None, **options: Any) ->
     """Make a function a job. Its arguments are the payload, rebuilt from their type hints."""
 
     def define(function: Callable[P, R]) -> Task[P, R]:
+        if isinstance(function, classmethod):
+            raise DefinitionError(_NOT_ON_A_METHOD.format(dotted_name(function)))
         if not callable(function) or not hasattr(function, "__qualname__"):
             raise DefinitionError(f"@task goes on a function, not {function!r}; a name is name=")
-        definition = TaskDefinition(function, name, dict(options))
+        kind = WrappedTaskDefinition if is_wrapper(function) else TaskDefinition
+        definition = kind(function, name, dict(options))
         registry.add(definition)
         return Task(function, definition)
 

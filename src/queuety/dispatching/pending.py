@@ -28,9 +28,16 @@ class PendingJob:
 
     __slots__ = ("__weakref__", "_calls_left", "_draft")
 
-    def __init__(self, job: PreparedJob, sink: Sink, chained_calls: int | None = None) -> None:
+    def __init__(
+        self,
+        job: PreparedJob,
+        sink: Sink,
+        options: dict[str, Any],
+        chained_calls: int | None = None,
+    ) -> None:
         """`chained_calls` is how many options a bare statement sets, if this is made by one."""
         self._draft = draft = Draft(job, sink)
+        draft.options = options
         self._calls_left = chained_calls
         if watch_process(draft.process) and chained_calls is None:
             delay_sigterm()  # a pool may end this process while it still holds the job

@@ -9,6 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 from msgspec import Struct, field, json
 from msgspec.structs import replace
 
+from queuety.dispatching.handles import JobHandle
 from queuety.dispatching.traces import current_trace
 from queuety.model import values
 from queuety.model.current import CurrentJob, current_job
@@ -48,7 +49,7 @@ class HasId(Protocol):
     def id(self) -> int: ...
 
 
-JobId = int | HasId
+JobId = int | HasId | JobHandle[Any]
 
 
 class StepKeywords(OptionKeywords, total=False):
@@ -66,11 +67,17 @@ class DispatchKeywords(ScheduleKeywords, total=False):
     after: JobId | Iterable[JobId] | None
 
 
+class EnqueueKeywords(DispatchKeywords, total=False):
+    connection: object
+
+
 def job_id_of(value: object) -> int:
+    if isinstance(value, JobHandle):
+        return value.id
     if not isinstance(value, int) and isinstance(value, HasId) and callable(value.id):
         return value.id()
     if isinstance(value, bool) or not isinstance(value, int):
-        raise OptionError(f"a job's id is an integer or a PendingJob, not {value!r}")
+        raise OptionError(f"a job's id is an integer, a JobHandle or a PendingJob, not {value!r}")
     if not 0 < value < 2**63:
         raise JobNotFound(value)
     return value
