@@ -4,7 +4,7 @@ import itertools
 import subprocess
 import sys
 from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, abc, defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from enum import IntEnum
@@ -428,6 +428,34 @@ def test_a_subclass_is_the_twin_of_its_plain_value():
     assert len({task.dispatch(it).unique().id() for it in ("paid", Status.PAID)}) == 1
 
 
+DJANGO = """
+import django, queuety
+from django.conf import settings
+from django.template.loader import render_to_string
+from django.utils import translation
+
+engine = {"BACKEND": "django.template.backends.django.DjangoTemplates", "DIRS": ["."]}
+settings.configure(TEMPLATES=[engine])
+django.setup()
+
+@queuety.task(name="mail")
+def mail(subject: str, body: str):
+    print(repr(subject), repr(body), type(body).__name__)
+
+subject = translation.gettext_lazy("Monday")
+with translation.override("de"):
+    mail.dispatch(subject, render_to_string("mail.html", {"name": "<Jo>"}))
+queuety.drain()
+"""
+
+
+def test_a_template_arrives_as_text_and_a_translation_in_the_language_of_the_dispatch():
+    write("mail.html", "Hi {{ name }}")
+    write("mailing.py", DJANGO)
+    done = subprocess.run([sys.executable, "mailing.py"], capture_output=True, text=True)
+    assert done.stdout == "'Montag' 'Hi &lt;Jo&gt;' str\n", done.stderr
+
+
 OVERSIZED = """
 import dataclasses, resource, pydantic, queuety
 
@@ -479,6 +507,31 @@ def test_an_oversized_value_is_refused_before_its_json_is_built():
     assert len(lines) == 20
     assert all("takes more than" in line and "is 8,388,608" in line for line in lines)
     assert lines[0].startswith("take: field value")
+
+
+def test_the_size_that_counts_is_that_of_the_json():
+    row = msgspec.defstruct("Row", [("n" * 1000, int)], array_like=True)
+    queuety.configure(max_payload_bytes=10_000)
+    assert sent(list[row], [row(1)] * 2000) == [row(1)] * 2000
+
+
+@dataclass
+class Progress:
+    seen: int = field(init=False, default=0)
+
+
+def see(state):
+    return {"seen": 1}
+
+
+def change_nothing(state: Progress):
+    return asdict(state)
+
+
+def test_a_default_that_a_typed_branch_returns_is_no_change():
+    run_id = queuety.workflow("typed").parallel([see, change_nothing]).dispatch()
+    queuety.drain()
+    assert queuety.find_workflow(run_id).state == {"seen": 1}
 
 
 def test_workflows_nest_up_to_a_limit():

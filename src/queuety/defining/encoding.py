@@ -63,6 +63,11 @@ def dump_model(model: Any) -> Any:
     return model.model_dump(mode="json", by_alias=True, round_trip=True)
 
 
+def dump_everything(model: Any) -> Any:
+    """Also what is not needed to rebuild a value: computed fields, and those of `init=False`."""
+    return model.model_dump(mode="json", by_alias=True)
+
+
 def encode(value: Any, limit: int = sys.maxsize, dump: Dump = dump_model) -> bytes:
     """Raises `Mismatch` for what JSON cannot hold, or would hold as something else."""
     kind = type(value)
@@ -201,7 +206,7 @@ class _Encoder:
         return self._dict(value, None if isinstance(value, OrderedDict) else dict.items(value))
 
     def _dataclass(self, value: Any) -> dict[str, Any]:
-        own = getattr(value, "__dict__", None)
+        own = None if self._dump is dump_everything else getattr(value, "__dict__", None)
         names = _stored_attributes(value.__class__)
         pairs = [
             (name, part)
@@ -215,9 +220,14 @@ class _Encoder:
         """It stays a struct, for msgspec to add its tag and rename its fields."""
         reduced = copy(value)
         pairs = [it for it in msgspec.structs.asdict(value).items() if it[1] is not UNSET]
-        for name, part in self._dict(value, pairs).items():
+        for name, part in self._renamed_fields(value, pairs).items():
             set_field(reduced, name, part)
         return reduced
+
+    def _renamed_fields(self, value: Any, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """Their names are not counted, since the class may store shorter ones, or none."""
+        self._room += sum(len(name) + 4 for name, _ in pairs)
+        return self._dict(value, pairs)
 
     def _model(self, model: Any) -> Raw | None:
         room, was_in_model = self._room, self._in_model
@@ -234,7 +244,8 @@ class _Encoder:
         fields, was_in_model = pydantic_fields(type(model)), self._in_model
         self._in_model = True
         pairs = [(name, getattr(model, name, None)) for name in fields if not fields[name].exclude]
-        self._dict(model, [*pairs, *extras_of(model).items()])
+        self._renamed_fields(model, pairs)
+        self._dict(model, extras_of(model).items())
         self._in_model = was_in_model
 
     def _pydantic_type(self, value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Raw, ValidationError, json
 
-from queuety.defining.encoding import Mismatch, encode
+from queuety.defining.encoding import Mismatch, dump_everything, encode
 from queuety.model.workflows.states import Updates, fields_of
 
 _LARGE = 2048
@@ -24,7 +24,7 @@ def noting_given(
 ) -> Callable[[Any], object]:
     """A model fills in defaults and converts values. Those are not changes that the branch made."""
     try:  # now, since the branch may change its state in place
-        typed = fields_of(encode(state, dump=_with_computed_fields))
+        typed = fields_of(encode(state, dump=dump_everything))
     except (Mismatch, ValidationError):  # then the branch cannot return the state as it is, either
         return run
     plain = fields_of(stored)
@@ -43,10 +43,6 @@ def noting_given(
         return noted(await value)
 
     return lambda subject: noted(run(subject))
-
-
-def _with_computed_fields(model: Any) -> Any:
-    return model.model_dump(mode="json", by_alias=True)
 
 
 def state_for_an_item(stored: bytes) -> dict[str, Any]:
