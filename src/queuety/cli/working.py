@@ -3,6 +3,7 @@
 import gc
 import math
 import os
+import sys
 import time
 from collections.abc import Callable
 
@@ -109,6 +110,11 @@ def _supervise(
     stop_at: float = math.inf,
     reloads: bool = False,
 ) -> None:
+    if sys.platform == "win32":
+        raise click.ClickException(
+            "a worker needs Linux or macOS; on Windows, run it in WSL or a container, or call "
+            "queuety.drain() to run jobs in your own process"
+        )
     queues = queue_names(queue) or [DEFAULT_QUEUE]
     settings = load_settings(("a flag", flags))  # so a bad one is refused before anything starts
     gc.disable()  # these imports make many objects and no garbage

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 
 from queuety.defining.calling import Whereabouts, cared_for, caretakers
 from queuety.dispatching.awaiting import send_held_jobs_soon
-from queuety.model.errors import DispatchError
+from queuety.model.errors import DefinitionError, DispatchError
+from queuety.model.threads import patched_by
 
 Code = Coroutine[Any, Any, object]
 
@@ -117,6 +118,12 @@ def shared_loop() -> asyncio.AbstractEventLoop:
 
 def see_through(code: Code, whereabouts: Whereabouts) -> object:
     """From a thread: run the coroutine on the loop, and wait for it."""
+    if not callers_loop.get(None) and (library := patched_by()):
+        code.close()
+        raise DefinitionError(
+            f"async code needs a real thread, and {library} has patched them; make it sync, or "
+            "run it in a worker that does no monkey-patching"
+        )
     loop = callers_loop.get(None) or shared_loop()
     if asyncio._get_running_loop() is loop:
         code.close()

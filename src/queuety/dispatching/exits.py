@@ -15,6 +15,7 @@ from queuety.dispatching import kept
 from queuety.dispatching.drafts import has_unstored_jobs, sealed_jobs, send_each, unsent_jobs
 from queuety.model.current import current_job
 from queuety.model.errors import DatabaseError, DispatchError
+from queuety.model.threads import can_signal_main_thread
 
 _LAST = -1000  # among the finalizers of multiprocessing, so after its queues are flushed
 _SIGNAL_AGAIN_SECONDS = 0.02
@@ -89,7 +90,10 @@ def _has_wakeup_fd() -> bool:
 
 def _signal_again(number: int) -> None:
     time.sleep(_SIGNAL_AGAIN_SECONDS)
-    signal.pthread_kill(threading.main_thread().ident or 0, number)
+    if can_signal_main_thread():
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+    else:
+        signal.raise_signal(number)
 
 
 @atexit.register
@@ -132,7 +136,7 @@ def _report(problem: Exception | None) -> None:
 
 
 def _exit_with_failure() -> None:
-    if _multiprocessing_if_in_its_child():
+    if sys.platform == "win32" or _multiprocessing_if_in_its_child():
         with suppress(Exception):
             sys.stdout.flush()
         os._exit(1)

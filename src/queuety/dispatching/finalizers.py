@@ -2,14 +2,15 @@
 
 import gc
 import sys
-import threading
 from collections import OrderedDict
 from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
+from queuety.model.threads import real_thread_local
+
 _phases: OrderedDict[str, object] = OrderedDict.fromkeys(["start", "stop"])  # the latest is last
-_this_thread = threading.local()
+_this_thread = real_thread_local()
 
 # The collector calls each with a phase and a new dict. None is written in Python, since a Ctrl-C
 # during a collection would be raised in it, and the collector ignores what a callback raises.

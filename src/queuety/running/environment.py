@@ -5,6 +5,7 @@ which of them came from a module that the job imported, or from another thread o
 """
 
 import os
+import sys
 import time
 
 from queuety.model.current import current_job
@@ -26,7 +27,7 @@ class EnvironmentChanges:
             else:
                 os.environ[name] = value
         self.originals.clear()
-        if "TZ" in originals:
+        if "TZ" in originals and sys.platform != "win32":
             time.tzset()
 
     def close(self) -> None:

@@ -12,8 +12,10 @@ from queuety.defining.calling import Whereabouts
 from queuety.model.errors import TimeoutException
 from queuety.model.faults import stack_of
 
-# Not SIGALRM, which jobs and test runners use for themselves.
-INTERRUPT_SIGNAL = signal.SIGUSR2
+if sys.platform == "win32":
+    INTERRUPT_SIGNAL = signal.SIGBREAK  # never sent: no job is interrupted there
+else:
+    INTERRUPT_SIGNAL = signal.SIGUSR2  # not SIGALRM, which jobs and test runners use for themselves
 
 
 class JobStopped(BaseException):

@@ -8,15 +8,16 @@ import _signal  # type: ignore[import-not-found]  # `signal.signal` calls this, 
 import locale
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-_SIGNALS = (
-    *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2),  # those that stop a job
-    *(signal.SIGCHLD, signal.SIGPIPE),  # and those that change how its pipes and programs end
-)
+# Those that stop a job, and those that change how its pipes and programs end.
+_SIGNALS = [signal.SIGTERM, signal.SIGINT]
+if sys.platform != "win32":
+    _SIGNALS += [signal.SIGHUP, signal.SIGUSR2, signal.SIGCHLD, signal.SIGPIPE]
 _SETTERS = (
     *((os, "umask"), (locale, "_setlocale"), (_signal, "signal")),
     *((signal, "alarm"), (signal, "setitimer")),
@@ -34,7 +35,8 @@ class OsSettings:
         self._umask = umask
         self._locale = locale.setlocale(locale.LC_ALL)
         self._handlers = {number: signal.getsignal(number) for number in _SIGNALS}
-        self._has_own_alarm = any(signal.getitimer(signal.ITIMER_REAL))
+        if sys.platform != "win32":
+            self._has_own_alarm = any(signal.getitimer(signal.ITIMER_REAL))
 
     @classmethod
     def note_calls(cls) -> None:
@@ -50,7 +52,7 @@ class OsSettings:
         os.umask(self._umask)
         if self.has_other_locale():
             locale.setlocale(locale.LC_ALL, self._locale)
-        if not self._has_own_alarm:
+        if sys.platform != "win32" and not self._has_own_alarm:
             signal.alarm(0)
         if threading.current_thread() is threading.main_thread():
             for number, handler in self._handlers.items():

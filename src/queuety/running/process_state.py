@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from queuety.running.environment import EnvironmentChanges
@@ -19,10 +20,13 @@ class ProcessState:
         self.remember()
 
     def remember(self) -> None:
-        # By descriptor, since a deploy may rename or delete the folder.
-        folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
-        self._cleanup.callback(os.close, folder)
-        self._folder, self._folder_stat = folder, os.fstat(folder)
+        self._folder: int | Path
+        if sys.platform == "win32":  # which cannot open a folder
+            self._folder = Path.cwd()
+        else:  # by descriptor, since a deploy may rename or delete the folder
+            self._folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+            self._cleanup.callback(os.close, self._folder)
+        self._folder_stat = os.stat(self._folder)  # noqa: PTH116
         self._settings = OsSettings()
         self._outputs = [number for number in (1, 2) if _is_inherited(number)]
         self._streams = sys.stdin, sys.stdout, sys.stderr
@@ -52,7 +56,7 @@ class ProcessState:
         if OsSettings.may_have_changed:
             self._settings.restore()
         try:
-            os.fchdir(self._folder)
+            os.chdir(self._folder)
             for descriptor in self._outputs:
                 if not os.get_inheritable(descriptor):
                     return False

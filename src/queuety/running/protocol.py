@@ -9,6 +9,7 @@ from queuety.defining.skipping import Skipped
 from queuety.model.attempts import ClaimedJob, Outcome, share_states
 from queuety.model.options import Options
 from queuety.model.schedules import Schedule
+from queuety.model.threads import patched_by
 from queuety.running.terms import Terms
 from queuety.running.write_lock import Writer
 from queuety.settings import Settings
@@ -61,10 +62,18 @@ class Ready(Message):
 
 
 class Broken(Message):
-    """The app cannot be imported."""
+    """The app cannot be imported, or cannot run in this runner."""
 
     message: str
     traceback: str
+
+
+def refusal_of_greenlets() -> Broken | None:
+    """For a runner with several slots, whose greenlets would stand still while it awaits orders."""
+    if not (library := patched_by()):
+        return None
+    problem = f"--concurrency needs real threads, and {library} has patched them"
+    return Broken(f"{problem}; remove the monkey-patching, or use more --workers instead", "")
 
 
 class Started(Message):

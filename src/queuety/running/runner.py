@@ -18,7 +18,7 @@ from queuety.running.initial_context import InitialContext
 from queuety.running.link import SupervisorLink
 from queuety.running.logs import show_logs
 from queuety.running.os_settings import OsSettings
-from queuety.running.protocol import Broken, Manifest, Order, Ready, Setup
+from queuety.running.protocol import Broken, Manifest, Order, Ready, Setup, refusal_of_greenlets
 from queuety.running.signals import outlast_stop_signals, spare_forked_children
 from queuety.running.solo import SoloRunner
 from queuety.running.startup import load_app
@@ -39,6 +39,8 @@ def main() -> None:
         return
     try:
         workshop = _open_workshop(setup)
+        if setup.slots > 1 and (refusal := refusal_of_greenlets()):
+            raise AppError(refusal.message)
         found = workshop.app, workshop.skipped, unusable_modules
         ready = Ready(workshop.settings, _manifest(), declared_schedules(), *found)
     except Exception as error:

@@ -32,6 +32,7 @@ from queuety.running.protocol import (
     Started,
     Stop,
     Waiting,
+    refusal_of_greenlets,
 )
 from queuety.running.terms import Terms
 from queuety.running.tracing import flush_spans
@@ -173,7 +174,9 @@ class SharedRunner:
             still_open = self._transactions.after(job, self._busy)
             # A change may be that of a job that is still running, and so cannot be undone yet.
             is_intact = not self._process.has_changed() if self._busy else self._process.restore()
-            self._must_retire |= not is_intact
+            if refusal := refusal_of_greenlets():  # this job has imported what patches them
+                self._link.send(refusal)
+            self._must_retire |= not is_intact or bool(refusal)
             ending = (expects_hooks, slot.interrupter.broke_in, still_open, self._must_retire)
             self._link.send(Finished(turn.ticket, outcome, *ending))
             if expects_hooks:

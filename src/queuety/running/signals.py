@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import sys
 import time
 from concurrent.futures import BrokenExecutor
 from functools import cache
@@ -11,7 +12,9 @@ from subprocess import CalledProcessError
 from queuety.running.closed_output import discard_closed_output, survive_closed_output
 
 # systemd and Ctrl-C may reach every process. When a job must end is the supervisor's decision.
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT]
+if sys.platform != "win32":  # where `drain()` imports this
+    STOP_SIGNALS.append(signal.SIGHUP)
 
 # As `subprocess` reports a program that one of them ended, and as a shell does.
 _STOPPED_CODES = {code for each in STOP_SIGNALS for code in (-each, 128 + each)}

@@ -3,7 +3,6 @@
 The offsets are those of SQLite's document "WAL-mode File Format".
 """
 
-import fcntl
 import os
 import struct
 import sys
@@ -13,16 +12,20 @@ from typing import NamedTuple
 
 from queuety.settings import engine_of, split_sqlite_url
 
+if sys.platform != "win32":
+    import fcntl
+
 _LOCK_BYTE = 120
 _HEADER_BYTES = 48  # every commit changes them
 _CHECK_SECONDS = 0.1  # between checks that the file is still the one that is open
 
-# F_GETLK leaves out the locks of the process that asks.
-_GET_LOCK = getattr(fcntl, "F_OFD_GETLK", fcntl.F_GETLK)
+if sys.platform != "win32":
+    # F_GETLK leaves out the locks of the process that asks.
+    _GET_LOCK = getattr(fcntl, "F_OFD_GETLK", fcntl.F_GETLK)
 if sys.platform == "linux":
     _FLOCK, _TYPE, _PID = struct.Struct("hhqqi0q"), 0, 4
     _QUESTION = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, _LOCK_BYTE, 1, 0)
-else:
+elif sys.platform != "win32":
     _FLOCK, _TYPE, _PID = struct.Struct("qqihh"), 3, 2
     _QUESTION = _FLOCK.pack(_LOCK_BYTE, 1, 0, fcntl.F_RDLCK, os.SEEK_SET)
 
@@ -65,5 +68,6 @@ class WriteLock:
 
 
 def write_lock_of(database_url: str) -> WriteLock | None:
-    """A server has no lock that stops the whole queue."""
-    return WriteLock(database_url) if engine_of(database_url) == "sqlite" else None
+    """A server has no lock that stops the whole queue, and Windows does not say who has one."""
+    can_tell = engine_of(database_url) == "sqlite" and sys.platform != "win32"
+    return WriteLock(database_url) if can_tell else None

@@ -9,6 +9,7 @@ gives up the idle connections of every pool before it opens any.
 """
 
 import os
+import sys
 import threading
 import weakref
 from contextlib import AbstractContextManager
@@ -80,6 +81,7 @@ class _ForkGate:
 
 fork_gate = _ForkGate()
 
-os.register_at_fork(
-    before=fork_gate._close, after_in_parent=fork_gate._open, after_in_child=fork_gate._reset
-)
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=fork_gate._close, after_in_parent=fork_gate._open, after_in_child=fork_gate._reset
+    )

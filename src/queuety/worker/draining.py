@@ -15,6 +15,7 @@ from queuety.defining.finding import Finder
 from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome, Verdict, share_states
 from queuety.model.changes import Change
 from queuety.model.errors import DatabaseError
+from queuety.model.threads import can_signal_main_thread
 from queuety.running.executor import Executor
 from queuety.running.imports import watching_imports
 from queuety.running.initial_context import InitialContext
@@ -156,7 +157,7 @@ class Drain:
             background.repeat("heartbeat", self._heartbeat.beat, first_in=self._heartbeat.interval)
             background.repeat("folding of metrics", self._fold_metrics)
         # Only the main thread runs signal handlers. In another, a late job fails when it ends.
-        can_interrupt = _is_main_thread()
+        can_interrupt = _is_main_thread() and can_signal_main_thread()
         if can_interrupt:
             before = signal.signal(INTERRUPT_SIGNAL, self._on_interrupt)
             background.repeat("timeout", self._interrupt_if_overdue)

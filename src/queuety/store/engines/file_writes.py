@@ -4,6 +4,7 @@ import ctypes
 import os
 import select
 import sys
+import time
 
 _IN_MODIFY = 2
 
@@ -14,16 +15,19 @@ class FileWrites:
     def __init__(self, path: str) -> None:
         self.are_heard = False
         self._events = -1
-        self._poll = select.poll()
         if sys.platform == "linux":
             libc = ctypes.CDLL(None)
             self._events = libc.inotify_init1(os.O_CLOEXEC)
             self.are_heard = libc.inotify_add_watch(self._events, os.fsencode(path), _IN_MODIFY) > 0
         if self.are_heard:
+            self._poll = select.poll()
             self._poll.register(self._events, select.POLLIN)
 
     def wait(self, seconds: float) -> bool:
         """Return whether one has come since the last call."""
+        if not self.are_heard:
+            time.sleep(seconds)
+            return False
         return bool(self._poll.poll(1000 * seconds) and os.read(self._events, 4096))
 
     def close(self) -> None:

@@ -7,7 +7,6 @@ finds itself the last deletes the log by name, and by then that may hold other p
 """
 
 import ctypes
-import fcntl
 import os
 import sqlite3
 import struct
@@ -19,6 +18,9 @@ from weakref import ref
 
 from queuety.model.errors import DatabaseError
 from queuety.store.forks import fork_gate, process_lock
+
+if sys.platform != "win32":  # which has no fork, and so never inherits a connection
+    import fcntl
 
 # The bytes that every user of a database keeps locked for reading. The file format fixes them.
 _SHARED_START, _SHARED_LENGTH = 0x40000002, 510  # in the database
