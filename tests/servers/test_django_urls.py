@@ -19,7 +19,7 @@ ENTRIES = {
         (
             {"NAME": "", "OPTIONS": {"service": "s", "assume_role": "r"}},
             "postgresql:///?service=s&role=r",
-            "postgresql:///?service=s&options=-c+role%3Dr",
+            "postgresql:///?service=s&options=-c%20role%3Dr",
         ),
         (
             {"HOST": "db", "OPTIONS": {"host": "overruled"}},

@@ -1,16 +1,17 @@
 """Passing a process's settings to those of its children that are new interpreters."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from msgspec import json
 
 from queuety.model.text import without_password
 
 _VARIABLE = "_QUEUETY_OF_THE_PARENT"
+_PASSWORD = re.compile(r"^[^/]*//[^:/?#]*:[^/?#]+@|\?.*password=", re.IGNORECASE)
 
 
 class ParentSettings(NamedTuple):
@@ -53,8 +54,7 @@ def has_started_as_a_child() -> bool:
 
 def share_with_programs(database_url: str, table_prefix: str) -> None:
     """For those that a job starts. They are never given a password."""
-    parts = urlsplit(database_url)
-    has_password = bool(parts.password or "password=" in parts.query.lower())
+    has_password = bool(_PASSWORD.search(database_url))
     shown = without_password(database_url) if has_password else database_url
     os.environ[_VARIABLE] = json.encode([shown, table_prefix, has_password]).decode()
 

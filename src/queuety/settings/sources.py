@@ -24,8 +24,9 @@ LOG_FORMATS = ("text", "json")
 
 _ENGINES = {
     "sqlite": "sqlite",
-    **dict.fromkeys(["postgres", "postgresql"], "postgres"),
-    **dict.fromkeys(["mysql", "mariadb"], "mysql"),
+    **dict.fromkeys(["postgres", "postgresql", "pgsql", "psql"], "postgres"),
+    **dict.fromkeys(["postgis", "timescale", "timescalegis"], "postgres"),
+    **dict.fromkeys(["mysql", "mariadb", "mysql2", "mysqlgis", "mysql-connector"], "mysql"),
 }
 
 # Where some settings came from, as an error message would say it, and their values.
@@ -108,7 +109,7 @@ def engine_of(url: str) -> str:
 
 
 def with_option(url: str, name: str, value: object) -> str:
-    return f"{url}{'&' if '?' in url else '?'}{urlencode({name: value})}"
+    return f"{url}{'&' if '?' in url else '?'}{urlencode({name: value}, quote_via=quote)}"
 
 
 def split_sqlite_url(url: str) -> tuple[Path, str]:

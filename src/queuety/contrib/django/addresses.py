@@ -105,4 +105,5 @@ def _url(scheme: str, place: Mapping[str, str], options: list[tuple[str, str]]) 
     login = f"{user}{password and f':{password}'}@" if user or password else ""
     host, port = place.get("host", ""), place.get("port", "")
     server = (f"[{host}]" if ":" in host else host) + (port and f":{port}")
-    return f"{scheme}://{login}{server}/{name}?{urlencode(options)}".removesuffix("?")
+    query = urlencode(options, quote_via=quote)  # to libpq, a + is no space
+    return f"{scheme}://{login}{server}/{name}?{query}".removesuffix("?")

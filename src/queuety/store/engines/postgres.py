@@ -30,6 +30,7 @@ from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql, p
 from queuety.store.engines.postgres_activity import OPEN_SNAPSHOTS
 from queuety.store.engines.postgres_connections import ImpatientConnection
 from queuety.store.engines.postgres_cursors import ThriftyCursor
+from queuety.store.engines.postgres_options import readings
 from queuety.store.engines.postgres_schemas import Schema, database_wide
 from queuety.store.engines.postgres_wakeups import Channel
 from queuety.store.engines.server import Server, in_chunks
@@ -93,12 +94,12 @@ class PostgreSQL(Server):
 
     def __init__(self, settings: Settings, for_worker: bool) -> None:
         super().__init__(settings, for_worker)
-        for meant_for_others in ("pgbouncer", "supa", "connection_limit"):  # providers add these
-            self.address.options.pop(meant_for_others, None)
-        self._schema = Schema(self.address.options.pop("schema", None), self.prefix)
+        options = dict(self.address.options(plus_is_a_space=False))
+        self._readings = readings(self.address)
+        self._schema = Schema(options.get("schema"), self.prefix)
         self._jobs = self.with_table_names(jobs.name)
         # Not through libpq's `options`, which replaces a service file's, and which poolers drop.
-        role = self.address.options.pop("role", None)
+        role = options.get("role")
         self._role = {"role": quote(role)} if role else {}
         self.begin_read = [_begin("REPEATABLE READ READ ONLY", _PREFER_INDEXES | self._role)]
         self.begin_write = [_begin("READ COMMITTED", _for_writing(self.timeout) | self._role)]
@@ -107,23 +108,7 @@ class PostgreSQL(Server):
         self._allows_two_phases = False
 
     def connect(self) -> ImpatientConnection:
-        it = self.address
-        options: dict[str, Any] = {
-            "host": it.host,
-            "port": it.port,
-            "dbname": it.database,
-            "user": it.user,
-            "password": it.password,
-            "application_name": "queuety",
-            "connect_timeout": round(self.timeout),
-            **it.options,
-        }
-        connection = ImpatientConnection.connect(
-            make_conninfo(**options),
-            autocommit=True,
-            prepare_threshold=None,
-            cursor_factory=psycopg.ClientCursor,
-        )
+        connection = self._log_in()
         connection.timeout, connection.prepared = self.timeout, {}
         try:
             self._get_acquainted(connection)
@@ -267,6 +252,24 @@ class PostgreSQL(Server):
 
     def _one_statement_cursor(self, connection: ImpatientConnection) -> ThriftyCursor:
         return self.begin(connection, _set("LOCAL", self._role))  # one message is one transaction
+
+    def _log_in(self) -> ImpatientConnection:
+        defaults = {"application_name": "queuety", "connect_timeout": str(round(self.timeout))}
+        errors = []
+        for parameters in self._readings:
+            try:
+                connection = ImpatientConnection.connect(
+                    make_conninfo(**(defaults | parameters)),
+                    autocommit=True,
+                    prepare_threshold=None,
+                    cursor_factory=psycopg.ClientCursor,
+                )
+            except psycopg.OperationalError as error:
+                errors.append(error)
+            else:
+                self._readings = [parameters]
+                return connection
+        raise errors[0]
 
     def _get_acquainted(self, connection: ImpatientConnection) -> None:
         info = connection.info

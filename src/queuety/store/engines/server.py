@@ -25,7 +25,7 @@ class Server(Engine):
         super().__init__(settings, for_worker)
         self.address = parse_address(settings.database_url)
         self.label = self.address.label
-        timeout = timeout_in(self.address.options)
+        timeout = timeout_in(dict(self.address.options(plus_is_a_space=True)))
         if for_worker:  # which must replace a silent connection before it is taken for dead
             timeout = min(timeout, settings.stale_timeout / 3)
         self.timeout = max(timeout, _SHORTEST_TIMEOUT)
