@@ -8,6 +8,7 @@ from support.servers import free_port
 
 import queuety
 from queuety.store import diagnosis
+from queuety.store.engines.sqlite_versions import describe_wal_reset_race, has_wal_reset_race
 
 
 def problems(cli):
@@ -29,7 +30,9 @@ def test_a_worker_is_listed_and_healthy_until_it_falls_silent(database, processe
     assert f"job {job} (sample_jobs.hold, " in cli("workers").out
     assert cli("health", "--local", "--queue", "mail") == (0, "healthy: 1 worker\n", "")
     assert "no worker serves the queue sms" in cli("health", "--queue", "mail,sms").err
-    assert cli("doctor") == (0, "nothing is wrong\n", "")
+    has_note = database.engine == "sqlite" and has_wal_reset_race()
+    note = f"note: {describe_wal_reset_race()}\n" if has_note else ""
+    assert cli("doctor") == (0, "nothing is wrong\n", note)
 
     database.execute("UPDATE queuety_workers SET host = 'elsewhere'")
     assert "no worker on this host is alive" in cli("health", "--local").err

@@ -75,6 +75,8 @@ def doctor(style: str) -> None:
     else:
         columns = store.diagnosis.Problem._fields
         print_rows([it._asdict() for it in found], columns, style, "nothing is wrong")
+    if caution := database.engine.caution():
+        click.echo(f"note: {caution}", err=True)
     if found:
         raise click.exceptions.Exit(1)
 

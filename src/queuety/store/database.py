@@ -161,6 +161,7 @@ class Database:
     def _writing(
         self, connection: Any, work: Callable[[Transaction], T], is_repeatable: bool = False
     ) -> T:
+        self.engine.before_write(connection)
         cursor = self.engine.begin(connection, self.engine.begin_write)
         result = self._run(work, cursor, is_borrowed=False)
         self.engine.finish(cursor)
@@ -175,6 +176,7 @@ class Database:
     def _writing_at_once(self, connection: Any, work: Callable[[Transaction], T]) -> T:
         if not self.engine.keeps_its_settings(connection):
             return self._writing(connection, work)
+        self.engine.before_write(connection)
         self.engine.ping(connection)  # a dead one must fail while it is still safe to try again
         tx = Transaction(self.engine, connection.cursor(), self.clock_offset, commits_itself=True)
         try:

@@ -79,6 +79,9 @@ class Engine(ABC):
             cursor.execute(statement)
         return cursor
 
+    def before_write(self, connection: Any) -> None:  # noqa: B027
+        """Upkeep on a connection of our own, while it is not yet in a transaction."""
+
     def finish(self, cursor: Any) -> None:  # noqa: B027
         """The last thing before the commit, so a failure here is still safe to try again."""
 
@@ -215,6 +218,10 @@ class Engine(ABC):
 
     def _listed(self, columns: Sequence[str]) -> str:
         return "(\n    " + ",\n    ".join(columns).format_map(self.column_types) + "\n)"
+
+    def caution(self) -> str | None:
+        """A known risk of this version, which is no sign that anything is wrong."""
+        return None
 
     def open_snapshots(self, tx: Transaction) -> list[tuple[int, str, float]]:
         """The other transactions that keep dead rows in the way: process, program and seconds."""

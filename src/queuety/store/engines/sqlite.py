@@ -22,13 +22,20 @@ from queuety.settings import Settings, split_sqlite_url
 from queuety.store.engines.base import Engine, T, blob_positions, timeout_in, wrong_connection
 from queuety.store.engines.file_writes import FileWrites
 from queuety.store.engines.guests import Guest
-from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, head_as_sql, pages
+from queuety.store.engines.new_jobs import COLUMNS, FIELDS, Head, Page, head_as_sql, pages
+from queuety.store.engines.sqlite_checkpoints import Checkpoints
 from queuety.store.engines.sqlite_forks import FileConnection, require_own_locks
+from queuety.store.engines.sqlite_versions import (
+    describe_wal_reset_race,
+    has_wal_reset_race,
+    require_usable_version,
+)
 from queuety.store.sql import Clock, EqualsAsRange, OneOf, Param
 from queuety.store.transaction import Transaction
 
 _CLOCK = "(CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER) * 1000)"
-_ROWS_PER_INSERT = 1000
+_MOST_PARAMETERS = 999  # of a statement; the limit of a default build before SQLite 3.32
+_ROWS_PER_PAGE = _MOST_PARAMETERS - len(FIELDS) - 1  # one statement, if only their payloads differ
 _WATCH_SECONDS = {True: 0.1, False: 0.015}  # by whether writes to the log are heard
 _COMMIT_SECONDS = 0.0005  # from such a write until its commit may show
 _QUIET_SECONDS = 0.005  # after a wake-up, so that a stream of commits costs little
@@ -82,8 +89,11 @@ class SQLite(Engine):
             del options["mode"]
         if options:
             raise SettingsError(f"a SQLite database_url takes only ?timeout=SECONDS, not ?{query}")
+        has_race = has_wal_reset_race() and not self._is_in_memory
+        self._checkpoints = Checkpoints(self.file) if has_race else None
 
     def connect(self) -> sqlite3.Connection:
+        require_usable_version(self.label)
         if self._is_in_memory:
             name = f"file:{self._path.name}?mode=memory&cache=shared"
             return sqlite3.connect(name, uri=True, isolation_level=None, check_same_thread=False)
@@ -97,6 +107,8 @@ class SQLite(Engine):
                 raise DatabaseError(f"{self.label}: this file system cannot hold a WAL database")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")  # a plain fsync is no promise on macOS
+            if self._checkpoints:
+                connection.execute("PRAGMA wal_autocheckpoint = 0")
             connection.note_index()
         except BaseException:
             connection.close()
@@ -128,6 +140,13 @@ class SQLite(Engine):
             finally:
                 for statement in finish:
                     cursor.execute(statement)
+
+    def before_write(self, connection: sqlite3.Connection) -> None:
+        if self._checkpoints:
+            self._checkpoints.run_if_due(connection, self.connect)
+
+    def caution(self) -> str | None:
+        return describe_wal_reset_race() if self._checkpoints else None
 
     def abandon(self, connection: sqlite3.Connection) -> None:
         with suppress(self.error):  # closing waits for any cursor that a traceback still holds
@@ -163,19 +182,20 @@ class SQLite(Engine):
         return convert(rows, list[kind], strict=False)  # type: ignore[valid-type]
 
     def insert_job(self, tx: Transaction, head: Head, payload: bytes) -> int:
-        values = (tx.clock_offset, *head, payload)
-        return int(tx.cursor.execute(_insert_one(self.prefix), values).lastrowid)
+        statement = _insert_one(self.prefix, tx.clock_offset)
+        return int(tx.cursor.execute(statement, (*head, payload)).lastrowid)
 
     def insert_jobs(
         self, tx: Transaction, heads: Sequence[Head], payloads: Sequence[bytes]
     ) -> list[int]:
         ids: list[int] = []
-        for shared, varying, theirs in pages(heads, payloads, _ROWS_PER_INSERT):
-            statement = _insert_many(self.prefix, (*shared,), (*varying,), len(theirs))
-            by_row = chain.from_iterable(zip(theirs, *varying.values(), strict=True))
-            tx.cursor.execute(statement, [tx.clock_offset, *shared.values(), *by_row])
-            last = tx.cursor.lastrowid
-            ids += range(last - len(theirs) + 1, last + 1)  # no other writer can come between
+        for page in pages(heads, payloads, _ROWS_PER_PAGE):
+            shared = page.shared
+            for rows in _rows_by_statement(page):
+                statement = _insert_many(self.prefix, (*shared,), (*page.varying,), len(rows))
+                values = [*shared.values(), tx.clock_offset, *chain.from_iterable(rows)]
+                last = tx.cursor.execute(statement, values).lastrowid
+                ids += range(last - len(rows) + 1, last + 1)  # no other writer can come between
         return ids
 
     def insert_if_absent(self, table: TableClause, key: str) -> Insert:
@@ -277,22 +297,26 @@ def _insert_or_ignore(table: TableClause, key: str) -> Insert:
     return sqlite.insert(table).values({key: Param(key)}).on_conflict_do_nothing()
 
 
-@cache
-def _insert_one(prefix: str) -> str:
-    head = head_as_sql(_numbered(FIELDS), f"{_CLOCK} + ?1")
-    return f"INSERT INTO {prefix}jobs ({COLUMNS}) VALUES ({head}, ?{len(FIELDS) + 2})"
+def _rows_by_statement(page: Page) -> Iterator[list[tuple[object, ...]]]:
+    rows = list(zip(page.payloads, *page.varying.values(), strict=True))
+    size = (_MOST_PARAMETERS - len(page.shared) - 1) // len(rows[0])
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+# Parameters are in the order of `FIELDS`, and not numbered: Python 3.12.1 warns of each ?1.
+
+
+@lru_cache(maxsize=64)
+def _insert_one(prefix: str, clock_offset: int) -> str:
+    head = head_as_sql(dict.fromkeys(FIELDS, "?"), f"{_CLOCK} + {clock_offset}")
+    return f"INSERT INTO {prefix}jobs ({COLUMNS}) VALUES ({head}, ?)"
 
 
 @lru_cache(maxsize=64)
 def _insert_many(prefix: str, shared: Sequence[str], varying: Sequence[str], count: int) -> str:
-    sql_of = _numbered(shared) | {name: f"column{n}" for n, name in enumerate(varying, 2)}
+    sql_of = dict.fromkeys(shared, "?") | {name: f"column{n}" for n, name in enumerate(varying, 2)}
     rows = ", ".join([f"(?{', ?' * len(varying)})"] * count)
     return f"""
         INSERT INTO {prefix}jobs ({COLUMNS})
         SELECT {head_as_sql(sql_of, "now")}, column1
-        FROM (SELECT {_CLOCK} + ?1 AS now LIMIT 1) CROSS JOIN (VALUES {rows})"""
-
-
-def _numbered(fields: Sequence[str]) -> dict[str, str]:
-    """Their parameters, which follow that of the clock's offset."""
-    return {name: f"?{number}" for number, name in enumerate(fields, 2)}
+        FROM (SELECT {_CLOCK} + ? AS now LIMIT 1) CROSS JOIN (VALUES {rows})"""
