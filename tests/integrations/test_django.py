@@ -16,8 +16,8 @@ def test_djangos_own_test_runner_passes_the_checks(manage, driver):
     """On SQLite its database is in memory. On a server it must be able to drop it afterwards."""
     if driver == "mysqlclient" and not find_spec("MySQLdb"):
         pytest.skip("mysqlclient is not installed")
-    modules = ["django_site.checks.transactions", "django_site.checks.tasks_api"]
-    assert "Ran 19 tests" in manage("test", "--noinput", *modules, SITE_DRIVER=driver).succeed(90)
+    modules = [f"django_site.checks.{name}" for name in ("transactions", "tasks_api", "draining")]
+    assert "Ran 36 tests" in manage("test", "--noinput", *modules, SITE_DRIVER=driver).succeed(90)
 
 
 @pytest.mark.engines("sqlite")
@@ -45,11 +45,13 @@ def test_a_worker_runs_the_projects_jobs_and_replaces_dead_connections(manage, d
         links.insert(0, {"handler": f"{jobs}.lose_the_connection"})
     queuety.chain(links).dispatch()
     queuety.batch({"handler": f"{jobs}.place_async", "payload": {"label": n}} for n in "bcdefg")
+    nested = queuety.enqueue(f"{jobs}.place_from_sync_code", {"label": "h"})
     counted, moved = map(int, manage("shell", "-c", ENQUEUE).succeed().split()[-2:])
     manage("queuety", "drain", "--workers", 1, "--concurrency", slots).succeed()
     assert {(job.status, job.attempts) for job in queuety.list_jobs()} == {("completed", 1)}
-    assert (database.count("orders_order"), queuety.wait(moved)) == (7, "here")
-    assert 0 <= queuety.wait(counted) <= 7
+    assert (database.count("orders_order"), queuety.wait(moved)) == (8, "here")
+    assert queuety.wait(nested) == "h"
+    assert 0 <= queuety.wait(counted) <= 8
 
 
 @pytest.mark.engines("sqlite")

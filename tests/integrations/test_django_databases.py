@@ -267,14 +267,14 @@ def test_jobs_wait_for_a_transaction_in_another_database(manage):
     checks = manage(
         "test", "--noinput", "django_site.checks.elsewhere", SITE_OTHER_DATABASES=others
     )
-    assert "Ran 13 tests" in checks.succeed(90)
+    assert "Ran 14 tests" in checks.succeed(90)
 
 
 @pytest.mark.engines("sqlite")
 def test_and_so_they_do_with_a_database_url(manage):
     others = json.dumps({"tenant": on_file("tenant.db")})
     env = {"SITE_OTHER_DATABASES": others, "SITE_QUEUETY": '{"database_url": "sqlite:///real.db"}'}
-    assert "Ran 13 tests" in manage("test", "django_site.checks.elsewhere", **env).succeed(90)
+    assert "Ran 14 tests" in manage("test", "django_site.checks.elsewhere", **env).succeed(90)
     assert not Path("real.db").exists()
 
 

@@ -46,7 +46,7 @@ def finish(returned: object, whereabouts: Whereabouts | None = None) -> object:
     if isinstance(returned, CoroutineType):
         from queuety.defining import loops  # only here: asyncio is slow to import
 
-        return loops.see_through(returned, whereabouts or Whereabouts())
+        return loops.see_through(returned, whereabouts)
     return returned
 
 

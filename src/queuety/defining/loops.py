@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from queuety.defining.calling import Whereabouts, cared_for, caretakers
 from queuety.dispatching.awaiting import send_held_jobs_soon
+from queuety.model import framework
 from queuety.model.errors import DefinitionError, DispatchError
 from queuety.model.threads import patched_by
 
@@ -42,13 +43,45 @@ class Ending(NamedTuple):
         return self.value
 
 
+class Errands(Executor):
+    """Sync calls for the thread that a job came from, which has nothing else to do meanwhile.
+
+    Only the loop submits them.
+    """
+
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[Callable[[], object] | Ending] = SimpleQueue()
+        self._successor: Executor | None = None
+
+    def submit(self, call: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        if self._successor:
+            return self._successor.submit(call, *args, **kwargs)
+        done: Future[Any] = Future()
+        self._queue.put(partial(_fulfil, done, partial(call, *args, **kwargs)))
+        return done
+
+    def run_to_the_end(self) -> Ending:
+        while not isinstance(errand := self._queue.get(), Ending):
+            errand()
+        return errand
+
+    def end(self, ending: Ending) -> None:
+        self._successor = self._successor or ThreadPoolExecutor(1)  # for tasks that outlive the job
+        self._queue.put(ending)
+
+    def abandon(self) -> None:
+        """The thread was interrupted, so another takes over, for the job's clean-up."""
+        self._successor = self._successor or ThreadPoolExecutor(1)
+        self._successor.submit(self.run_to_the_end)
+        self._queue.put(Ending())
+
+
 class Visit:
     """A job's stay on the loop."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, errands: Errands | None = None) -> None:
         self.thread_calls: set[Future[Any]] = set()
-        # For the thread that the job came from, if any, which has nothing else to do meanwhile.
-        self.errands: SimpleQueue[Callable[[], object] | Ending] | None = None
+        self.errands = errands
         self._loop = loop
         self._task: asyncio.Task[Any] | None = None
         self._is_cancelled = False
@@ -56,10 +89,11 @@ class Visit:
     def cancel(self, heard: Callable[[], object] | None = None) -> None:
         self._loop.call_soon_threadsafe(self._cancel, heard)
 
-    async def host(self, code: Code) -> Ending:
+    async def host(self, code: Code, *, has_connections: bool = False) -> Ending:
         _visit.set(self)
+        needs_care = caretakers and not has_connections
         try:
-            return Ending(await (self._cared_for(code) if caretakers else self._run(code)))
+            return Ending(await (self._cared_for(code) if needs_care else self._run(code)))
         except BaseException as error:
             return Ending(error=error)
 
@@ -116,7 +150,7 @@ def shared_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def see_through(code: Code, whereabouts: Whereabouts) -> object:
+def see_through(code: Code, whereabouts: Whereabouts | None) -> object:
     """From a thread: run the coroutine on the loop, and wait for it."""
     if not callers_loop.get(None) and (library := patched_by()):
         code.close()
@@ -128,21 +162,24 @@ def see_through(code: Code, whereabouts: Whereabouts) -> object:
     if asyncio._get_running_loop() is loop:
         code.close()
         raise DispatchError("this would block the event loop for ever; await it with queuety.aio")
-    visit = Visit(loop)
-    errands = visit.errands = SimpleQueue()
+    errands = Errands()
+    visit = Visit(loop, errands)
+    is_a_runners_job = bool(caretakers and whereabouts)  # which gets connections of its own
+    shares_connections = not is_a_runners_job and _is_called_from_sync_code()
 
     async def report_back() -> None:
-        errands.put(await visit.host(code))
+        for each in framework.installed if shares_connections else ():
+            each.offload_to(errands)
+        errands.end(await visit.host(code, has_connections=shares_connections))
 
-    with whereabouts.at(visit):
+    with (whereabouts or Whereabouts()).at(visit):
         try:
             asyncio.run_coroutine_threadsafe(report_back(), loop)
-            while not isinstance(errand := errands.get(), Ending):
-                errand()
+            ending = errands.run_to_the_end()
         except BaseException:  # such as Ctrl-C
-            visit.cancel()
+            visit.cancel(errands.abandon)
             raise
-    return errand.unwrap()
+    return ending.unwrap()
 
 
 async def on_thread(call: Callable[[], object], whereabouts: Whereabouts) -> object:
@@ -153,10 +190,21 @@ async def on_thread(call: Callable[[], object], whereabouts: Whereabouts) -> obj
     )
     if errands is None:
         return (await asyncio.get_running_loop().run_in_executor(None, errand)).unwrap()
-    done: Future[Ending] = Future()
-    done.set_running_or_notify_cancel()  # so that it can no longer be cancelled
-    errands.put(lambda: done.set_result(errand()))
-    return (await asyncio.wrap_future(done)).unwrap()
+    ending: Ending = await asyncio.shield(asyncio.wrap_future(errands.submit(errand)))
+    return ending.unwrap()
+
+
+def _is_called_from_sync_code() -> bool:
+    """An async caller's connections are on some other thread, which its framework knows."""
+    return callers_loop.get(None) is None and asyncio._get_running_loop() is None
+
+
+def _fulfil(done: Future[Any], call: Callable[[], object]) -> None:
+    if done.set_running_or_notify_cancel():
+        try:
+            done.set_result(call())
+        except BaseException as error:
+            done.set_exception(error)
 
 
 def _ending_of(call: Callable[[], object], whereabouts: Whereabouts) -> Ending:

@@ -3,7 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from enum import Enum, auto
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 T = TypeVar("T")
 
@@ -80,6 +83,12 @@ class Framework(Protocol):
 
     def offload(self, call: Callable[[], T]) -> Awaitable[T]:
         """Run blocking code for a coroutine, on the thread that has its connections."""
+
+    def offload_to(self, thread: "Executor") -> None:
+        """From now on, the current task and those that it starts use that thread's connections."""
+
+    def around_drained_job(self) -> AbstractContextManager[object]:
+        """Keep this thread's open transactions usable, whatever the job does in them."""
 
     def open_for_one_job_at_a_time(self) -> None:
         """Make, in this context, the clients that jobs may share if they never run at once."""

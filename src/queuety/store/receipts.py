@@ -22,8 +22,13 @@ def store_once(tx: Transaction, submission: Submission, receipt: Receipt) -> lis
     if receipt.job_id and _was_committed(tx, receipt):
         return [receipt.job_id]
     (job_id,) = insertion.insert(tx, submission)
-    receipt.job_id, receipt.created_at = job_id, tx.scalar(_CREATED_AT, id=job_id)
+    receipt.job_id, receipt.created_at = job_id, creation_time(tx, job_id)
     return [job_id]
+
+
+def creation_time(tx: Transaction, job_id: int) -> int | None:
+    created_at: int | None = tx.scalar(_CREATED_AT, id=job_id)
+    return created_at
 
 
 def _was_committed(tx: Transaction, receipt: Receipt) -> bool:

@@ -7,11 +7,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from queuety.composing.schedules import declared_schedules
 from queuety.defining.finding import Finder
+from queuety.model import framework
 from queuety.model.attempts import NOT_RUN, ClaimedJob, Outcome, Verdict, share_states
 from queuety.model.changes import Change
 from queuety.model.errors import DatabaseError
@@ -94,14 +95,13 @@ class Drain:
             log.warning("the progress of job %d was dropped: %s", job.id, error)
 
     def _run_all(self, executor: Executor, claim: ClaimNext) -> None:
-        process = os.getpid()
         todo = self._exchange(None, claim)
         while todo:
             job = todo.pop(0)
             executor.interrupter.fired = False
             began = time.monotonic()
             try:
-                outcome = self._workshop.context.copy().run(executor.execute, job)
+                outcome = self._execute(executor, job)
             except KeyboardInterrupt:
                 ran = time.monotonic() - began
                 self._interrupted += [Outcome(job.id, job.claim, Verdict.GIVEN_BACK, seconds=ran)]
@@ -109,10 +109,18 @@ class Drain:
             finally:
                 self._restore()
             outcome.seconds = time.monotonic() - began
-            if os.getpid() != process:  # the job forked, and this is its child returning
-                os._exit(0)
             self._attempts += not job.is_hook and outcome.verdict not in NOT_RUN
             todo += self._exchange(outcome, None if todo else claim)
+
+    def _execute(self, executor: Executor, job: ClaimedJob) -> Outcome:
+        process = os.getpid()
+        with ExitStack() as stack:
+            for each in framework.installed:
+                stack.enter_context(each.around_drained_job())
+            outcome = self._workshop.context.copy().run(executor.execute, job)
+            if os.getpid() != process:  # the job forked, and this is its child returning
+                os._exit(0)
+        return outcome
 
     def _exchange(self, outcome: Outcome | None, claim: ClaimNext | None) -> list[ClaimedJob]:
         changes, failed_runs, claimed = self._database.write(self._settle_and_claim, outcome, claim)

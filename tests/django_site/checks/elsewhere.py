@@ -7,7 +7,7 @@ from django.test import TestCase, TransactionTestCase
 
 import queuety
 from django_site.checks.transactions import on_another_thread, stored
-from django_site.orders.jobs import place
+from django_site.orders.jobs import fail, place
 from django_site.orders.models import Order
 
 
@@ -21,10 +21,6 @@ def status(job_id):
 
 class InATenantsTransaction(TransactionTestCase):
     databases = frozenset({"default", "tenant"})
-
-    def tearDown(self):
-        for job in queuety.list_jobs():
-            queuety.delete(job.id)
 
     def dispatch_every_way(self):
         place.dispatch("bare")
@@ -173,3 +169,9 @@ class InATestCase(TestCase):
 
     def test_and_the_next_test_does_not(self):
         self.check()
+
+    def test_a_job_that_breaks_the_transaction_takes_only_its_own_dispatches_with_it(self):
+        place.dispatch("before")
+        job_id = fail.dispatch("orm").id()
+        assert (queuety.drain(), status(job_id)) == (3, "buried")
+        assert (Order.objects.get().label, len(queuety.list_jobs())) == ("before", 2)

@@ -2,7 +2,8 @@ from datetime import timedelta
 from importlib import import_module
 
 from django.conf import settings
-from django.test import TestCase
+from django.db import transaction
+from django.test import TestCase, TransactionTestCase, override_settings
 from django.utils import timezone
 from support.events import labels
 
@@ -66,3 +67,28 @@ class Backend(TestCase):
     async def test_async_callers(self):
         result = await count_orders.aenqueue()
         assert (await count_orders.aget_result(result.id)).status == "READY"
+
+    def test_a_result_outlasts_its_queue_and_its_backend(self):
+        mailed = add.using(queue_name="mail").enqueue(1)
+        patient = add.using(backend="patient").enqueue(2)
+        with override_settings(TASKS={"default": {"BACKEND": settings.BACKEND}}):
+            assert add.get_result(mailed.id).task.queue_name == "mail"
+            results = [add.get_result(it.id) for it in (mailed, patient)]
+            assert queuety.drain() == 2
+            for result in results:
+                result.refresh()
+        assert [result.return_value for result in results] == [[1], [2]]
+
+
+class Enqueuing(TransactionTestCase):
+    def check(self):
+        result = add.enqueue(1)
+        assert result == add.get_result(result.id)
+        assert result.enqueued_at == queuety.get_job(int(result.id)).created_at
+
+    def test_the_result_is_the_one_that_is_read_later(self):
+        self.check()
+        with transaction.atomic():
+            self.check()
+        with queuety.fake():
+            self.check()

@@ -25,13 +25,7 @@ def seen_by_others():
     return on_another_thread(stored)
 
 
-class Emptied(TransactionTestCase):
-    def tearDown(self):
-        for job in queuety.list_jobs():
-            queuety.delete(job.id)
-
-
-class Atomic(Emptied):
+class Atomic(TransactionTestCase):
     def dispatch_every_way(self):
         Order.objects.create(label="first")
         place.dispatch("bare")

@@ -1,7 +1,9 @@
 import asyncio
-from contextlib import closing
+from concurrent.futures import Future
+from contextlib import closing, suppress
 
-from django.db import connection
+from asgiref.sync import sync_to_async
+from django.db import IntegrityError, connection, transaction
 
 import queuety
 from django_site.orders.models import Order
@@ -16,6 +18,49 @@ def place(label):
 async def place_async(label):
     await asyncio.sleep(0.01)
     return (await Order.objects.acreate(label=label)).label
+
+
+@queuety.task(max_attempts=2, backoff=0)
+def fail(how):
+    order = Order.objects.create(label=how)
+    place.dispatch(f"after {how}")
+    transaction.on_commit(lambda: None)
+    if how == "orm":
+        Order.objects.create(pk=order.pk)
+    elif how == "sql":
+        connection.cursor().execute("INSERT INTO orders_order VALUES (%s, '')", [order.pk])
+    raise LookupError
+
+
+@queuety.task
+def place_once(pk):
+    with suppress(IntegrityError):
+        Order.objects.create(pk=pk)
+
+
+@queuety.task
+def place_durably(label):
+    with transaction.atomic(durable=True):
+        Order.objects.create(label=label)
+
+
+@queuety.task
+async def place_from_sync_code(label):
+    return await sync_to_async(queuety.dispatch_sync)(place_async.job(label))
+
+
+left_running = []
+
+
+@queuety.task
+async def count_later():
+    async def count(may_start):
+        await asyncio.wrap_future(may_start)
+        return await sync_to_async(len)("four")
+
+    may_start = Future()
+    counted = asyncio.run_coroutine_threadsafe(count(may_start), asyncio.get_running_loop())
+    left_running.append((may_start, counted))
 
 
 @queuety.task

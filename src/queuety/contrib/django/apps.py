@@ -12,6 +12,7 @@ from django.db.models.signals import pre_migrate
 
 from queuety.contrib.django.discovery import drop_unusable
 from queuety.contrib.django.entries import note_place
+from queuety.contrib.django.flushing import follow_flushes
 from queuety.contrib.django.framework import Django
 from queuety.defining.app import import_app
 from queuety.front import default_client
@@ -32,6 +33,7 @@ class QueuetyConfig(AppConfig):
             _django.note_configured(url, is_at_import=True)
         pre_migrate.connect(_migrate, sender=self)
         connection_created.connect(note_place)
+        connection_created.connect(follow_flushes)
         connection_created.connect(_let_go_of_the_database)
         checks.register(_check_sqlite_locking)
         # In every process, so that a dispatch by name knows its handler's queue.

@@ -4,11 +4,13 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.utils import timezone
 
+import queuety.store as store
 from queuety.contrib.django import results
 from queuety.contrib.django.results import AnyTask, Result
 from queuety.contrib.django.tasks_api import (
@@ -30,7 +32,8 @@ from queuety.front import default_client
 from queuety.model.current import current_job
 from queuety.model.errors import JobNotFound
 from queuety.model.faults import Fault
-from queuety.model.submission import Submission
+from queuety.model.submission import Receipt, Submission
+from queuety.model.times import from_stored
 
 _declared: dict[str, AnyTask] = {}  # by module path: all that a row can name
 
@@ -61,7 +64,7 @@ class QueuetyBackend(BaseTaskBackend):
             "backend": self.alias,
             "run_after": task.run_after and task.run_after.isoformat(),
         }
-        result = results.just_enqueued(task, self._store(task, payload), payload)
+        result = results.just_enqueued(task, *self._store(task, payload), payload)
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -69,10 +72,11 @@ class QueuetyBackend(BaseTaskBackend):
         with suppress(ValueError, JobNotFound):
             job = default_client.get_job(int(result_id))
             if job.handler in _declared:
-                return results.of_record(_declared[job.handler], job)
+                return results.of_record(_declared[job.handler], job, self.alias)
         raise TaskResultDoesNotExist(result_id)
 
-    def _store(self, task: AnyTask, payload: dict[str, Any]) -> int:
+    def _store(self, task: AnyTask, payload: dict[str, Any]) -> tuple[int, datetime]:
+        """Return the job's id, and when it was created by the database's clock."""
         when = task.run_after
         at = timezone.make_aware(when) if when and timezone.is_naive(when) else when
         options = self._job_options | check_dispatch_options({"queue": task.queue_name, "at": at})
@@ -82,7 +86,13 @@ class QueuetyBackend(BaseTaskBackend):
         spec = specify(
             prepare(task.module_path, payload, sink), options | {"priority": task.priority}
         )
-        return sink.submit(Submission([spec]))[0]
+        receipt = Receipt()
+        (job_id,) = sink.submit(Submission([spec], receipt=receipt))
+        # Inside a transaction, or the fake, the receipt is left blank.
+        stored = receipt.created_at or default_client._open().read(
+            store.receipts.creation_time, job_id
+        )
+        return job_id, from_stored(stored) if stored else datetime.now(UTC)  # a twin may be gone
 
 
 def adopt_tasks_in(modules: Iterable[str]) -> None:
@@ -124,7 +134,7 @@ def _handler_for(task: AnyTask) -> Callable[[dict[str, Any]], object]:
 
 
 def _begin(task: AnyTask) -> Result:
-    result = results.of_record(task, default_client.get_job(current_job().id))
+    result = results.of_record(task, default_client.get_job(current_job().id), task.backend)
     signals.task_started.send(type(result.task.get_backend()), task_result=result)
     return result
 

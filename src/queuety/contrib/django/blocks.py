@@ -124,7 +124,7 @@ def _follow(transactions: Sequence[Any], lent: Any, report: Report) -> None:
 
 def _report_rollback(lent: Any, report: Report) -> None:
     """Not on the lent connection if that has failed: its own rollback will remove the job."""
-    if lent is None or not in_transaction(lent) or _is_usable(lent):
+    if lent is None or not in_transaction(lent) or is_usable(lent):
         report(TransactionEnd.ROLLED_BACK)
         return
     lent.queuety_is_ending = True
@@ -134,7 +134,7 @@ def _report_rollback(lent: Any, report: Report) -> None:
         lent.queuety_is_ending = False
 
 
-def _is_usable(connection: Any) -> bool:
+def is_usable(connection: Any) -> bool:
     """Django's `is_usable` would let some MySQL drivers connect again, outside the transaction."""
     try:
         with closing(connection.connection.cursor()) as cursor:
@@ -201,7 +201,7 @@ def _commit(connection: Any, commit: Callable[[], None]) -> None:
     try:
         commit()
     except BaseException as error:
-        if not (isinstance(error, Error) and _is_usable(connection)):  # else it was refused
+        if not (isinstance(error, Error) and is_usable(connection)):  # else it was refused
             _end(
                 connection, [*connection.queuety_listeners], TransactionEnd.IN_DOUBT, is_whole=True
             )

@@ -1,7 +1,14 @@
 """What Django does for Queuety: settings, transactions, threads and the care of connections."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from concurrent.futures import Executor
+from contextlib import (
+    AbstractContextManager,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+    suppress,
+)
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
@@ -10,7 +17,7 @@ from django.core.cache import caches
 from django.db import Error, close_old_connections, connections, reset_queries
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from queuety.contrib.django import blocks
+from queuety.contrib.django import blocks, savepoints, threads
 from queuety.contrib.django.addresses import depends_on_the_driver
 from queuety.contrib.django.entries import Entry, place_of, where_it_leads
 from queuety.contrib.django.project import SOURCE, Project
@@ -53,6 +60,12 @@ class Django:
         if is_testing() and (is_real or database_url in self._real_urls):
             return project.test_url or temporary_database_url()
         return None
+
+    def is_only_for_tests(self, database_url: str) -> bool:
+        """False for one that a test has chosen, which may hold anything."""
+        project = self.project
+        is_djangos = _is_alike(database_url, project.url) and not project.entry.is_real
+        return is_djangos or database_url == (project.test_url or temporary_database_url())
 
     def note_configured(self, database_url: str, is_at_import: bool) -> None:
         if is_at_import or not apps.ready:  # otherwise it may be a test's own choice
@@ -107,6 +120,12 @@ class Django:
 
     def offload(self, call: Callable[[], T]) -> Awaitable[T]:
         return sync_to_async(call)()
+
+    def offload_to(self, thread: Executor) -> None:
+        threads.use_in_this_task(thread)
+
+    def around_drained_job(self) -> AbstractContextManager[object]:
+        return savepoints.around_a_job()
 
     def open_for_one_job_at_a_time(self) -> None:
         """Django keeps a cache's client in a context variable, so each job would connect anew."""

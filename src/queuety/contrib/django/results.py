@@ -1,13 +1,13 @@
 """A job as Django's Tasks API shows it."""
 
-from dataclasses import replace
+from dataclasses import fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from django.conf import settings
 from django.utils import timezone
 
-from queuety.contrib.django.tasks_api import TaskError, TaskResult, TaskResultStatus
+from queuety.contrib.django.tasks_api import TaskError, TaskResult, TaskResultStatus, task_backends
 from queuety.model.records import JobRecord
 from queuety.model.statuses import JobStatus
 
@@ -24,12 +24,14 @@ _STATUSES = {
 }
 
 
-def just_enqueued(task: AnyTask, job_id: int, payload: dict[str, Any]) -> Result:
+def just_enqueued(
+    task: AnyTask, job_id: int, created_at: datetime, payload: dict[str, Any]
+) -> Result:
     return TaskResult(
         task=task,
         id=str(job_id),
         status=TaskResultStatus.READY,
-        enqueued_at=timezone.now(),
+        enqueued_at=_as_djangos(created_at),
         started_at=None,
         last_attempted_at=None,
         finished_at=None,
@@ -41,13 +43,14 @@ def just_enqueued(task: AnyTask, job_id: int, payload: dict[str, Any]) -> Result
     )
 
 
-def of_record(declared: AnyTask, job: JobRecord) -> Result:
+def of_record(declared: AnyTask, job: JobRecord, spare_backend: str) -> Result:
+    """`spare_backend` stands in for one that has left `TASKS`, so that `refresh()` works."""
     payload = job.payload
     run_after = payload["run_after"] and datetime.fromisoformat(payload["run_after"])
-    task = replace(
+    task = _as_enqueued(
         declared,
         priority=payload["priority"],
-        backend=payload["backend"],
+        backend=payload["backend"] if payload["backend"] in task_backends else spare_backend,
         queue_name=job.queue,
         run_after=run_after,
     )
@@ -60,9 +63,8 @@ def of_record(declared: AnyTask, job: JobRecord) -> Result:
         status = TaskResultStatus.FAILED
         errors.append(TaskError(exception_class_path="queuety.ResultError", traceback=job.error))
     return changed(
-        just_enqueued(task, job.id, payload),
+        just_enqueued(task, job.id, job.created_at, payload),
         status=status,
-        enqueued_at=_as_djangos(job.created_at),
         started_at=_as_djangos(job.started_at),
         last_attempted_at=_as_djangos(job.started_at),
         finished_at=_as_djangos(job.finished_at),
@@ -72,11 +74,19 @@ def of_record(declared: AnyTask, job: JobRecord) -> Result:
     )
 
 
-def changed(result: Result, **fields: object) -> Result:
+def changed(result: Result, **values: object) -> Result:
     """In place: a result is frozen to all but its backend."""
-    for name, value in fields.items():
+    for name, value in values.items():
         object.__setattr__(result, name, value)
     return result
+
+
+def _as_enqueued(declared: AnyTask, **values: object) -> AnyTask:
+    """Any other way to copy a task checks it against today's settings, which may refuse it."""
+    task = object.__new__(type(declared))
+    for name in (field.name for field in fields(declared)):
+        object.__setattr__(task, name, values.get(name, getattr(declared, name)))
+    return task
 
 
 def _as_djangos(when: datetime | None) -> datetime | None:

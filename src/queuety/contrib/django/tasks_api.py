@@ -6,14 +6,14 @@ import django
 from django.core.exceptions import ImproperlyConfigured
 
 if TYPE_CHECKING or django.VERSION >= (6,):
-    from django.tasks import TaskContext, TaskResult, TaskResultStatus, signals
+    from django.tasks import TaskContext, TaskResult, TaskResultStatus, signals, task_backends
     from django.tasks.backends.base import BaseTaskBackend
     from django.tasks.base import Task, TaskError
     from django.tasks.exceptions import TaskResultDoesNotExist
     from django.utils.json import normalize_json
 else:
     try:
-        from django_tasks import TaskContext, TaskResult, TaskResultStatus, signals
+        from django_tasks import TaskContext, TaskResult, TaskResultStatus, signals, task_backends
     except ModuleNotFoundError as error:
         raise ImproperlyConfigured("before Django 6.0, run `pip install django-tasks`") from error
     from django_tasks.backends.base import BaseTaskBackend
@@ -31,4 +31,5 @@ __all__ = [
     "TaskResultStatus",
     "normalize_json",
     "signals",
+    "task_backends",
 ]
