@@ -90,6 +90,15 @@ def test_a_pool_grows_with_the_backlog_and_shrinks_without_interrupting_a_job(pr
     assert {job.attempts for job in queuety.list_jobs()} == {1}
 
 
+@pytest.mark.engines("sqlite")
+def test_the_time_that_a_runner_takes_to_start_is_not_idle_time(processes):
+    write("slow.py", "import time, sample_jobs\ntime.sleep(1.2)")
+    queuety.batch([hold.job()] * 2)
+    command = ["work", "--min-workers=1", "--max-workers=2"]
+    processes.queuety(*command, app="slow", worker_idle_timeout=1)
+    until(lambda: len(events("start")) == 2)
+
+
 @dealt_out(["obstacle"], ["memory", "limit", "limit"])
 def test_it_does_not_grow_for_jobs_that_could_not_start(processes, obstacle):
     worker = adaptive(processes, memory_headroom_mb=10**9 if obstacle == "memory" else 0)

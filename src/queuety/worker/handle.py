@@ -184,7 +184,7 @@ class RunnerHandle(ABC):
             elif type(report) is Interrupted:
                 self._note_interrupt(report)
             elif isinstance(report, Ready | Broken):
-                self.greeting = report
+                self.greeting, self._between_jobs_since = report, now
 
     def take_back(self) -> None:
         """Give back every job that the runner has not started."""
