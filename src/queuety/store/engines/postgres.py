@@ -94,7 +94,7 @@ class PostgreSQL(Server):
 
     def __init__(self, settings: Settings, for_worker: bool) -> None:
         super().__init__(settings, for_worker)
-        options = dict(self.address.options(plus_is_a_space=False))
+        options = dict(self.address.options(plus_is_a_space=True))
         self._readings = readings(self.address)
         self._schema = Schema(options.get("schema"), self.prefix)
         self._jobs = self.with_table_names(jobs.name)
