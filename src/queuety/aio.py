@@ -1,7 +1,9 @@
 """The default client's operations for coroutines. Each does its blocking work on a thread."""
 
 import functools
+import threading
 from collections.abc import Callable, Coroutine, Iterable
+from contextvars import copy_context
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from queuety.client import Payload
@@ -13,6 +15,7 @@ from queuety.dispatching.handles import JobHandle
 from queuety.dispatching.sinks import current_sink
 from queuety.dispatching.specs import DispatchKeywords, JobId
 from queuety.front import default_client as _client
+from queuety.model import framework
 from queuety.model.submission import Submission
 from queuety.model.values import Duration, Key
 
@@ -109,14 +112,21 @@ def _running_jobs(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     async def run(*args: P.args, **kwargs: P.kwargs) -> T:
         import asyncio
 
-        from queuety.defining.loops import callers_loop
+        from queuety.defining.loops import callers_loop, helper_thread
 
-        def run_here(loop: asyncio.AbstractEventLoop) -> T:
+        loop = asyncio.get_running_loop()
+        # A test's transaction is on its framework's thread. Elsewhere, other tasks need that one.
+        is_testing = any(each.is_testing() for each in framework.installed)
+
+        def run_here() -> T:
             callers_loop.set(loop)
+            helper_thread.set(None if is_testing else threading.get_ident())
             return call(*args, **kwargs)
 
+        if is_testing:
+            return await offload(lambda: copy_context().run(run_here))
         await send_held_jobs_soon()
-        return await asyncio.to_thread(run_here, asyncio.get_running_loop())
+        return await asyncio.to_thread(run_here)
 
     return run
 

@@ -130,9 +130,13 @@ def test_tests_and_migrations_are_skipped_at_any_depth(processes):
     write("shop/orders/tests.py", NEEDS_TEST_TOOLS)
     for name in ("ab_test", "contests", "test_drives"):
         write(f"shop/{name}.py", JOBS)
+    write("shop/tools.py", "from queuety import task")
+    write("shop/smoke_tests.py", "from shop.tools import task\n@task\ndef test_login(): pass")
+    write("shop/test_jobs.py", JOBS + "\n    import pytest")
     assert discovered(processes, "shop") == [
         "shop.ab_test.touch",
         "shop.contests.touch",
+        "shop.smoke_tests.test_login",
         "shop.test_drives.touch",
     ]
 
@@ -203,6 +207,7 @@ def django_site(processes, monkeypatch):
             INSTALLED_APPS = ["queuety.contrib.django", "library", "orders"]
             DATABASES = {{"default": {{"ENGINE": "django.db.backends.sqlite3", "NAME": "db"}}}}
             QUEUETY = {{"app": {app!r}}}
+            TASKS = {{"default": {{"BACKEND": "queuety.contrib.django.backend.QueuetyBackend"}}}}
             """,
         )
         write(f"{path}/library/__init__.py", "")
@@ -238,10 +243,17 @@ def test_a_library_is_known_by_its_installers_record_too(django_site):
     [
         ("orders/tasks.py", FOR_CELERY, {}),
         ("site-packages/library/tasks.py", f"import queuety\n{FOR_CELERY}", {}),
+        ("site-packages/library/tasks.py", f"{FOR_CELERY}\nimport django.tasks", {}),
         ("site-packages/library/tasks.py", FOR_CELERY, {"app": "library.tasks"}),
         ("site-packages/library/tasks.py", FOR_CELERY, {"settings": "library.settings"}),
     ],
-    ids=["the project's", "meant for queuety", "named", "an installed project's"],
+    ids=[
+        "the project's",
+        "meant for queuety",
+        "for its backend",
+        "named",
+        "an installed project's",
+    ],
 )
 def test_any_other_module_that_fails_to_import_stops_django(django_site, file, code, options):
     write(file, code)

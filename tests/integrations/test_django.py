@@ -17,7 +17,7 @@ def test_djangos_own_test_runner_passes_the_checks(manage, driver):
     if driver == "mysqlclient" and not find_spec("MySQLdb"):
         pytest.skip("mysqlclient is not installed")
     modules = [f"django_site.checks.{name}" for name in ("transactions", "tasks_api", "draining")]
-    assert "Ran 36 tests" in manage("test", "--noinput", *modules, SITE_DRIVER=driver).succeed(90)
+    assert "Ran 40 tests" in manage("test", "--noinput", *modules, SITE_DRIVER=driver).succeed(90)
 
 
 @pytest.mark.engines("sqlite")

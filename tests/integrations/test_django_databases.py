@@ -426,7 +426,9 @@ def test_the_schema_of_a_project_is_chosen_where_two_could_be_meant(script, data
     program = "with transaction.atomic(): place.dispatch('a')"
     assert script(program, **env).wait() == 1
     script(program, SITE_QUEUETY='{"schema": "shop"}', **env).succeed()
-    apart = json.dumps({"schema": "shop", "database_url": database.url})
+    apart = json.dumps(
+        {"schema": "shop", "database_url": database.url.replace("postgresql", "pgsql", 1)}
+    )
     script(program, SITE_QUEUETY=apart).succeed()
     counts = database.count("shop.queuety_jobs"), database.count("public.queuety_jobs")
     database.execute("DROP SCHEMA shop CASCADE")

@@ -38,7 +38,7 @@ class Whereabouts:
             yield
         finally:
             with self.lock:
-                self.places.remove(place)
+                del self.places[~self.places[::-1].index(place)]  # a thread may be there twice
 
 
 def finish(returned: object, whereabouts: Whereabouts | None = None) -> object:

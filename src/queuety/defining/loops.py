@@ -26,6 +26,8 @@ Code = Coroutine[Any, Any, object]
 
 # Set by an async caller, whose jobs then run on its loop, where its clients and pools belong.
 callers_loop: ContextVar[asyncio.AbstractEventLoop] = ContextVar("queuety_loop")
+# The thread that such a caller has started for a blocking call. It has none of their connections.
+helper_thread: ContextVar[int | None] = ContextVar("queuety_helper_thread", default=None)
 
 _visit: ContextVar["Visit"] = ContextVar("queuety_visit")
 _shared: dict[int, asyncio.AbstractEventLoop] = {}  # by process: a forked child has no thread
@@ -44,20 +46,21 @@ class Ending(NamedTuple):
 
 
 class Errands(Executor):
-    """Sync calls for the thread that a job came from, which has nothing else to do meanwhile.
+    """Sync calls for the thread that a job came from, which has nothing else to do meanwhile."""
 
-    Only the loop submits them.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, whereabouts: Whereabouts) -> None:
+        self._whereabouts = whereabouts
+        self._thread = threading.get_ident()
         self._queue: SimpleQueue[Callable[[], object] | Ending] = SimpleQueue()
-        self._successor: Executor | None = None
+        self._spare = ThreadPoolExecutor(1)  # which starts its thread only if it is used
+        self._has_ended = False
 
     def submit(self, call: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if self._successor:
-            return self._successor.submit(call, *args, **kwargs)
+        # A task may outlive its job, and an errand may run a loop of its own.
+        if self._has_ended or threading.get_ident() == self._thread:
+            return self._spare.submit(call, *args, **kwargs)
         done: Future[Any] = Future()
-        self._queue.put(partial(_fulfil, done, partial(call, *args, **kwargs)))
+        self._queue.put(partial(self._run, done, partial(call, *args, **kwargs)))
         return done
 
     def run_to_the_end(self) -> Ending:
@@ -66,14 +69,21 @@ class Errands(Executor):
         return errand
 
     def end(self, ending: Ending) -> None:
-        self._successor = self._successor or ThreadPoolExecutor(1)  # for tasks that outlive the job
+        self._has_ended = True
         self._queue.put(ending)
 
     def abandon(self) -> None:
         """The thread was interrupted, so another takes over, for the job's clean-up."""
-        self._successor = self._successor or ThreadPoolExecutor(1)
-        self._successor.submit(self.run_to_the_end)
-        self._queue.put(Ending())
+        self._spare.submit(self.run_to_the_end)
+        self.end(Ending())
+
+    def _run(self, done: Future[Any], call: Callable[[], object]) -> None:
+        if done.set_running_or_notify_cancel():
+            value, error = _ending_of(call, self._whereabouts)
+            if error is None:
+                done.set_result(value)
+            else:
+                done.set_exception(error)
 
 
 class Visit:
@@ -162,9 +172,10 @@ def see_through(code: Code, whereabouts: Whereabouts | None) -> object:
     if asyncio._get_running_loop() is loop:
         code.close()
         raise DispatchError("this would block the event loop for ever; await it with queuety.aio")
-    errands = Errands()
-    visit = Visit(loop, errands)
     is_a_runners_job = bool(caretakers and whereabouts)  # which gets connections of its own
+    whereabouts = whereabouts or Whereabouts()
+    errands = Errands(whereabouts)
+    visit = Visit(loop, errands)
     shares_connections = not is_a_runners_job and _is_called_from_sync_code()
 
     async def report_back() -> None:
@@ -172,7 +183,7 @@ def see_through(code: Code, whereabouts: Whereabouts | None) -> object:
             each.offload_to(errands)
         errands.end(await visit.host(code, has_connections=shares_connections))
 
-    with (whereabouts or Whereabouts()).at(visit):
+    with whereabouts.at(visit):
         try:
             asyncio.run_coroutine_threadsafe(report_back(), loop)
             ending = errands.run_to_the_end()
@@ -196,15 +207,7 @@ async def on_thread(call: Callable[[], object], whereabouts: Whereabouts) -> obj
 
 def _is_called_from_sync_code() -> bool:
     """An async caller's connections are on some other thread, which its framework knows."""
-    return callers_loop.get(None) is None and asyncio._get_running_loop() is None
-
-
-def _fulfil(done: Future[Any], call: Callable[[], object]) -> None:
-    if done.set_running_or_notify_cancel():
-        try:
-            done.set_result(call())
-        except BaseException as error:
-            done.set_exception(error)
+    return helper_thread.get() != threading.get_ident() and asyncio._get_running_loop() is None
 
 
 def _ending_of(call: Callable[[], object], whereabouts: Whereabouts) -> Ending:

@@ -11,10 +11,9 @@ from msgspec import Struct
 
 _ALWAYS_SKIPPED = {"tests", "test", "conftest", "migrations", "alembic", "__main__"}
 _LIKE_A_TEST = re.compile(r"^tests?_|_tests?$|^testing$")
-_TEST_CODE = re.compile(
-    rb"^\s*(async )?def test|^\s*(import|from) (pytest|unittest|django\.test|queuety\.testing)",
-    re.MULTILINE,
-)
+_TEST_TOOL = re.compile(rb"(?m)^\s*(import|from) (pytest|unittest|django\.test|queuety\.testing)\b")
+_TEST_FUNCTION = re.compile(rb"(?m)^\s*(async )?def test_")
+_DECLARATION = re.compile(rb"(?m)^(@[\w.]*\b(task|handler)\b|[\w.]*\bschedule\(|class .*\bJob\b)")
 
 
 class Skipped(Struct, frozen=True):
@@ -36,8 +35,11 @@ def is_skipped(name: str, path: Path) -> bool:
     if not _LIKE_A_TEST.search(name):
         return False
     # `ab_test.py` may be part of the product.
-    sources = [_read(file) for file in (_python_files(path) if path.is_dir() else [path])]
-    return any(map(_TEST_CODE.search, sources)) or not any(map(_mentions_queuety, sources))
+    source = source_of(path)
+    if _TEST_TOOL.search(source):
+        return True
+    uses_queuety = b"queuety" in source and not _TEST_FUNCTION.search(source)
+    return not (uses_queuety or _DECLARATION.search(source))
 
 
 def folders_without_init(package_folder: Path) -> Iterator[Path]:
@@ -64,11 +66,9 @@ def overlooked_folders(skipped: Iterable[Skipped]) -> Iterator[tuple[str, str]]:
             )
 
 
-def mentions_queuety(path: Path) -> bool:
-    return any(
-        _mentions_queuety(_read(file))
-        for file in (_python_files(path) if path.is_dir() else [path])
-    )
+def source_of(path: Path) -> bytes:
+    """Of a module, or of all that a package has."""
+    return b"\n".join(map(_read, _python_files(path) if path.is_dir() else [path]))
 
 
 def _overlooked_files(skipped: Skipped) -> Iterator[Path]:
@@ -77,7 +77,7 @@ def _overlooked_files(skipped: Skipped) -> Iterator[Path]:
         inside = file.relative_to(folder)
         module = ".".join([skipped.module, *inside.with_suffix("").parts])
         is_left_out = skipped.leaves_out(module.removesuffix(".__init__"))
-        if is_left_out and mentions_queuety(file) and not is_skipped(file.stem, file):
+        if is_left_out and b"queuety" in _read(file) and not is_skipped(file.stem, file):
             yield inside
 
 
@@ -98,10 +98,6 @@ def _read(file: Path) -> bytes:
     with suppress(OSError):  # such as a broken link, which could not be imported either
         return file.read_bytes()
     return b""
-
-
-def _mentions_queuety(source: bytes) -> bool:
-    return b"queuety" in source
 
 
 def _is_inside(module: str, package: str) -> bool:

@@ -38,6 +38,13 @@ class AsyncJobs:
         await result.arefresh()
         assert (result.return_value, await Order.objects.acount()) == (1, 2)
 
+    async def test_and_through_aio(self):
+        await jobs.place.aenqueue("a")
+        await jobs.place_from_sync_code.aenqueue("b")
+        assert await queuety.aio.drain() == 2
+        await queuety.aio.dispatch_sync(jobs.place.job("c"))
+        assert await sync_to_async(placed)() == ["a", "b", "c"]
+
 
 class AsyncJobsInATransactionTestCase(AsyncJobs, TransactionTestCase):
     pass
@@ -53,6 +60,16 @@ class InATestCase(AsyncJobs, TestCase):
         may_start, counted = jobs.left_running.pop()
         may_start.set_result(None)
         assert counted.result(timeout=10) == 4
+
+    def test_one_is_timed_out_inside_a_sync_call(self):
+        job = jobs.overrun.enqueue()
+        queuety.drain()
+        assert "TimeoutException" in job.record().error
+
+    def test_a_sync_job_under_async_middleware_may_run_a_loop(self):
+        job = jobs.run_a_loop.enqueue()
+        queuety.drain()
+        assert job.wait() == 4
 
     def check_an_integrity_error(self, how):
         jobs.place.dispatch("before")

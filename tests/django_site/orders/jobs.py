@@ -1,4 +1,5 @@
 import asyncio
+import time
 from concurrent.futures import Future
 from contextlib import closing, suppress
 
@@ -47,6 +48,21 @@ def place_durably(label):
 @queuety.task
 async def place_from_sync_code(label):
     return await sync_to_async(queuety.dispatch_sync)(place_async.job(label))
+
+
+@queuety.task(timeout=0.1, max_attempts=1)
+async def overrun():
+    await sync_to_async(time.sleep)(600)
+
+
+class PassOn:
+    async def handle(self, job, next):
+        return await next(job)
+
+
+@queuety.task(middleware=[PassOn()])
+def run_a_loop():
+    return asyncio.run(sync_to_async(len)("four"))
 
 
 left_running = []

@@ -1,5 +1,6 @@
 """Finding the `jobs` and `tasks` modules of the installed apps."""
 
+import re
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +10,7 @@ from django.conf import settings
 from django.utils.module_loading import module_has_submodule
 
 from queuety.defining.app import import_if_possible, unusable_modules
-from queuety.defining.skipping import mentions_queuety
+from queuety.defining.skipping import source_of
 
 
 def job_modules() -> list[str]:
@@ -37,7 +38,12 @@ def _is_a_librarys(module: str) -> bool:
     if not (spec := find_spec(module)):
         return False
     path = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
-    return _is_installed(path, module) and not mentions_queuety(path)
+    return _is_installed(path, module) and not _is_for_queuety(source_of(path))
+
+
+def _is_for_queuety(source: bytes) -> bool:
+    serves_tasks = "queuety" in str(getattr(settings, "TASKS", ""))
+    return b"queuety" in source or bool(serves_tasks and re.search(rb"django[._]tasks", source))
 
 
 def _is_installed(path: Path, module: str) -> bool:

@@ -14,7 +14,14 @@ from queuety.defining.app import unusable_modules
 from queuety.model import values
 from queuety.model.errors import SettingsError
 from queuety.model.framework import FormerDatabase
-from queuety.settings import URL_VARIABLE, Settings, check_settings, chosen_settings, with_option
+from queuety.settings import (
+    URL_VARIABLE,
+    Settings,
+    check_settings,
+    chosen_settings,
+    engine_of,
+    with_option,
+)
 
 SOURCE = "Django's QUEUETY setting"
 
@@ -100,6 +107,6 @@ def _url(given: object) -> str | None:
 
 
 def _with_schema(url: str | None, schema: str | None) -> str | None:
-    if not (url and schema and url.startswith("postgres")):  # a test may use SQLite in its place
+    if not (url and schema and engine_of(url) == "postgres"):  # a test may use SQLite instead
         return url
     return with_option(url, "schema", schema)
