@@ -125,13 +125,14 @@ class Queuety:
 
     def find_job(self, job_id: JobId) -> JobHandle[Any]:
         """A handle for a stored job. Raises `JobNotFound`."""
-        for job in self._open().read(store.records.summaries, [job_id := job_id_of(job_id)]):
-            return sending.handle_for(job.id, job.handler, interceptor() or self._sink)
-        raise JobNotFound(job_id)
+        for job in self._open(job_id).read(store.records.summaries, [job_id_of(job_id)]):
+            sink = interceptor() or self._client_of(job_id)._sink
+            return sending.handle_for(job.id, job.handler, sink)
+        raise JobNotFound(job_id_of(job_id))
 
     def get_job(self, job_id: JobId) -> JobRecord:
         """The job as it is now. Raises `JobNotFound`."""
-        return self._open().read(store.records.get_job, job_id_of(job_id))
+        return self._open(job_id).read(store.records.get_job, job_id_of(job_id))
 
     def list_jobs(
         self,
@@ -187,19 +188,19 @@ class Queuety:
 
     def cancel(self, job_id: JobId) -> bool:
         """Cancel a job and what waits on it, stopping it if it runs. False if it is too late."""
-        return self._open().write(store.endings.end, job_id_of(job_id), State.CANCELLED)
+        return self._open(job_id).write(store.endings.end, job_id_of(job_id), State.CANCELLED)
 
     def bury(self, job_id: JobId) -> bool:
         """Set a job aside until it is retried, stopping it if it runs. False if it has ended."""
-        return self._open().write(store.endings.end, job_id_of(job_id), State.BURIED)
+        return self._open(job_id).write(store.endings.end, job_id_of(job_id), State.BURIED)
 
     def delete(self, job_id: JobId) -> None:
         """Remove a job, stopping it if it runs. What still waits on it is cancelled."""
-        self._open().write(store.endings.end, job_id_of(job_id), State.DELETED)
+        self._open(job_id).write(store.endings.end, job_id_of(job_id), State.DELETED)
 
     def retry(self, job_id: JobId) -> int:
         """Make a buried job pending and return its id or, if a unique twin is live, the twin's."""
-        return self._open().write(store.endings.retry, job_id_of(job_id))
+        return self._open(job_id).write(store.endings.retry, job_id_of(job_id))
 
     def retry_buried(self) -> int:
         """Retry every buried job that has no live twin, and return how many that was."""
@@ -294,7 +295,7 @@ class Queuety:
         limit = optional("timeout", values.seconds, timeout)
         if interceptor() and (job := self.get_job(job_id)).status is JobStatus.PENDING:
             raise DispatchError(f"no worker runs the jobs of a fake; drain() job {job.id} first")
-        return worker.waiting.Wait(self._open(), job_id_of(job_id), limit)
+        return worker.waiting.Wait(self._open(job_id), job_id_of(job_id), limit)
 
     async def _wait_async(self, job_id: JobId, timeout: Duration | None) -> Any:
         import asyncio
@@ -304,9 +305,13 @@ class Queuety:
             await asyncio.sleep(seconds)
         return _result_for(job_id, waiting.result)
 
-    def _open(self) -> "Database":
+    def _open(self, job: JobId | None = None) -> "Database":
         send_held_jobs()
-        return self._sink_in_use.open()
+        return self._client_of(job)._sink_in_use.open()
+
+    def _client_of(self, job: JobId | None) -> "Queuety":
+        """In another database, a handle's id would be another job's."""
+        return _HandlesClient(job._sink) if isinstance(job, JobHandle) else self
 
 
 class _HandlesClient(Queuety):

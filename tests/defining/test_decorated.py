@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 from contextlib import contextmanager
 from datetime import date
 from unittest import mock
@@ -75,6 +76,27 @@ def shows_the_call(function):
 
 
 @wrapping
+def logs_the_call(function):
+    def wrapper(*args, **kwargs):
+        logging.getLogger("shop").info("%s %s", args, kwargs, extra={"keys": sorted(kwargs)})
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@wrapping
+def supplies_through_a_helper(function):
+    def supply(keywords):
+        keywords["session"] = Session()
+
+    def wrapper(*args, **kwargs):
+        supply(kwargs)
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@wrapping
 def converts(function):
     def wrapper(*args, **kwargs):
         return function(date.fromisoformat(args[0]), *args[1:], **kwargs)
@@ -138,6 +160,10 @@ def plain(day: date, n: int = 1):
     return repr((day, n))
 
 
+def numbers(db, total: float, count: int) -> int:
+    return repr((total, count))
+
+
 def variadic(day: date, /, n: int = 1, *days: date, **named: date):
     return repr((day, n, days, named))
 
@@ -161,6 +187,9 @@ CALLS = {
         [call(DAY), call(DAY, session=None)],
     ),
     "rebinding": (supplies_by_rebinding(leading), [call(DAY), call(DAY, 2), call(DAY, n=2)]),
+    "shifted hints": (supplies_by_rebinding(numbers), [call(2.5, 3)]),
+    "supplying helper": (supplies_through_a_helper(trailing), [call(DAY)]),
+    "logged": (logs_the_call(plain), [call(DAY)]),
     "as given": (shows_the_call(plain), [call(DAY), call(DAY, 1), call(DAY, n=1), call(day=DAY)]),
     "variadic": (shows_the_call(variadic), [call(DAY), call(DAY, 1, DAY), call(DAY, day=DAY, n=2)]),
     "converts": (converts(plain), [call("2030-01-31"), call("2030-01-31", n=2)]),
@@ -189,7 +218,9 @@ def test_what_works_as_a_direct_call_works_as_a_job(database, request, name):
         assert handle.wait() == queuety.dispatch_sync(task.job(*args, **kwargs)) == direct
 
 
-@pytest.mark.parametrize("name", ["first", "keyword", "as given", "stacked", "helper"])
+@pytest.mark.parametrize(
+    "name", ["first", "keyword", "as given", "stacked", "helper", "logged", "cached"]
+)
 def test_arguments_are_still_checked_where_a_decorator_passes_them_on(database, request, name):
     task = as_task(CALLS[name][0], request)
     with pytest.raises(queuety.PayloadError, match="field day"):
@@ -257,6 +288,14 @@ def test_a_job_stored_with_no_note_of_its_call_still_runs(database, request):
     database.execute(f"UPDATE queuety_jobs SET payload = CAST('{stored}' AS BLOB)")
     queuety.drain()
     assert job.wait() == variadic(DAY, 1, DAY)
+
+
+def test_and_gets_every_stored_argument_by_keyword(database, request):
+    job = as_task(shows_the_call(plain), request).enqueue(DAY)
+    stored = json.dumps({"day": "2030-01-31", "n": 1})
+    database.execute(f"UPDATE queuety_jobs SET payload = CAST('{stored}' AS BLOB)")
+    queuety.drain()
+    assert job.wait() == shows_the_call(plain)(day=DAY, n=1)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ from hypothesis import strategies as st
 from msgspec import json
 
 from queuety.defining.payloads import TypedPayload
-from queuety.defining.results import encode_result, result_as
+from queuety.defining.results import encode_result
+from queuety.defining.typed_results import result_as
 
 LIMIT = 10**7
 

@@ -29,17 +29,19 @@ import msgspec
 import numpy as np
 import pydantic
 import pytest
+import sqlalchemy
 from django.db.models import IntegerChoices, TextChoices
 from django.utils.datastructures import MultiValueDict
 from django.utils.functional import lazystr
 from django.utils.safestring import SafeString
 from pydantic import AliasChoices, AliasPath, AwareDatetime, EmailStr, Field, HttpUrl, SecretStr
+from starlette.datastructures import QueryParams
 from support.processes import write
 
 import queuety
 from queuety import PayloadError, ResultError
 from queuety.defining.parameters import return_hint_of
-from queuety.defining.results import result_as
+from queuety.defining.typed_results import result_as
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -117,6 +119,14 @@ class Order:
     amounts: abc.Sequence[float] = ()
 
 
+class Report(pydantic.BaseModel):
+    figures: dict[str, Any]
+
+
+with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as connection:
+    ROW = connection.exec_driver_sql("SELECT 1, 'a'").one()
+
+
 def reordered():
     value = OrderedDict(a=1, b=2)
     value.move_to_end("a")
@@ -161,6 +171,16 @@ def test_what_equals_a_plain_value_arrives_as_that(hint, value, expected):
         (float, np.int32(2), 2.0),
         (Decimal, 5, Decimal(5)),
         (Named, "a", "a"),
+        (EmailStr, "Jo@Example.COM", "Jo@Example.COM"),
+        (HttpUrl | str, "https://example.com", "https://example.com"),
+        (IPv4Address | str | None, "192.0.2.1", "192.0.2.1"),
+        (tuple[int, str], ROW, (1, "a")),
+        (Any, ROW, [1, "a"]),
+        (
+            Report,
+            Report(figures={"n": np.int64(3), "title": lazystr("a")}),
+            Report(figures={"n": 3, "title": "a"}),
+        ),
         (bytes, bytearray(b"a"), b"a"),
         (Status, "paid", Status.PAID),
         (datetime, Moment.combine(NOON.date(), NOON.timetz()), NOON),
@@ -313,6 +333,8 @@ class Precise(datetime):
         (deque[int], deque([1], maxlen=2), "without its maxlen"),
         (defaultdict[str, int], defaultdict(lambda: 1), "without its default_factory"),
         (Any, MultiValueDict({"a": ["1", "2"]}), r"\['a'\] is a str but would arrive as the list"),
+        (dict[str, str], QueryParams("tag=a&tag=b"), "may hold more than its items"),
+        (SafeString, "<script>", "is a str but would arrive as the SafeString"),
         (float, np.float32("nan"), "is nan"),
         (float, np.int64(2**53 + 1), "would arrive as"),
         (int, np.timedelta64(1, "s"), "cannot be stored"),
@@ -322,13 +344,14 @@ class Precise(datetime):
         (str, URL, "would arrive as the str"),
         (AwareDatetime, datetime(2027, 1, 2), "timezone"),
         (EmailStr, "nobody", "not a valid email"),
+        (pydantic.FutureDate | None, date(2001, 1, 1), "in the future"),
         (pydantic.PositiveInt, 0, "greater than 0"),
         (list[Annotated[str, Field(max_length=1)]], ["ab"], r"\[0\] does not fit.*at most 1"),
         (SecretStr, SecretStr("hunter2"), "is a secret"),
         (SecretStr, SecretStr(""), "is a secret"),
         (SecretStr, "", "would arrive as the SecretStr"),
         (Login, Login(token="hunter2"), r"\.token is a secret"),
-        ("Sequence[date]", [date(2027, 1, 2)], r"\[0\] is a date but would arrive as the str"),
+        ("Sequence[date]", [date(2027, 1, 2)], r"\[0\] is a date.*hint cannot be resolved"),
     ],
 )
 def test_a_change_that_the_hint_cares_about_is_refused(hint, value, reason):
@@ -370,6 +393,46 @@ def test_a_job_that_is_a_model_may_have_aliases():
     assert (rebuilt, rebuilt.model_fields_set) == (job, job.model_fields_set)
 
 
+FUTURE_IMPORT = "from __future__ import annotations"
+LAZY_HINTS = """
+import contextlib, dataclasses, queuety
+from datetime import date
+from typing import TYPE_CHECKING, TypedDict
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+class Row(TypedDict):
+    ids: Sequence[int]
+    day: date
+
+@dataclasses.dataclass
+class Show(queuety.Job):
+    ids: Sequence[int]
+    day: date
+
+    def handle(self) -> Sequence[int]:
+        print(self.ids, self.day.isoformat())
+
+@queuety.task
+def show(ids: Sequence[int], day: date) -> Sequence[int]:
+    print(ids, day.isoformat())
+
+@queuety.task
+@contextlib.contextmanager(lambda: (yield))()
+def show_parts(job: Show, row: Row, more: Sequence[int] = ()):
+    job.handle()
+    show(**row)
+
+ids, day = [1], date(2027, 1, 2)
+handles = [show.enqueue(ids, day), Show.enqueue(ids, day)]
+handles.append(show_parts.enqueue(Show(ids, day), Row(ids=ids, day=day)))
+queuety.drain()
+for handle in handles:
+    handle.wait(timeout=0)
+"""
+
+
 @queuety.task
 def half_known(ids: "Sequence[int]", day: "date", remark: "any old text" = "") -> "Sequence[int]":  # noqa: F722
     arrived.append((ids, day))
@@ -379,6 +442,19 @@ def test_a_hint_that_cannot_be_resolved_affects_no_other():
     half_known.dispatch([1], date(2027, 1, 2))
     queuety.drain()
     assert arrived.pop() == ([1], date(2027, 1, 2))
+
+
+def test_a_time_that_was_in_the_future_at_dispatch_may_have_passed(sqlite):
+    task_taking(pydantic.FutureDatetime).enqueue(datetime(2999, 1, 1))
+    sqlite.execute("UPDATE queuety_jobs SET payload = CAST(replace(payload, 2999, 1999) AS BLOB)")
+    queuety.drain()
+    assert arrived.pop() == datetime(1999, 1, 1)
+
+
+def test_a_hint_needs_no_quotes_where_python_does_not_evaluate_it():
+    write("lazy.py", ("" if sys.version_info >= (3, 14) else FUTURE_IMPORT) + LAZY_HINTS)
+    done = subprocess.run([sys.executable, "lazy.py"], capture_output=True, text=True)
+    assert done.stdout == "[1] 2027-01-02\n" * 4, done.stderr
 
 
 def test_a_return_hint_is_resolved_or_is_any():
@@ -391,8 +467,66 @@ def test_a_return_hint_is_resolved_or_is_any():
 def test_a_result_that_does_not_fit_its_hint_raises_and_an_unusable_hint_gives_json():
     with pytest.raises(ResultError, match=r"Expected `int`, got `str` - at `\$\[0\]`"):
         result_as(list[int], ["a"])
-    for hint in (Any, ZoneInfo, list[ZoneInfo], abc.Iterator[int]):
+    for hint in (Any, ZoneInfo, list[ZoneInfo], abc.Iterator[int], pydantic.BaseModel):
         assert result_as(hint, [1]) == [1]
+
+
+@dataclass
+class Paid:
+    id: int
+
+
+@dataclass
+class Declined:
+    id: int
+    reason: str
+
+
+class Refunded(pydantic.BaseModel):
+    id: int
+
+
+@dataclass
+class InCents:
+    amount: int
+
+    def __post_init__(self):
+        self.amount *= 100
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (Paid | Declined, Declined(1, "no funds")),
+        (list[Declined | Paid | None], [Paid(1), None, Declined(2, "")]),
+        (Refunded | Declined, Declined(1, "no funds")),
+        (Refunded | Report, Refunded(id=1)),
+        (Decimal | int, 1),
+        (Decimal, 0),
+        (set[str], set("abcdefgh")),
+    ],
+)
+def test_a_result_is_rebuilt_as_what_the_job_returned(hint, value):
+    assert result_as(hint, returned(value)) == value
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "reason"),
+    [
+        (InCents, InCents(2), r"would be rebuilt as InCents\(amount=20000\)"),
+        (Paid | Refunded, Refunded(id=1), "may have been a Paid or Refunded"),
+        (str | bytes, b"hi", "may have been a str or bytes"),
+        (int, {"skipped": "it overlapped"}, "skipped.*does not fit"),
+    ],
+)
+def test_a_result_is_never_rebuilt_as_something_else(hint, value, reason):
+    with pytest.raises(ResultError, match=reason):
+        result_as(hint, returned(value))
+
+
+def test_a_result_may_be_older_or_newer_than_its_class():
+    assert result_as(Paid, {"id": 1, "fee": 2}) == Paid(1)
+    assert result_as(Order, {"status": "paid", "label": ""}) == Order(Status.PAID, "")
 
 
 def keep(state):
@@ -406,7 +540,7 @@ def test_states_signals_and_plain_payloads_follow_the_same_rule():
     queuety.drain()
     expected = {"title": "a", "mean": 1.5, "status": "paid", "go": {"b": 1}}
     assert queuety.find_workflow(run_id).state == expected
-    with pytest.raises(PayloadError, match="holds more than its items"):
+    with pytest.raises(PayloadError, match="may hold more than its items"):
         queuety.enqueue("elsewhere", MultiValueDict({"a": ["1", "2"]}))
 
 

@@ -172,7 +172,11 @@ def test_a_handle_keeps_to_the_database_of_its_job():
     queuety.configure("sqlite:///second.db")
     other = price.enqueue(2)
     assert handle.id == other.id and handle != other
-    assert handle.cancel() and other.record().status == "pending"
+    assert queuety.find_job(handle) == handle and queuety.get_job(handle).payload == {"n": 1}
+    assert queuety.bury(handle) and queuety.retry(handle) and queuety.cancel(handle)
+    with pytest.raises(queuety.JobError, match="cancelled"):
+        asyncio.run(queuety.aio.wait(handle, timeout=0))
+    assert not handle.cancel() and other.record().status == "pending"
     with queuety.Queuety("sqlite:///third.db") as client:
         job = client.find_job(client.enqueue(ask_for_price.job()))
         client.drain()
@@ -188,8 +192,9 @@ def test_handles_never_cross_between_a_fake_and_the_real_queue(database):
         queuety.drain()
         assert isinstance(faked, JobHandle) and faked.wait() == quote(2)
         assert queuety.find_job(faked.id).wait() == quote(2)
-        with pytest.raises(queuety.DispatchError, match="not dispatched inside the fake"):
-            real.cancel()
+        for act in (real.cancel, lambda: queuety.wait(real)):
+            with pytest.raises(queuety.DispatchError, match="not dispatched inside the fake"):
+                act()
     with pytest.raises(queuety.DispatchError, match="a fake, which has ended"):
         faked.cancel()
     assert real.record().status == "pending"

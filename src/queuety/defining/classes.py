@@ -23,6 +23,7 @@ from queuety.defining.names import dotted_name
 from queuety.defining.parameters import attribute_of
 from queuety.defining.payloads import Arguments, TypedPayload
 from queuety.defining.pipeline import Middleware, checked_middleware
+from queuety.defining.signatures import signature_of
 from queuety.model.errors import DefinitionError, OptionError, PayloadError
 from queuety.model.faults import Fault
 from queuety.model.options import Options, check_options
@@ -117,7 +118,7 @@ class ClassDefinition(Definition):
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
-        return dict(inspect.signature(self.target).parameters)
+        return dict(signature_of(self.target).parameters)
 
     @cached_property
     def _is_model(self) -> bool:

@@ -3,6 +3,7 @@
 import sys
 from collections import UserString
 from collections.abc import MappingView, Sequence, Set
+from datetime import date, datetime
 from enum import Enum, IntFlag
 from functools import lru_cache, reduce
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
@@ -16,7 +17,9 @@ import msgspec
 CODEC_ERRORS = (msgspec.MsgspecError, TypeError, ValueError, OverflowError, RecursionError)
 
 ALWAYS_PLAIN: frozenset[type] = frozenset({str, int, bool, type(None)})
-STORED_AS_TEXT = (PurePath, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
+ADDRESSES = (IPv4Address, IPv6Address, IPv4Network, IPv6Network)
+STORED_AS_TEXT = (PurePath, *ADDRESSES)
+_CHECKED_AT_DISPATCH = {"EmailStr": str, "FutureDate": date, "FutureDatetime": datetime}
 
 # msgspec tells its errors apart only by their text.
 _NO_SUCH_MEMBER = ("Invalid enum value ", "Invalid value ")
@@ -47,6 +50,11 @@ def is_pydantic_type(kind: type) -> bool:
     """One that is no model, but that pydantic validates and dumps, such as `HttpUrl`."""
     is_known = "pydantic" in sys.modules and hasattr(kind, "__get_pydantic_core_schema__")
     return is_known and not is_pydantic(kind)
+
+
+def type_in_worker(kind: type) -> type | None:
+    """For pydantic's rules that only hold at dispatch: they rewrite text, or depend on the time."""
+    return _CHECKED_AT_DISPATCH.get(kind.__name__) if is_pydantic_type(kind) else None
 
 
 @lru_cache(maxsize=1024)

@@ -4,7 +4,6 @@ msgspec decodes a whole value at once where it can. Any other hint is taken apar
 left is msgspec's or pydantic's.
 """
 
-import inspect
 from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, abc, defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,6 +28,7 @@ from queuety.defining.hints import (
     filled_in,
     is_named_tuple,
 )
+from queuety.defining.signatures import annotations_of
 
 Decode = Callable[[bytes | Raw], Any]
 
@@ -52,9 +52,12 @@ class CannotRebuild(TypeError):
 
 
 class Decoders:
-    def __init__(self, build_model: Callable[[Any, Any], object]) -> None:
-        """`build_model` is given a pydantic model's class and its plain JSON."""
+    def __init__(
+        self, build_model: Callable[[Any, Any], object], union: Callable[[list[Decode]], Decode]
+    ) -> None:
+        """`build_model` takes a pydantic class and plain JSON. `union` chooses among members."""
         self._build_model = build_model
+        self._union = union
 
     def decoder(self, hint: Any) -> Decode:
         """One for plain JSON, if nothing can be made of the hint."""
@@ -71,7 +74,7 @@ class Decoders:
     def _restore(self, kind: Any, stored: Any) -> object:
         """For a class that msgspec does not know."""
         kind = get_origin(kind) or kind
-        if codec.is_pydantic(kind):
+        if codec.is_pydantic(kind) and kind.__module__ != "pydantic.main":  # which has no fields
             return self._build_model(kind, stored)
         if isinstance(stored, kind):
             return stored
@@ -92,9 +95,7 @@ class Decoders:
     def _by_parts(self, hint: Any) -> Decode:
         kind, parts = get_origin(hint) or hint, get_args(hint)
         if kind in (Union, UnionType):
-            # None comes first, since a class's own validator may take it for something else.
-            members = sorted(parts, key=lambda it: it is not type(None))
-            return _first_that_fits([*map(self._later, members)])
+            return self._union([*map(self._later, sorted(parts, key=_place_in_union))])
         if kind is Literal:
             return _one_of(parts, "Invalid value")
         if isinstance(kind, EnumType):
@@ -103,6 +104,8 @@ class Decoders:
             return json.decode
         if has_fields(kind) or is_named_tuple(kind):
             return self._by_fields(kind, parts)
+        if plain := codec.type_in_worker(kind):
+            return self.at_once(plain)
         if codec.is_pydantic_type(kind):
             return lambda stored: codec.adapter_for(hint).validate_json(bytes(stored))
         kind = _CONCRETE.get(kind, kind)
@@ -168,8 +171,13 @@ def _from_input(kind: Any, stored: Any) -> object:
     return kind.model_validate_json(json.encode(stored))
 
 
-_usual = Decoders(_from_input)
-decoder, decoder_at_once = _usual.decoder, _usual.at_once
+def _place_in_union(member: Any) -> int:
+    """A validator may take None for something else. Text is text, even if it looks like a URL."""
+    kind = bare(member)
+    if not isinstance(kind, type) or isinstance(kind, EnumType) or kind is str:
+        return 1
+    is_special_text = codec.is_pydantic_type(kind) or issubclass(kind, (str, *codec.ADDRESSES))
+    return 0 if kind is type(None) else 1 + is_special_text
 
 
 def _needs_parts(kind: type) -> bool:
@@ -202,7 +210,7 @@ def _required_keys(kind: Any) -> set[str]:
     """A TypedDict has no constructor to ask for them, and cannot read its own quoted hints."""
     if not is_typed_dict(kind):
         return set()
-    written = {name: str(it) for name, it in inspect.get_annotations(kind).items()}
+    written = {name: str(it) for name, it in annotations_of(kind).items()}
     return {name for name in kind.__required_keys__ if "NotRequired[" not in written[name]}
 
 
@@ -241,3 +249,7 @@ def _first_that_fits(members: list[Decode]) -> Decode:
         raise max(reversed(errors), key=lambda it: bool(codec.members_lacking(it)))
 
     return decode
+
+
+_usual = Decoders(_from_input, _first_that_fits)
+decoder, decoder_at_once = _usual.decoder, _usual.at_once

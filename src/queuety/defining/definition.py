@@ -10,9 +10,10 @@ from queuety.defining.names import why_unreachable
 from queuety.defining.parameters import return_hint_of
 from queuety.defining.payloads import Arguments, PlainPayload, TypedPayload
 from queuety.defining.pipeline import Middleware
-from queuety.defining.results import result_as
 from queuety.defining.signatures import Binding, bind_callback, signature_of
+from queuety.defining.typed_results import result_as
 from queuety.defining.unknown import field_names
+from queuety.defining.wrappers import is_wrapper
 from queuety.model import values
 from queuety.model.errors import DefinitionError, OptionError
 from queuety.model.options import OPTION_CHECKS, Checks, OptionKeywords, Options, check_options
@@ -70,11 +71,16 @@ class Definition(ABC):
 
     def rebuild_result(self, result: object) -> Any:
         """From plain JSON, by the return hint."""
-        return result_as(self._return_hint, result)
+        # A decorator claims the hint of the function inside it, whatever it returns itself.
+        return result_as(self._return_hint, result, may_not_fit=is_wrapper(self._code))
+
+    @property
+    def _code(self) -> Any:
+        return getattr(self.target, "handle", self.target)
 
     @cached_property
     def _return_hint(self) -> Any:
-        hint = return_hint_of(getattr(self.target, "handle", self.target))
+        hint = return_hint_of(self._code)
         return Any if hint in (None, type(None)) else hint  # such a job has no result to check
 
     @abstractmethod

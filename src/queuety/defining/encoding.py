@@ -59,13 +59,26 @@ class TooBig(Mismatch):
         return f"takes {size} bytes, and {limit_name} is {self._limit:,}{blame}"
 
 
-def dump_model(model: Any) -> Any:
-    return model.model_dump(mode="json", by_alias=True, round_trip=True)
+def dump_model(model: Any, **options: Any) -> Any:
+    options = {"mode": "json", "by_alias": True, "round_trip": True} | options
+    try:
+        return model.model_dump(**options)
+    except sys.modules["pydantic_core"].PydanticSerializationError:
+        # pydantic does not know NumPy's scalars or lazy text, which a field of `Any` may hold.
+        return model.__pydantic_serializer__.to_python(model, fallback=_plain_scalar, **options)
 
 
 def dump_everything(model: Any) -> Any:
     """Also what is not needed to rebuild a value: computed fields, and those of `init=False`."""
-    return model.model_dump(mode="json", by_alias=True)
+    return dump_model(model, round_trip=False)
+
+
+def _plain_scalar(value: object) -> object:
+    if builtin := codec.numpy_number(type(value)):
+        return builtin(value)
+    if is_text(value):
+        return plain_text(value)
+    raise TypeError(f"{type(value).__qualname__} objects cannot be stored as JSON")
 
 
 def encode(value: Any, limit: int = sys.maxsize, dump: Dump = dump_model) -> bytes:
@@ -100,6 +113,11 @@ def is_secret(value: object) -> bool:
 
 def secret_refused() -> Mismatch:
     return Mismatch("is a secret, and what is stored is not encrypted")
+
+
+def unlike_a_dict(value: object) -> str:
+    """A form's data, for one, has several values for a key and shows only one."""
+    return f"is a {type(value).__qualname__} that may hold more than its items; make it a dict"
 
 
 def spelt(step: object, container: object) -> str:
@@ -205,6 +223,12 @@ class _Encoder:
         """By what it holds: `items()` of a form's data shows one of the values for each key."""
         return self._dict(value, None if isinstance(value, OrderedDict) else dict.items(value))
 
+    def _mapping(self, value: Any) -> dict[str, Any]:
+        reduced = self._dict(value)
+        if value != dict(value.items()) and not self._in_model:
+            raise Mismatch(unlike_a_dict(value))
+        return reduced
+
     def _dataclass(self, value: Any) -> dict[str, Any]:
         own = None if self._dump is dump_everything else getattr(value, "__dict__", None)
         names = _stored_attributes(value.__class__)
@@ -277,11 +301,9 @@ class _Encoder:
         return value
 
     def _other(self, value: object) -> Any:
-        if is_text(value):
-            return self._sized(plain_text(value))
-        if self._in_model:
+        if self._in_model and not is_text(value):
             return id(value)
-        raise TypeError(f"{type(value).__qualname__} objects cannot be stored as JSON")
+        return self._sized(_plain_scalar(value))
 
 
 _COMMON: dict[type, _Reduce] = {
@@ -329,7 +351,7 @@ def _reducer_for(kind: Any) -> _Reduce:
     if class_fields(kind) is not None and not issubclass(kind, list | tuple):
         return _Encoder._struct if issubclass(kind, msgspec.Struct) else _Encoder._dataclass
     if issubclass(kind, Mapping):
-        return _Encoder._dict
+        return _Encoder._mapping
     if codec.is_collection(kind):
         return _Encoder._list
     if hasattr(kind, "get_secret_value"):

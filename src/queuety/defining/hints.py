@@ -1,6 +1,5 @@
 """Resolving type hints, and taking them apart."""
 
-import inspect
 import sys
 import typing
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_t
 
 from queuety.defining.codec import is_pydantic
 from queuety.defining.fields import class_fields, has_fields, pydantic_fields
+from queuety.defining.signatures import annotations_of
 
 Names = dict[str, Any]
 
@@ -48,7 +48,7 @@ def field_hints(kind: type) -> Names:
         hints = {
             name: resolved(annotation, *names_in_class(base), True)
             for base in reversed(kind.__mro__)
-            for name, annotation in inspect.get_annotations(base).items()
+            for name, annotation in annotations_of(base).items()
         }
     return hints
 

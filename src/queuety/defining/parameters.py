@@ -8,6 +8,7 @@ from typing import Any
 from queuety.defining.codec import is_pydantic
 from queuety.defining.fields import class_fields, pydantic_fields
 from queuety.defining.hints import names_in_class, resolved
+from queuety.defining.signatures import annotations_of, signature_of
 
 
 def hint_of(
@@ -26,7 +27,7 @@ def hint_of(
 
 def return_hint_of(function: Callable[..., object]) -> Any:
     """`Any` if it has none, or one that cannot be resolved."""
-    annotation = inspect.signature(function).return_annotation
+    annotation = signature_of(function).return_annotation
     if annotation is inspect.Signature.empty:
         return Any
     return resolved(annotation, *_namespaces(function, "return"), False)
@@ -60,6 +61,6 @@ def _namespaces(target: Callable[..., object], name: str) -> tuple[dict[str, Any
     if not isinstance(target, type):
         return getattr(inspect.unwrap(target), "__globals__", {}), {}
     attribute = attribute_of(target, name)
-    declaring = [each for each in target.__mro__ if attribute in inspect.get_annotations(each)]
+    declaring = [each for each in target.__mro__ if attribute in annotations_of(each)]
     owner = (declaring or [each for each in target.__mro__ if "__init__" in vars(each)])[0]
     return names_in_class(owner)

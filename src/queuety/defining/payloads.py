@@ -1,8 +1,8 @@
 """Encoding payloads, and refusing those that a worker could not rebuild."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache, partial
+from inspect import Parameter
 from typing import Any
 
 import msgspec
@@ -11,11 +11,20 @@ from msgspec.structs import asdict
 from queuety.defining import codec
 from queuety.defining.aliases import as_keywords
 from queuety.defining.decoding import Decode, decoder_at_once
-from queuety.defining.encoding import SLACK, Mismatch, TooBig, encode, is_text, plain_text
+from queuety.defining.encoding import (
+    SLACK,
+    Mismatch,
+    TooBig,
+    encode,
+    is_text,
+    plain_text,
+    unlike_a_dict,
+)
 from queuety.defining.fields import is_default
 from queuety.defining.hinted import HintedValue
 from queuety.defining.parameters import attribute_of, default_of, hint_of
 from queuety.defining.roundtrip import fingerprint
+from queuety.defining.signatures import signature_of
 from queuety.defining.unknown import is_ignored, no_such_fields
 from queuety.model.errors import PayloadError, UnknownField
 from queuety.model.notes import NO_NOTE, NOTES_KEY, Note, without_notes
@@ -66,10 +75,8 @@ class PlainPayload:
         if not isinstance(payload, Mapping):
             raise PayloadError(f"{about} must be a dict, not a {kind}")
         items = dict(payload.items())
-        if payload != items:  # a form's data has several values for a key, and shows one
-            raise PayloadError(
-                f"{about} is a {kind} that holds more than its items; make it a dict"
-            )
+        if payload != items:
+            raise PayloadError(f"{about} {unlike_a_dict(payload)}")
         return items
 
     def decode(self, stored: bytes) -> Arguments:
@@ -93,7 +100,7 @@ class TypedPayload:
     ) -> None:
         self._handler = handler
         self._ignore_fields = ignore_fields
-        self.signature = inspect.signature(target)
+        self.signature = signature_of(target)
         self._parameters = parameters = self.signature.parameters
         self._fields = {
             name: HintedValue(hint_of(target, it), hint_of(target, it, annotated=True))
@@ -161,9 +168,9 @@ class TypedPayload:
                 stored[name], its_note = _encode_field(
                     self._handler, name, self._fields[name], value, limit
                 )
-            except PayloadError:
+            except PayloadError as error:
                 if value is not self._parameters[name].default:  # the worker has that one too
-                    raise
+                    raise PayloadError(f"{error}{self._remark_on_hint(name)}") from None
             else:
                 if its_note is not NO_NOTE:
                     note.parts[name] = its_note
@@ -177,6 +184,12 @@ class TypedPayload:
         if note != NO_NOTE:
             stored[NOTES_KEY] = msgspec.Raw(_write(note))
         return _joined(self._handler, stored, limit)
+
+    def _remark_on_hint(self, name: str) -> str:
+        written = self._parameters[name].annotation
+        if self._fields[name].hint is not Any or written in (Parameter.empty, Any, "Any"):
+            return ""
+        return "; its hint cannot be resolved, so import what it names outside TYPE_CHECKING"
 
     def decode(self, stored: bytes) -> Arguments:
         """Raises `UnknownField` if it holds something that only other code can read."""

@@ -1,6 +1,5 @@
 """Going through a decoded value beside its JSON: applying its notes, and seeing what was left."""
 
-import inspect
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime, time
@@ -22,6 +21,7 @@ from queuety.defining.fields import (
     set_field,
     stored_fields,
 )
+from queuety.defining.signatures import signature_of
 from queuety.defining.unknown import Path
 from queuety.defining.zones import in_zone, zone_named
 from queuety.model.notes import NO_NOTE, Note, at
@@ -158,7 +158,7 @@ def _derive_again(value: Any) -> None:
 
 @lru_cache(maxsize=1024)
 def _takes_one_argument(function: Callable[..., object]) -> bool:
-    return len(inspect.signature(function).parameters) == 1
+    return len(signature_of(function).parameters) == 1
 
 
 def _derive_model_again(model: Any) -> None:

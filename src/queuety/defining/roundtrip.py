@@ -108,6 +108,10 @@ def _orderless(value: Any) -> object:
 def _may_become(given: Any, returned: Any, shape: Shape) -> bool:
     """Whether the hint allows this change of type. The parts of containers are compared later."""
     kind: type = type(given)
+    if hasattr(returned, "__html__") and not hasattr(given, "__html__"):
+        return False  # templates would no longer escape it
+    if is_collection(kind) and not isinstance(given, list | Set) and given == tuple(given):
+        given = tuple(given)  # such as a row from SQLAlchemy
     if isinstance(given, tuple) and type(returned) is list and shape.has_unhinted_parts:
         return True
     if kind in shape.classes and not isinstance(returned, kind):

@@ -8,6 +8,7 @@ from itertools import chain, repeat
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from queuety.defining.codec import type_in_worker
 from queuety.defining.encoding import Mismatch
 from queuety.defining.fields import is_root_model, is_typed_dict
 from queuety.defining.hints import field_hints, is_named_tuple, unwrapped
@@ -60,6 +61,9 @@ class Shape:
         elif kind is Literal:
             self.literals += parts
             self._members += [(type(it), ()) for it in parts]
+        elif isinstance(kind, type) and (plain := type_in_worker(kind)):
+            self._members.append((plain, ()))
+            self._rules.append(kind)
         elif isinstance(kind, type) and kind is not Any:
             self._members.append((kind, parts))
             if is_root_model(kind):

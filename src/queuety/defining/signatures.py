@@ -8,6 +8,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
+from functools import partial
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
@@ -19,6 +20,15 @@ Form = tuple[str, ...]  # the names of some values, in the order in which a func
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _ONE_ARGUMENT = Signature([Parameter("value", Parameter.POSITIONAL_ONLY)])
+
+if sys.version_info >= (3, 14):  # where reading hints evaluates them
+    from annotationlib import Format, get_annotations
+
+    _ALLOW_UNKNOWN_NAMES: dict[str, Any] = {"annotation_format": Format.FORWARDREF}
+    annotations_of = partial(get_annotations, format=Format.FORWARDREF)
+else:
+    _ALLOW_UNKNOWN_NAMES: dict[str, Any] = {}
+    annotations_of = inspect.get_annotations
 
 
 class Binding(NamedTuple):
@@ -34,14 +44,10 @@ class Binding(NamedTuple):
         return function(*[values[name] for name in self.positional], **keywords, **more)
 
 
-def signature_of(function: Function) -> Signature:
-    """Its hints are not evaluated, since they may name what is defined further down."""
+def signature_of(function: Function, *, follow_wrapped: bool = True) -> Signature:
+    """Its hints may name what is defined further down, or only for type checkers."""
     try:
-        if sys.version_info >= (3, 14):
-            from annotationlib import Format
-
-            return inspect.signature(function, annotation_format=Format.FORWARDREF)
-        return inspect.signature(function)
+        return inspect.signature(function, follow_wrapped=follow_wrapped, **_ALLOW_UNKNOWN_NAMES)
     except ValueError:  # written in C, as `str` and `itemgetter` are
         return _ONE_ARGUMENT
 

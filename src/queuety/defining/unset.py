@@ -7,11 +7,12 @@ from collections import deque
 from typing import Any
 
 from queuety.defining import codec
+from queuety.defining.encoding import dump_model
 from queuety.defining.fields import class_fields, is_default, is_root_model
 
 
 def dump_without_unset(model: Any) -> Any:
-    return model.model_dump(mode="json", by_alias=True, round_trip=True, exclude=_unset_in(model))
+    return dump_model(model, exclude=_unset_in(model))
 
 
 def _unset_in(value: Any) -> dict[Any, Any]:

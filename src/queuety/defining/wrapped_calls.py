@@ -5,10 +5,11 @@ still has each value under its parameter's name, and its notes say how the value
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from inspect import Parameter, Signature
+from itertools import takewhile
 from typing import Any
 
 from msgspec import Raw, Struct, json
@@ -18,7 +19,7 @@ from queuety.defining import codec
 from queuety.defining.fields import is_default
 from queuety.defining.parameters import default_of, hint_of
 from queuety.defining.payloads import Arguments, TypedPayload
-from queuety.defining.signatures import POSITIONAL
+from queuety.defining.signatures import POSITIONAL, signature_of
 from queuety.defining.wrappers import outer_signature
 from queuety.model.errors import PayloadError
 from queuety.model.notes import NOTES_KEY
@@ -36,7 +37,7 @@ class CallForm(Struct, frozen=True, omit_defaults=True):
 
 
 class _Notes(Struct):
-    call: CallForm = CallForm()
+    call: CallForm | None = None
 
 
 class WrappedCalls:
@@ -48,7 +49,7 @@ class WrappedCalls:
         self._ignore_fields = ignore_fields
         self.signature, self._is_exact = outer_signature(function)
         self._parameters = parameters = self.signature.parameters
-        self._with_inner = {**inspect.signature(function).parameters, **parameters}
+        self._with_inner = {**signature_of(function).parameters, **parameters}
         self._positional = [name for name, it in parameters.items() if it.kind in POSITIONAL]
         variadic = {it.kind: name for name, it in parameters.items()}
         self._args = variadic.get(Parameter.VAR_POSITIONAL)
@@ -67,7 +68,7 @@ class WrappedCalls:
         if self._is_exact:
             self.signature.bind(*args, **kwargs)
         elif inspect.isfunction(self._function):
-            inspect.signature(self._function, follow_wrapped=False).bind(*args, **kwargs)
+            signature_of(self._function, follow_wrapped=False).bind(*args, **kwargs)
         names = self._names_of_positional(kwargs)
         by_position = dict(zip(names, args, strict=False))
         if rest := tuple(args[len(names) :]):
@@ -129,20 +130,30 @@ class WrappedCalls:
 
     def _hint_that_fits(self, name: str, value: object, limit: int) -> str:
         """The hints describe what the wrapper passes on, which may not be what it takes."""
-        own = name if name in self._parameters else _NO_HINT
+        own, fitting = name if name in self._parameters else _NO_HINT, []
         for hint in dict.fromkeys([own, _NO_HINT, *self._with_inner]):
             with suppress(PayloadError):
-                self._payload_of(((name, hint),)).encode({name: value}, limit)
-                return hint
-        return own  # which gives the plainest error
+                payload = self._payload_of(((name, hint),))
+                returned = payload.decode(payload.encode({name: value}, limit))[name]
+                if repr(returned) == repr(value):  # and not just equal, as 3.0 is to 3
+                    return hint
+                fitting.append(hint)
+        return [*fitting, own][0]  # its own gives the plainest error
 
     def _payload_for(self, stored: bytes) -> tuple[TypedPayload, CallForm]:
         try:
             fields = _fields_of(stored)
             form = json.decode(fields.get(NOTES_KEY, b"{}"), type=_Notes).call
         except codec.CODEC_ERRORS:
-            fields, form = {}, CallForm()  # the payload's own decoding will say what is wrong
+            fields, form = {}, None  # the payload's own decoding will say what is wrong
+        form = form or self._form_by_name(fields)
         return self._payload(fields, form), form
+
+    def _form_by_name(self, names: Collection[str]) -> CallForm:
+        """For a payload that does not say: by keyword, if every parameter can be given so."""
+        is_by_keyword = all(map(self._is_keyword, self._parameters))
+        positional = [] if is_by_keyword else [*takewhile(names.__contains__, self._positional)]
+        return CallForm((*positional,), tuple(it for it in names if it not in positional))
 
     def _payload(self, names: Iterable[str], form: CallForm) -> TypedPayload:
         own = self._parameters if self._is_exact else [it for it in names if it in self._parameters]

@@ -5,6 +5,7 @@ some of those arguments itself. Only its source can say which, short of calling 
 """
 
 import ast
+import builtins
 import inspect
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 from queuety.defining.signatures import POSITIONAL, signature_of
 
 _CHANGE_A_DICT = ("pop", "popitem", "setdefault", "update", "clear")
+_ONLY_READ = {*vars(builtins), "debug", "info", "warning", "error", "exception", "log", "dumps"}
 
 
 class OuterSignature(NamedTuple):
@@ -43,10 +45,10 @@ def outer_signature(function: Any) -> OuterSignature:
         signature, is_exact = outer_signature(function.__func__)
         return OuterSignature(_without(signature, _InnerCall(leading=1)), is_exact)
     signature, is_exact = outer_signature(inner)
-    if not inspect.isfunction(function):  # such as `functools.cache`, which is written in C
-        return OuterSignature(signature, is_exact=False)
+    if not inspect.isfunction(function):  # an object, or written in C as `functools.cache` is
+        return OuterSignature(signature, is_exact and type(function).__module__ == "functools")
     call = _inner_call(function.__code__, _names_for(inner, function))
-    own = [*inspect.signature(function, follow_wrapped=False).parameters.values()]
+    own = [*signature_of(function, follow_wrapped=False).parameters.values()]
     if all(it.kind in (it.VAR_POSITIONAL, it.VAR_KEYWORD) for it in own):
         return OuterSignature(_without(signature, call), is_exact and call.is_exact)
     return OuterSignature(_joined(own, _without(signature, call)), is_exact=False)
@@ -120,17 +122,20 @@ def _read_call(
 
 
 def _may_change(nodes: Sequence[ast.AST], args: str | None, kwargs: str | None) -> bool:
-    """A tuple can only be replaced. A dict can be changed by any code that is given it."""
-    harmless = {it.value for it in nodes if isinstance(it, ast.keyword) and it.arg is None}
-    harmless |= {
-        it.value
-        for it in nodes
-        if (isinstance(it, ast.Attribute) and it.attr not in _CHANGE_A_DICT)
-        or (isinstance(it, ast.Subscript) and isinstance(it.ctx, ast.Load))
-    }
-    return any(
-        (it.id == args and not isinstance(it.ctx, ast.Load))
-        or (it.id == kwargs and it not in harmless)
-        for it in nodes
-        if isinstance(it, ast.Name)
-    )
+    """A tuple can only be replaced. A dict can also be changed by any code that is given it."""
+    names = {it: it.id for it in nodes if isinstance(it, ast.Name)}
+    if any(it.id in (args, kwargs) and not isinstance(it.ctx, ast.Load) for it in names):
+        return True
+    return any(names[it] == kwargs for node in nodes for it in _at_risk_in(node) if it in names)
+
+
+def _at_risk_in(node: ast.AST) -> Sequence[ast.expr | None]:
+    """The parts of a statement or an expression that it may change, or keep for changing."""
+    match node:
+        case ast.Call(func=function) if ast.unparse(function).split(".")[-1] not in _ONLY_READ:
+            return [*node.args, *(it.value for it in node.keywords if it.arg)]
+        case ast.Attribute(attr=name) if name in _CHANGE_A_DICT:
+            return [node.value]
+        case ast.Subscript(ctx=ast.Store() | ast.Del()) | ast.Assign() | ast.AnnAssign():
+            return [node.value]
+    return []
