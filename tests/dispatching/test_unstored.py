@@ -322,13 +322,16 @@ PROGRAM = """
         [record.dispatch("listed")]
         held = record.dispatch("held")
 
+    def dispatch_later():
+        threading.Timer(0.2, dispatch).start()
+
     if __name__ == "__main__":
         way = sys.argv[1]
         if way == "main":
             atexit.register(print, "the other handlers have run")
             dispatch()
         elif way != "late":
-            target = threading.Timer(0.2, dispatch).start if way == "thread" else dispatch
+            target = dispatch_later if way == "thread" else dispatch
             context = multiprocessing.get_context(way.replace("thread", "fork"))
             child = context.Process(target=target)
             child.start()
