@@ -198,3 +198,28 @@ def test_handles_never_cross_between_a_fake_and_the_real_queue(database):
     with pytest.raises(queuety.DispatchError, match="a fake, which has ended"):
         faked.cancel()
     assert real.record().status == "pending"
+
+
+@pytest.mark.parametrize(
+    "send",
+    [
+        lambda parent: price.with_options(after=[1, parent]).enqueue(2),
+        lambda parent: price.dispatch(2).after(parent).id(),
+        lambda parent: queuety.enqueue("elsewhere.price", after=parent),
+        lambda parent: queuety.batch([price.with_options(after=parent).job(2)]),
+        lambda parent: queuety.chain([price.with_options(after=parent).job(2)]).dispatch(),
+    ],
+)
+def test_a_job_never_waits_on_a_handle_from_another_database(send):
+    queuety.configure("sqlite:///first.db")
+    parent = price.enqueue(1)
+    queuety.configure("sqlite:///second.db")
+    assert price.enqueue(1).id == parent.id
+    with pytest.raises(queuety.OptionError, match="job 1 is in another database"):
+        send(parent)
+    assert len(queuety.list_jobs()) == 1
+    queuety.configure("sqlite:///first.db")
+    with queuety.fake(), pytest.raises(queuety.OptionError, match="in another database"):
+        send(parent)
+    send(parent)
+    assert len(queuety.list_jobs()) == 2

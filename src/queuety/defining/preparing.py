@@ -50,7 +50,7 @@ def start_dispatch(
     may_block = make_way()
     sink = current_sink(own)
     prepared = prepare(job, payload, sink)
-    checked = check_dispatch_options(options) if options else {}
+    checked = check_dispatch_options(options, sink) if options else {}
     if connection is not None:
         (pending := PendingJob(prepared, sink, checked)).using(connection)
         return pending
@@ -156,7 +156,7 @@ def _prepare_item(item: object, sink: Sink) -> Link:
     if "handler" not in options:
         raise OptionError("a job given as a dict needs the key 'handler'")
     job = prepare(options.pop("handler"), options.pop("payload", None), sink)
-    return job, check_dispatch_options(options)
+    return job, check_dispatch_options(options, sink)
 
 
 def _prepare_named(name: str, payload: object, sink: Destination) -> PreparedJob:

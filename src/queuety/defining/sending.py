@@ -58,7 +58,7 @@ def handle_for(job_id: int, handler: str, sink: Sink) -> JobHandle[Any]:
 
 
 def spec_of(job: object, payload: object, options: Mapping[str, object], sink: Sink) -> JobSpec:
-    return specify(prepare(job, payload, sink), check_dispatch_options(options))
+    return specify(prepare(job, payload, sink), check_dispatch_options(options, sink))
 
 
 def batch(own: Sink | None, items: Iterable[object], connection: object) -> list[int]:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Generator
 from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
-from queuety.dispatching.sinks import Sink
+from queuety.dispatching.sinks import Destination, Sink
+from queuety.model.errors import OptionError
 from queuety.model.records import JobRecord
 from queuety.model.values import Duration
 
@@ -67,6 +68,14 @@ class JobHandle(Generic[R]):
         """Make the buried job pending, and return its handle or that of its live unique twin."""
         return JobHandle(self._client.retry(self._id), self._sink, self._rebuild)
 
+    def _require_in(self, destination: Destination) -> None:
+        """In another database, the id would be another job's."""
+        if _database_of(self._sink) != _database_of(destination):
+            raise OptionError(
+                f"after: job {self._id} is in another database than the job that would wait for "
+                "it; if both URLs name one database, pass the handle's id"
+            )
+
     def __await__(self) -> Generator[Any, None, R]:
         result = yield from self._client._wait_async(self._id, None).__await__()
         return self._rebuild(result)
@@ -88,5 +97,10 @@ class JobHandle(Generic[R]):
         return _client_for[0](self._sink)
 
     @property
-    def _key(self) -> tuple[int, str]:
-        return self._id, self._sink.settings.database_url
+    def _key(self) -> tuple[int, object]:
+        return self._id, _database_of(self._sink)
+
+
+def _database_of(destination: Destination) -> object:
+    """A fake has the real settings, and jobs of its own."""
+    return destination.settings.database_url if destination.leaves_process else destination

@@ -118,7 +118,7 @@ class PendingJob:
     def _set(self, replacing: str = "", **options: object) -> Self:
         draft = self._draft
         draft.require_open()
-        checked = check_dispatch_options(options)
+        checked = check_dispatch_options(options, draft.sink)
         draft.require_open()  # a job given as its own `after` has just been sent
         draft.options.pop(replacing, None)
         draft.options |= checked

@@ -10,6 +10,7 @@ from msgspec import Struct, field, json
 from msgspec.structs import replace
 
 from queuety.dispatching.handles import JobHandle
+from queuety.dispatching.sinks import Destination
 from queuety.dispatching.traces import current_trace
 from queuety.model import values
 from queuety.model.current import CurrentJob, current_job
@@ -83,9 +84,9 @@ def job_id_of(value: object) -> int:
     return value
 
 
-def _job_ids(value: object) -> list[int]:
+def _parents(value: object) -> list[int | JobHandle[Any]]:
     given = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
-    return sorted({job_id_of(each) for each in given})
+    return [each if isinstance(each, JobHandle) else job_id_of(each) for each in given]
 
 
 def _unique(value: object) -> bool | str:
@@ -100,14 +101,22 @@ _CHECKS: Checks = {
     "at": values.instant,
     "unique": _unique,
     "unique_while_processing": values.flag,
-    "after": _job_ids,
+    "after": _parents,
 }
 
 
-def check_dispatch_options(given: Mapping[str, object]) -> dict[str, Any]:
+def check_dispatch_options(
+    given: Mapping[str, object], destination: Destination | None = None
+) -> dict[str, Any]:
+    """Give the destination wherever `after` can hold a handle."""
     options = check_options(given, _CHECKS) if given else {}
     if "delay" in options and "at" in options:
         raise OptionError("give delay or at, not both")
+    if parents := options.get("after"):
+        for parent in parents:
+            if destination and isinstance(parent, JobHandle):
+                parent._require_in(destination)
+        options["after"] = sorted({job_id_of(parent) for parent in parents})
     return options
 
 
