@@ -26,7 +26,7 @@ def test_from_the_overview_to_a_traceback_and_a_retry_that_completes(database, p
 
     page.get_by_role("link", name="PaymentDeclined: no funds").click()  # it appears by itself
     page.get_by_role("link", name=f"Job {job}").click()
-    page.wait_for_url(f"**/jobs/{job}")  # until its scripts have run, the plain form is sent
+    page.wait_for_url(f"**/jobs/{job}")  # also waits for the page's scripts
     expect(page.locator("#attempts pre")).to_contain_text("raise PaymentDeclined(message)")
     open_gate()
     page.get_by_role("button", name="Retry").click()

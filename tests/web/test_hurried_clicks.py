@@ -262,7 +262,7 @@ def test_search_and_actions_work_when_mounted_in_fastapi(database, open_tab):
         page.keyboard.press("Enter")
         expect(page.locator("tbody tr")).to_have_count(1)
         page.get_by_role("link", name=str(job), exact=True).click()
-        page.wait_for_url(f"**/jobs/{job}")  # until its scripts have run, the plain form is sent
+        page.wait_for_url(f"**/jobs/{job}")  # also waits for the page's scripts
         page.get_by_role("button", name="Delete").click()
         expect(page).to_have_url(re.compile("/admin/queue/jobs$"))
         assert settled(page) == f"Job {job} was deleted, which cancels 1 job waiting on it"

@@ -72,8 +72,8 @@ class JobHandle(Generic[R]):
         """In another database, the id would be another job's."""
         if _database_of(self._sink) != _database_of(destination):
             raise OptionError(
-                f"after: job {self._id} is in another database than the job that would wait for "
-                "it; if both URLs name one database, pass the handle's id"
+                f"after: job {self._id} is in another database, so this job cannot wait for it; "
+                "if it is the same database under another URL, pass handle.id"
             )
 
     def __await__(self) -> Generator[Any, None, R]:
@@ -102,5 +102,5 @@ class JobHandle(Generic[R]):
 
 
 def _database_of(destination: Destination) -> object:
-    """A fake has the real settings, and jobs of its own."""
+    """A fake has the real database's URL but not its jobs, so the URL does not identify it."""
     return destination.settings.database_url if destination.leaves_process else destination

@@ -84,7 +84,7 @@ def job_id_of(value: object) -> int:
     return value
 
 
-def _parents(value: object) -> list[int | JobHandle[Any]]:
+def _ids_or_handles(value: object) -> list[int | JobHandle[Any]]:
     given = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
     return [each if isinstance(each, JobHandle) else job_id_of(each) for each in given]
 
@@ -101,14 +101,14 @@ _CHECKS: Checks = {
     "at": values.instant,
     "unique": _unique,
     "unique_while_processing": values.flag,
-    "after": _parents,
+    "after": _ids_or_handles,
 }
 
 
 def check_dispatch_options(
     given: Mapping[str, object], destination: Destination | None = None
 ) -> dict[str, Any]:
-    """Give the destination wherever `after` can hold a handle."""
+    """With a destination, a handle in `after` must be of a job in that same database."""
     options = check_options(given, _CHECKS) if given else {}
     if "delay" in options and "at" in options:
         raise OptionError("give delay or at, not both")
