@@ -1,7 +1,5 @@
 """Blocked jobs whose limits came from the code, and whether the code still gives them those."""
 
-from functools import lru_cache
-
 from msgspec import Struct, json
 
 from queuety.model.flow.throttles import without_throttle
@@ -33,16 +31,12 @@ class BlockedKind(Struct, frozen=True):
 
 
 def kind_of(queue: str, handler: str, options: bytes | None, limits: bytes) -> BlockedKind:
-    return BlockedKind(queue, handler, _given(options), limits)
-
-
-@lru_cache(maxsize=1024)
-def _given(options: bytes | None) -> Options:
     every = dispatched_options(options)
-    return Options(
+    given = Options(
         rate_limit=every.rate_limit,
         concurrency_group=every.concurrency_group,
         concurrency_limit=every.concurrency_limit,
         cost_units=every.cost_units,
         more_limits=every.more_limits,
     )
+    return BlockedKind(queue, handler, given, limits)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct, json
@@ -120,7 +121,17 @@ def strip(tx: Transaction, ids: list[int], kinds: Collection[BlockedKind]) -> in
 def _by_kind(found: list[_Blocked]) -> dict[BlockedKind, list[int]]:
     ids: dict[BlockedKind, list[int]] = defaultdict(list)
     for job in found:
-        can_run = not why_unstartable(job.owner_kind, job.options, job.limits)
-        if job.limits and can_run and job.owner_kind not in INTERNAL:
-            ids[kind_of(job.queue, job.handler, job.options, job.limits)].append(job.id)
-    return {kind: it for kind, it in ids.items() if not kind.has_limits(kind.dispatched_limits)}
+        if kind := _kind(job.queue, job.handler, job.owner_kind, job.options, job.limits):
+            ids[kind].append(job.id)
+    return dict(ids)
+
+
+@lru_cache(maxsize=16_384)  # tenants take turns, so a small cache would never be hit
+def _kind(
+    queue: str, handler: str, owner: Owner | None, options: bytes | None, limits: bytes | None
+) -> BlockedKind | None:
+    """None unless the job has limits from the code."""
+    if not limits or owner in INTERNAL or why_unstartable(owner, options, limits):
+        return None
+    kind = kind_of(queue, handler, options, limits)
+    return None if kind.has_limits(kind.dispatched_limits) else kind
