@@ -39,6 +39,7 @@ clean:
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable '.[dev]'
+	.venv/bin/pip install --quiet --upgrade --no-deps --target .venv/previous-sentry 'sentry-sdk==2.*'
 	touch $@
 
 .venv-run/ready: pyproject.toml
@@ -53,5 +54,5 @@ clean:
 
 .venv-bench/ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet --editable '.[postgres,mysql,web]' -r benchmarks/requirements.txt
+	.venv-bench/bin/pip install --quiet --editable '.[postgres,mysql,encryption,web]' -r benchmarks/requirements.txt
 	touch $@

@@ -35,6 +35,7 @@ from queuety.model.errors import (
 )
 from queuety.model.jobs.states import JobStatus, Priority
 from queuety.model.lazy_imports import names_from
+from queuety.submit.carried_context import carry
 from queuety.submit.job_handle import JobHandle
 from queuety.submit.pending_job import PendingJob
 
@@ -148,6 +149,7 @@ __all__ = [
     "batch",
     "bury",
     "cancel",
+    "carry",
     "chain",
     "configure",
     "create_batch",

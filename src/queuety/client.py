@@ -163,7 +163,7 @@ class Queuety:
         record = self._open().read(
             store.owners.batches.get_batch, validators.row_id("batch", batch_id)
         )
-        return Batch(record, self._sink)
+        return Batch(record, self._sink_in_use)
 
     def find_workflow(self, run_id: int) -> "queuety.WorkflowRun":
         """The run as it is now. Raises `NotFound`."""
@@ -326,7 +326,9 @@ class Queuety:
 
     def _begin_waiting(self, job_id: JobId, timeout: Duration | None) -> "Wait":
         limit = optional("timeout", validators.seconds, timeout)
-        if interceptor() and (job := self.get_job(job_id)).status is JobStatus.PENDING:
+        if (fake := interceptor()) and (job := self.get_job(job_id)).status is JobStatus.PENDING:
+            if fake.runs_jobs:
+                raise DispatchError(f"under eager(), job {job.id} waits for {job.waiting_for}")
             raise DispatchError(f"no worker runs the jobs of a fake; drain() job {job.id} first")
         return supervisor.result_waiting.Wait(self._open(job_id), job_id_of(job_id), limit)
 
@@ -368,5 +370,5 @@ def _result_for(job: JobId, result: object) -> Any:
 
 
 def _refuse_a_fake(method: str) -> None:
-    if interceptor():
+    if (fake := interceptor()) and not fake.runs_jobs:
         raise DispatchError(f"{method} needs a database, and a fake only records dispatches")

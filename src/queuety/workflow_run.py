@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import queuety.store as store
 import queuety.supervisor as supervisor
 from queuety.model import validators
-from queuety.model.errors import JobError, WaitTimeout, warn
+from queuety.model.errors import JobError, ResultError, WaitTimeout, warn
 from queuety.model.workflows.run_records import RunRecord, WorkflowEvent
 from queuety.model.workflows.runs import WorkflowStatus
 
@@ -72,6 +72,8 @@ class WorkflowRun:
             time.sleep(min(shortest + waited / 10, longest))
         if self.status is not WorkflowStatus.COMPLETED:
             raise JobError(": ".join(filter(None, [f"run {self.id} {self.status}", self.error])))
+        if self.error and not self.state:  # its state cannot be read, or cannot be decrypted
+            raise ResultError(self.error)
         return self.state
 
     def signal(

@@ -20,6 +20,7 @@ from queuety.model.schedules.schedule import Overlap, Schedule
 from queuety.model.schedules.stored_names import UnusedNames
 from queuety.model.schedules.ticks import timing
 from queuety.settings import process_settings
+from queuety.submit.carried_context import NOTHING
 from queuety.submit.job_specs import check_dispatch_options, specify
 from queuety.submit.sinks import interceptor
 
@@ -88,7 +89,7 @@ def described(
         if options.get(once_only) is not None:
             raise OptionError(f"{once_only} is for one job, so a schedule cannot take it")
     prepared = prepare(_instance(job), payload, interceptor() or _Workers())
-    prepared.trace = ()
+    prepared.captured = NOTHING
     spec = specify(prepared, check_dispatch_options(options))
     return Schedule(
         validators.optional("name", validators.name, name) or prepared.handler,
@@ -99,6 +100,7 @@ def described(
         spec.delay,
         spec.unique_key,
         spec.unique_until_start,
+        hashes_payload=spec.hashes_payload,
     )
 
 

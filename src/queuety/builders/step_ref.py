@@ -14,9 +14,9 @@ from queuety.model.errors import OptionError
 from queuety.model.jobs import old_workers
 from queuety.model.option_combinations import require_companions
 from queuety.model.options import JobTemplate, Options, Scope, check_options
+from queuety.submit.carried_context import capture_context
 from queuety.submit.job_specs import template_for
 from queuety.submit.sinks import Sink
-from queuety.submit.trace_context import current_trace
 
 Code = Callable[..., object] | str  # a task, a class, a function, or a handler's name
 
@@ -51,7 +51,7 @@ class StepRef:
         if declared:
             self._refuse_merging(declared)
         require_companions(options, None if functions else declared)
-        template = template_for(self.handler, options, declared, current_trace())
+        template = template_for(self.handler, options, declared, capture_context())
         if any(it in functions and getattr(options, it) is None for it in ("fair_key", "sequence")):
             template = replace(template, resolved=False)  # so a runner works out the keys early
         # With the suffix already, since an old worker may be the one that dispatches it.
@@ -75,5 +75,5 @@ class StepRef:
 
 def _definition(code: Code) -> Definition | None:
     if isinstance(code, str):
-        return registry.definitions().get(code)
+        return registry.find(code)
     return definition_for(code)

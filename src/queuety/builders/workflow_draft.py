@@ -20,6 +20,7 @@ from queuety.model.workflows.plans import (
     WorkflowPlan,
 )
 from queuety.payloads.arguments import PlainPayload
+from queuety.submit.carried_context import capture_context
 from queuety.submit.sinks import Sink
 
 
@@ -93,6 +94,7 @@ class WorkflowDraft:
             )
         stored = PlainPayload(self.name, "state").encode({} if state is None else state, limit)
         identity = json.encode(["workflow", self.name, self.key])
+        identity += capture_context().for_unique_keys if self.key else b""
         unique_key = self.key and hashlib.blake2b(identity, digest_size=16).hexdigest()
         return Submission((), None, connection, NewRun(plan, stored, unique_key))
 

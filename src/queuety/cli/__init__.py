@@ -13,6 +13,7 @@ from queuety.cli import (
     change_jobs,
     dispatch,
     health,
+    keys,
     log,
     metrics,
     schedules,
@@ -34,7 +35,7 @@ def commands() -> None:
 
 for module in (
     *(work, dispatch, show_jobs, change_jobs, budgets, schedules, batches, workflows),
-    *(health, log, metrics, webhooks, web),
+    *(health, log, metrics, webhooks, keys, web),
 ):
     for command in module.COMMANDS:
         commands.add_command(command)

@@ -35,6 +35,7 @@ _ESCAPED_SIZE = 6  # a line may spell each character of a payload as \uXXXX
 @click.option("--queue", metavar="NAME")
 @click.option("--priority", metavar="low|normal|high|urgent")
 @click.option("--delay", type=float, metavar="SECONDS")
+@click.option("--metadata", metavar="JSON", help="An object to keep with the job.")
 @format_option
 def dispatch(
     flags: dict[str, object],
@@ -49,6 +50,8 @@ def dispatch(
         raise click.UsageError("give either HANDLER with its --payload, or --file")
     settings, finder = load_app(flags)
     names = Names(finder, warns=bool(settings.app))
+    if options["metadata"] is not None:
+        options["metadata"] = parsed(options["metadata"], "--metadata")
     check_dispatch_options(options)  # now, so that the error does not blame a line of the file
     given = {name: value for name, value in options.items() if value is not None}
     if file is None:

@@ -14,6 +14,7 @@ from queuety.cli.shared_flags import client_command, command
 from queuety.default_client import default_client as client
 from queuety.model import validators
 from queuety.model.jobs.payload_notes import without_notes
+from queuety.model.secret_values import masked
 from queuety.model.times import if_stored, shown
 from queuety.runner.loaded_app import load_app
 
@@ -103,7 +104,7 @@ def _fields(row: "store.owners.schedule_rows.ScheduleRow") -> dict[str, object]:
     it, state = row.schedule, row.state
     about = [it.name, str(it.timing), it.job.handler, it.job.queue, it.overlap]
     ticks = map(if_stored, (None if state.is_paused else state.next_tick, state.last_tick))
-    payload = without_notes(json.decode(it.payload))
+    payload = without_notes(json.decode(masked(bytes(it.payload))))
     last_job = state.jobs[-1] if state.jobs else None
     return dict(
         zip(

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from queuety.store.db.transaction import Transaction
 
 _FIELDS = [field.name for field in dataclasses.fields(JobRecord)]
+_EMPTY = ("depends_on", "metadata")  # for most jobs
 _STATUSES = ["pending", "processing", "completed", "buried", "cancelled"]
 
 
@@ -155,7 +156,7 @@ def _summary(job: JobRecord) -> dict[str, object]:
 
 def _print_job(job: JobRecord, row: Row) -> None:
     for name, value in row.items():
-        if name != "failures" and value is not None and (name != "depends_on" or value):
+        if name != "failures" and value is not None and (name not in _EMPTY or value):
             text = as_json(value) if name == "result" else as_text(value)
             click.echo(f"{name:<13} {one_line(text)}")
     for failure in job.failures:

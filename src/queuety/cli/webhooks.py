@@ -10,10 +10,10 @@ from queuety.cli.output import format_option, print_rows, say, say_aside
 from queuety.cli.shared_flags import client_command
 from queuety.default_client import default_client as client
 from queuety.model import validators
-from queuety.model.errors import OptionError
+from queuety.model.errors import NotFound, OptionError
 from queuety.model.webhooks import Topic, Webhook, key_of, new_secret, receiver_url
 
-_COLUMNS = ["id", "event", "url", "queue"]
+_COLUMNS = ["id", "event", "url", "queue", "status"]
 _AGAIN_SECONDS = 0.05
 
 
@@ -45,10 +45,24 @@ def add(event: Topic, url: str, secret: str | None, queue: str | None) -> None:
 def list_webhooks(style: str) -> None:
     """List the webhooks."""
     found = client._open().read(store.owners.webhooks.every)
-    rows = [{name: getattr(it, name) for name in _COLUMNS} for it in found]
+    values = (
+        (it.id, it.event, it.url, it.queue, "disabled" if it.is_disabled else "enabled")
+        for it in found
+    )
+    rows = [dict(zip(_COLUMNS, each, strict=True)) for each in values]
     print_rows(rows, _COLUMNS, style, "no webhooks")
     for webhook_id, problem in client._open().read(store.owners.webhooks.unreadable):
         say_aside(f"webhook {webhook_id} sends nothing: {problem}")
+
+
+@client_command("enable")
+@click.argument("webhook_id", metavar="ID", type=int)
+def enable(webhook_id: int) -> None:
+    """Turn on a webhook that its receiver's answer of 410 has disabled."""
+    row_id = validators.row_id("webhook", webhook_id)
+    if not client._open().write(store.owners.webhooks.set_disabled, row_id, False):
+        raise NotFound(f"there is no webhook {webhook_id}")
+    say(f"enabled webhook {webhook_id}")
 
 
 @client_command("remove")
@@ -63,7 +77,7 @@ def remove(webhook_id: int) -> None:
 
 
 webhook = click.Group(
-    "webhook", [add, list_webhooks, remove], help="Add, list and remove webhooks."
+    "webhook", [add, list_webhooks, enable, remove], help="Add, list, enable and remove webhooks."
 )
 
 COMMANDS = (webhook,)

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from queuety.definitions.invoke.middleware import Middleware, checked_middleware, with_declarations
-from queuety.definitions.names import why_unreachable
+from queuety.definitions.names import checked_aliases, why_unreachable
 from queuety.introspection.decorators import is_wrapper
 from queuety.introspection.signatures import Binding, bind_callback, signature_of
 from queuety.introspection.type_hints import return_hint_of
@@ -23,8 +23,10 @@ from queuety.model.option_keywords import FixedKeywords, RateLimit
 from queuety.model.options import NO_OPTIONS, Options, Scope, check_options, options_for
 from queuety.model.validators import Duration, Key
 from queuety.payloads.arguments import Arguments, PayloadFormat, PlainPayload, TypedPayload
+from queuety.payloads.encoding import with_secrets
 from queuety.payloads.results import result_as
 from queuety.payloads.unknown_fields import field_names
+from queuety.settings import Settings
 
 _KeyOrFunction = Key | Callable[..., Key | None] | None
 
@@ -41,6 +43,7 @@ class DefinitionKeywords(FixedKeywords, total=False):
     sequence: _KeyOrFunction
     debounce_key: _KeyOrFunction
     retry_on: RetryOn | None
+    aliases: Collection[str] | None
     middleware: Sequence[Middleware] | Callable[..., Sequence[Middleware]] | None
     failed: Callable[..., object] | None
 
@@ -64,6 +67,11 @@ class Definition(ABC):
 
     @property
     @abstractmethod
+    def aliases(self) -> tuple[str, ...]:
+        """Its former names, under which jobs may still be stored."""
+
+    @property
+    @abstractmethod
     def payload(self) -> PlainPayload | TypedPayload: ...
 
     @property
@@ -80,6 +88,9 @@ class Definition(ABC):
 
     def encode(self, subject: Any, limit: int) -> bytes:
         return self.payload.encode(self.arguments_of(subject), limit)
+
+    def encode_for(self, settings: Settings) -> Callable[[Any, int], bytes]:
+        return partial(with_secrets, self.encode) if settings.encryption_keys else self.encode
 
     @abstractmethod
     def rebuild(self, stored: bytes) -> Any: ...
@@ -237,7 +248,9 @@ class Keywords:
         }
         self._middleware_function = take_function("middleware")
         middleware, self.hook = fixed.pop("middleware", None), fixed.pop("failed", None)
-        self._options = declared_options(job_name, fixed, Scope.KEYWORD, ["middleware", "failed"])
+        self.aliases = checked_aliases(job_name, fixed.pop("aliases", None))
+        others = ["middleware", "failed", "aliases"]
+        self._options = declared_options(job_name, fixed, Scope.KEYWORD, others)
         self._middleware = () if middleware is None else checked_middleware(job_name, middleware)
         self.has_middleware = bool(self._middleware or self._middleware_function)
         self.vary = bool(self.functions or self._middleware_function)

@@ -23,6 +23,7 @@ from queuety.model.options import NO_OPTIONS, Options
 from queuety.payloads.arguments import PlainPayload
 from queuety.submit import write_retries
 from queuety.submit.async_dispatch import send_earlier_jobs, submit
+from queuety.submit.carried_context import carriers
 from queuety.submit.finalizers import is_collecting
 from queuety.submit.job_handle import JobHandle
 from queuety.submit.job_specs import PreparedJob, check_dispatch_options, specify
@@ -85,17 +86,19 @@ def prepare_all(items: Iterable[object], sink: Sink) -> Iterator[JobWithOptions]
 
 def specify_all(items: Iterable[object], sink: Sink) -> Iterator[JobSpec]:
     """The same, and on to specs. Instances of one job mostly differ in nothing but the payload."""
-    limit, keeps_subjects = sink.settings.max_payload_bytes, not sink.leaves_process
+    settings, keeps_subjects = sink.settings, not sink.leaves_process
+    limit = settings.max_payload_bytes
     models: dict[tuple[type, object], JobSpec] = {}
     for position, item in _numbered(items):
         try:
             definition: Any = getattr(item, "__queuety__", None)
             if model := models.get((type(item), definition)):
-                payload = definition.encode(item, limit)
+                payload = definition.encode_for(settings)(item, limit)
                 yield replace(model, payload=payload, subject=item if keeps_subjects else None)
                 continue
             yield (spec := specify(*prepare_item(item, sink)))
-            if definition and not (definition.varies or spec.unique_key):
+            # A generator may give each job in another context, such as another tenant's.
+            if definition and not (definition.varies or spec.unique_key or carriers):
                 models[type(item), definition] = spec
         except QueuetyError as error:
             error.add_note(f"in the job at index {position}")
@@ -152,7 +155,7 @@ def prepare_item(item: object, sink: Sink) -> JobWithOptions:
 
 def _prepare_named(name: str, payload: object, sink: Destination) -> PreparedJob:
     limit = sink.settings.max_payload_bytes
-    if definition := registry.definitions().get(name):
+    if definition := registry.find(name):
         return _prepare_subject(definition, subject_from(definition, payload, limit), sink)
     plain = PlainPayload(name := chosen_name(name))
     return PreparedJob(name, plain.encode(payload, limit), plain, None, payload)
@@ -161,9 +164,11 @@ def _prepare_named(name: str, payload: object, sink: Destination) -> PreparedJob
 def _prepare_subject(definition: Definition, subject: object, sink: Destination) -> PreparedJob:
     if definition.unreachable:
         require_reachable(definition.name, definition.unreachable, sink)
-    stored = definition.encode(subject, sink.settings.max_payload_bytes)
+    stored = definition.encode_for(sink.settings)(subject, sink.settings.max_payload_bytes)
     options = definition.options_of(subject) if definition.varies else definition.options
-    return PreparedJob(definition.name, stored, definition.payload_format, options, subject)
+    return PreparedJob(
+        definition.name, stored, definition.payload_format, options, subject, definition.aliases
+    )
 
 
 def require_reachable(name: str, obstacle: str | None, sink: Destination) -> None:
@@ -207,7 +212,7 @@ async def aenqueue_for_handle(
 
 def handle_for(job_id: int, handler: str, sink: Sink) -> JobHandle[Any]:
     """Its result is plain JSON unless this process has imported the job's code."""
-    definition = registry.definitions().get(handler)
+    definition = registry.find(handler)
     return JobHandle(job_id, sink, definition.rebuild_result if definition else lambda it: it)
 
 

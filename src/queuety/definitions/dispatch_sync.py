@@ -14,7 +14,7 @@ def run_now(job: object, payload: object, settings: Settings) -> object:
     if not isinstance(job, str):
         return finish(definition_of(job, payload).run(job))
     try:
-        definition = registry.definitions().get(job) or _find(job, settings)
+        definition = registry.find(job) or _find(job, settings)
     except UnknownHandler as error:
         raise DefinitionError(str(error)) from None
     given = {} if payload is None else payload

@@ -60,6 +60,10 @@ class HandlerDefinition(Definition):
         return self._name
 
     @cached_property
+    def aliases(self) -> tuple[str, ...]:
+        return self._keywords.aliases
+
+    @cached_property
     def payload(self) -> PlainPayload:
         return PlainPayload(self.name)
 

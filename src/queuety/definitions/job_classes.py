@@ -19,7 +19,7 @@ from queuety.definitions.definition import (
 )
 from queuety.definitions.dispatch import Dispatchable, start_dispatch
 from queuety.definitions.invoke.middleware import Middleware, checked_middleware
-from queuety.definitions.names import chosen_name, dotted_name
+from queuety.definitions.names import checked_aliases, chosen_name, dotted_name
 from queuety.definitions.with_options import Configured
 from queuety.introspection.class_fields import class_fields, is_default
 from queuety.introspection.field_usage import may_read
@@ -46,6 +46,13 @@ class ClassDefinition(Definition):
     @cached_property
     def name(self) -> str:
         return self.pinned_name or dotted_name(self.target)
+
+    @cached_property
+    def aliases(self) -> tuple[str, ...]:
+        given = vars(self.target).get("aliases")  # not inherited, like `job_name`
+        if not isinstance(given, str | list | tuple | set) or "aliases" in self._parameters:
+            return ()
+        return checked_aliases(self.name, given)
 
     @cached_property
     def payload(self) -> TypedPayload:

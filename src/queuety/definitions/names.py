@@ -22,6 +22,11 @@ def chosen_name(name: object) -> str:
     return chosen
 
 
+def checked_aliases(job_name: str, given: object) -> tuple[str, ...]:
+    names = () if given is None else validators.one_or_many(given)
+    return tuple(validators.checked(f"{job_name}: an alias", validators.name, it) for it in names)
+
+
 def why_unreachable(name: str) -> str | None:
     """Why no other process could import the code with this dotted name, if that is so."""
     if "<lambda>" in name:

@@ -84,6 +84,8 @@ _named: dict[str, Definition] = {}
 _origins: dict[str, Origin] = {}
 # A class's qualified name is not final until its decorators have run, so it is named later.
 _unnamed: list[tuple[Definition, Origin]] = []
+_by_alias: dict[str, Definition] = {}
+_with_unread_aliases: list[str] = []
 
 
 def add(definition: Definition, in_place_of: Definition | None = None) -> None:
@@ -96,11 +98,26 @@ def add(definition: Definition, in_place_of: Definition | None = None) -> None:
                     _require_same_job(name, target, origin)
                 _origins[name] = origin
             _named[name] = definition
+            _with_unread_aliases.append(name)
         elif "<locals>" not in target.__qualname__:
             name, origin = dotted_name(target), origin_of(target)
             if name in _named and _named[name].pinned_name:
                 _require_same_job(name, target, origin)
             _unnamed.append((definition, origin))
+
+
+def find(name: str) -> Definition | None:
+    """By its name or by an alias."""
+    return definitions().get(name) or by_alias().get(name)
+
+
+def by_alias() -> dict[str, Definition]:
+    with _lock:
+        named = definitions()
+        while _with_unread_aliases:
+            _add_aliases(named[_with_unread_aliases[-1]])  # a mistake is raised every time
+            _with_unread_aliases.pop()
+    return _by_alias
 
 
 def definitions() -> dict[str, Definition]:
@@ -109,7 +126,20 @@ def definitions() -> dict[str, Definition]:
             definition, origin = _unnamed.pop(0)
             if not definition.unreachable:
                 _named[definition.name], _origins[definition.name] = definition, origin
+                _with_unread_aliases.append(definition.name)
     return _named
+
+
+def _add_aliases(definition: Definition) -> None:
+    name = definition.name
+    if (other := _by_alias.get(name)) and other.name != name:
+        raise DefinitionError(f"{other.name} has the alias {name!r}, which is another job's name")
+    for alias in definition.aliases:
+        if alias in _named and alias != name:
+            raise DefinitionError(f"{name} has the alias {alias!r}, which is another job's name")
+        if (other := _by_alias.get(alias)) and other.name != name:
+            raise DefinitionError(f"{other.name} and {name} both have the alias {alias!r}")
+        _by_alias[alias] = definition
 
 
 def _require_same_job(name: str, target: object, origin: Origin) -> None:

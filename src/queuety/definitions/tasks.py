@@ -63,6 +63,10 @@ class TaskDefinition(Definition):
         return self.pinned_name or dotted_name(self.target)
 
     @cached_property
+    def aliases(self) -> tuple[str, ...]:
+        return self._keywords.aliases
+
+    @cached_property
     def signature(self) -> inspect.Signature:
         """As its callers see it."""
         return signature_of(self.target)

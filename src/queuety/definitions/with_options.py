@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
+from msgspec import json
+
 from queuety.definitions import dispatch
 from queuety.definitions.dispatch import JobInstance, start_dispatch
+from queuety.model import validators
 from queuety.submit.job_handle import JobHandle
 from queuety.submit.job_specs import EnqueueKeywords, check_dispatch_options
 from queuety.submit.pending_job import PendingJob
@@ -24,6 +27,10 @@ class Configured(Generic[P, R]):
             self._options["after"] = [*after]
         # Asking a PendingJob for its id sends it, which would block an event loop here.
         check_dispatch_options(self._options | {"after": None})
+        if metadata := validators.optional(
+            "metadata", validators.metadata, options.get("metadata")
+        ):
+            self._options["metadata"] = json.decode(metadata)  # a copy
 
     def with_options(self, **options: Unpack[EnqueueKeywords]) -> Self:
         """A copy with these options too. `None` removes one."""

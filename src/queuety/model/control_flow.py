@@ -40,12 +40,17 @@ class Throttled(DeferJob):
         super().__init__(self.after)
 
 
+def seconds_in_header(retry_after: str | bytes) -> float | None:
+    try:
+        return _seconds_until(_retry_after(retry_after))
+    except ValueError:  # the server's mistake must not fail the job
+        return None
+
+
 def _seconds_until(value: object) -> float:
     if isinstance(value, str | bytes | None):
-        try:
-            return _seconds_until(_retry_after(value or ""))
-        except ValueError:  # the server's mistake must not fail the job
-            return _THROTTLE_SECONDS
+        asked = seconds_in_header(value or "")
+        return _THROTTLE_SECONDS if asked is None else asked
     if isinstance(value, datetime):
         value = instant(value) - datetime.now(UTC)
     if isinstance(value, timedelta):

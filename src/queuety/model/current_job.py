@@ -2,6 +2,9 @@
 
 from contextvars import ContextVar
 from datetime import datetime
+from typing import Any
+
+from msgspec import json
 
 from queuety.model.jobs.attempts import ClaimedJob
 from queuety.model.jobs.owners import OF_A_BATCH, OF_A_RUN
@@ -17,15 +20,24 @@ class Reporter:
     def report_wait(self, job: ClaimedJob, ready: list[int] | None) -> None:
         """The job is in `wait`, and needs these to run. None if the awaited job is running."""
 
+    def secrets(self) -> list[str]:
+        """Those in the running job's payload."""
+        return []
+
+    def as_reported(self, error: BaseException) -> BaseException:
+        """What the running job's exception stands for, with none of the job's secrets in it."""
+        return error
+
 
 class CurrentJob:
     """The running job. Outside a worker it is a stand-in, with `id` 0, that does nothing."""
 
-    __slots__ = ("_job", "_reporter")
+    __slots__ = ("_job", "_metadata", "_reporter")
 
     def __init__(self, job: ClaimedJob, reporter: Reporter) -> None:
         self._job = job
         self._reporter = reporter
+        self._metadata = b"{}"
 
     @property
     def id(self) -> int:
@@ -51,6 +63,11 @@ class CurrentJob:
     def queue(self) -> str:
         """The name of its queue."""
         return self._job.queue
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of the `metadata` that it was dispatched with. Empty if there was none."""
+        return json.decode(self._metadata, type=dict[str, Any])
 
     @property
     def scheduled_for(self) -> datetime | None:

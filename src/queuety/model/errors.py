@@ -87,6 +87,14 @@ class UnreadableRow(JobStateError):
     """A stored value is damaged, or was written by a newer Queuety."""
 
 
+class MissingKey(UnreadableRow):
+    """A stored value is encrypted with a key that this process does not have."""
+
+
+class ChangedValue(UnreadableRow):
+    """An encrypted value is not what was stored."""
+
+
 class JobError(QueuetyError):
     """A job was buried or cancelled. Stands in for an exception raised in another process."""
 

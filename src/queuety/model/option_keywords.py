@@ -1,5 +1,6 @@
 """The options as keywords, for type checkers. A test keeps them in step with `Options`."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, TypedDict
 
@@ -35,6 +36,7 @@ class StepKeywords(FixedKeywords, total=False):
     fair_weight: float | None
     sequence: Key | None
     debounce_key: Key | None
+    metadata: Mapping[str, object] | None
 
 
 class ScheduleKeywords(StepKeywords, total=False):

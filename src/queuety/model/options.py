@@ -30,6 +30,15 @@ DEFAULT_MAX_ATTEMPTS = 3
 Trace = tuple[tuple[str, str], ...]  # the headers that would carry it in a request
 
 
+class ScheduleNote(Struct, frozen=True, omit_defaults=True):
+    """What a job knows of its schedule, for a monitor that expects it."""
+
+    name: str
+    every: float | None = None
+    cron: str | None = None
+    zone: str | None = None
+
+
 class Scope(Flag):
     """The places in which users can set an option."""
 
@@ -111,10 +120,14 @@ class Options(Struct, frozen=True, omit_defaults=True, cache_hash=True, forbid_u
     debounce_key: Annotated[
         str | None, _FLOW_KEY._replace(is_for_worker=False, stays_with_job=False)
     ] = None
+    # This and `context` are JSON, which may be encrypted.
+    metadata: Annotated[str | None, Option(validators.metadata, _PER_JOB | Scope.STEP)] = None
+    context: str | None = None  # what `carry` captured, by name
     debounce_id: str | None = None  # a hash of the handler and the key
     catch: str | None = None  # from a chain
     trace: Trace = ()  # of the dispatch
     tick: int | None = None  # from a schedule
+    schedule: ScheduleNote | None = None  # likewise
     follows: int | None = None  # the running job that dispatched this one as its own next run
     receiver: tuple[str, str] | None = None  # a webhook's URL and secret, which no record shows
 

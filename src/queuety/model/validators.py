@@ -5,11 +5,14 @@ Each returns the value in its one internal form, or raises `ValueError` with wha
 
 import re
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, timedelta
 from enum import Enum
+from math import isfinite
 from typing import Any, TypeVar, cast
 from uuid import UUID
+
+from msgspec import json
 
 from queuety.model.errors import NotFound, OptionError
 from queuety.model.hashing import hex_digest
@@ -22,9 +25,11 @@ Key = str | int | UUID | Enum | date | tuple[object, ...]
 MAX_NAME_LENGTH = 255
 MAX_SEARCH_LENGTH = 1000
 MAX_DEPTH = 100  # of a payload
+MAX_METADATA_BYTES = 4096  # and as many for a carried context
 MAX_COUNT = 1_000_000_000
 MAX_SECONDS = 100 * 365 * 86400
 
+_TOO_MUCH_METADATA = f"must take at most {MAX_METADATA_BYTES:,} bytes as JSON"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
@@ -109,6 +114,34 @@ def flag_or_key(value: object) -> bool | str:
     if not isinstance(value, bool | str) or value == "":
         raise ValueError("must be true, false or a key as text")
     return value
+
+
+def metadata(value: object) -> str | None:
+    """As JSON. None if it is empty."""
+    if not isinstance(value, Mapping):
+        raise ValueError("must be a dict")
+    try:
+        stored = json.encode(_plain_json(value, room=[MAX_METADATA_BYTES]))
+    except (RecursionError, UnicodeError):
+        raise ValueError("must be plain JSON") from None
+    if len(stored) > MAX_METADATA_BYTES:
+        raise ValueError(_TOO_MUCH_METADATA)
+    return stored.decode() if value else None
+
+
+def _plain_json(value: object, room: list[int]) -> object:
+    room[0] -= 1 + (len(value) if isinstance(value, str) else 0)
+    if room[0] < 0:
+        raise ValueError(_TOO_MUCH_METADATA)
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {_plain_json(key, room): _plain_json(it, room) for key, it in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain_json(it, room) for it in value]
+    if isinstance(value, str) or hasattr(value, "casefold"):  # such as a lazy translation
+        return str.__str__(value if isinstance(value, str) else str(value))
+    if value is None or isinstance(value, int) or (isinstance(value, float) and isfinite(value)):
+        return float(value) if isinstance(value, float) else value
+    raise ValueError(f"must be plain JSON with keys of text, so convert {reprlib.repr(value)}")
 
 
 def one_or_many(value: object) -> tuple[object, ...]:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Raw, Struct, json
 
+from queuety.model.control_flow import BuryJob
 from queuety.model.jobs.owners import INTERNAL, OF_A_BATCH, OF_A_RUN, Owner
 from queuety.model.jobs.state_machine import Change
 from queuety.model.jobs.states import Priority, State
@@ -25,10 +26,14 @@ DELIVERY = "queuety.webhook"
 _SECRET_PREFIX = "whsec_"
 _SECRET_BYTES = range(24, 65)
 _LONGEST_URL = 2048
-_BACKOFF = (5.0, 60.0, 300.0, 1800.0, 7200.0, 18000.0, 36000.0, 72000.0)
+BACKOFF = (5.0, 60.0, 300.0, 1800.0, 7200.0, 18000.0, 36000.0, 72000.0)
 _TIMEOUT = 20.0
 # So that a receiver which is down cannot keep every runner waiting on it.
 _MOST_FAILURES, _FAILURE_WINDOW = 10, 300.0
+
+
+class ReceiverGone(BuryJob):
+    """It has answered 410, which asks for no more deliveries."""
 
 
 class WebhookEvent(Struct):
@@ -47,9 +52,10 @@ class WebhookMessage(Struct):
 class Webhook(Struct, frozen=True, omit_defaults=True):
     event: Topic
     url: str
-    secret: str
+    secret: str  # which may be encrypted
     queue: str | None = None
     id: int = 0
+    is_disabled: bool = False
 
     def delivery(self, event: WebhookEvent, now: int) -> JobSpec:
         body = {"type": event.topic, "timestamp": from_stored(now), "data": event.data}
@@ -100,11 +106,11 @@ def receiver_url(url: str) -> str:
 
 @lru_cache(maxsize=64)
 def _template(webhook: Webhook, queue: str) -> JobTemplate:
-    options = Options(backoff=_BACKOFF, timeout=_TIMEOUT, receiver=(webhook.url, webhook.secret))
+    options = Options(backoff=BACKOFF, timeout=_TIMEOUT, receiver=(webhook.url, webhook.secret))
     throttle = Limit(LimitKind.FAILURES, f"webhook {webhook.id}", _MOST_FAILURES, _FAILURE_WINDOW)
     priority = Priority.LOW if webhook.event == "job.completed" else Priority.URGENT
     stored = (json.encode(options), json.encode(Limits((throttle,))))
-    return JobTemplate(DELIVERY, queue, priority.value, len(_BACKOFF) + 1, True, *stored)
+    return JobTemplate(DELIVERY, queue, priority.value, len(BACKOFF) + 1, True, *stored)
 
 
 def _about(change: Change) -> dict[str, object]:

@@ -9,12 +9,13 @@ import math
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from copy import copy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 import msgspec
@@ -29,8 +30,10 @@ from queuety.introspection.class_fields import (
     set_field,
 )
 from queuety.model.jobs.faults import Fault
+from queuety.model.secret_values import MARK, MASK
 from queuety.model.validators import MAX_DEPTH
 
+T = TypeVar("T")
 Dump = Callable[[Any], Any]  # a pydantic model, as plain JSON
 _Reduce = Callable[["_Encoder", Any], Any]
 
@@ -38,7 +41,8 @@ _Reduce = Callable[["_Encoder", Any], Any]
 SLACK = 1024 * 1024
 
 _FEW = 16
-_MASK = b"**********"  # what pydantic writes for a secret
+_MASK = MASK.encode()
+_takes_secrets = ContextVar("queuety_takes_secrets", default=False)
 _write = json.Encoder().encode
 
 
@@ -61,6 +65,41 @@ class TooBig(Mismatch):
 
 def dump_model(model: Any, **options: Any) -> Any:
     options = {"mode": "json", "by_alias": True, "round_trip": True} | options
+    dumped = _dumped(model, options)
+    if _takes_secrets.get() and _MASK in _write(dumped):
+        return _unmasked(dumped, _dumped(model, options | {"mode": "python"}))
+    return dumped
+
+
+def _unmasked(dumped: Any, live: Any) -> Any:
+    """`live` is the same dump as Python objects, in which the secrets still have their values."""
+    if is_secret(live) and dumped == MASK:
+        return _marked(live)
+    if isinstance(dumped, dict) and isinstance(live, Mapping) and len(dumped) == len(live):
+        return dict(zip(dumped, map(_unmasked, dumped.values(), live.values()), strict=True))
+    if isinstance(dumped, list) and known_types.is_collection(live.__class__):
+        return [*map(_unmasked, dumped, live)] if len(dumped) == len(live) else dumped
+    return dumped
+
+
+def _marked(secret: Any) -> Raw:
+    value = secret.get_secret_value()
+    stored = encode(value.decode() if isinstance(value, bytes) else value)
+    if stored[:1] in b"[{":
+        raise Mismatch("is a secret that holds several values; make each of them a secret")
+    return Raw(MARK + stored)
+
+
+def with_secrets(call: Callable[..., T], *arguments: Any) -> T:
+    """For what will be encrypted, or is never stored. Anywhere else, a secret is refused."""
+    token = _takes_secrets.set(True)
+    try:
+        return call(*arguments)
+    finally:
+        _takes_secrets.reset(token)
+
+
+def _dumped(model: Any, options: dict[str, Any]) -> Any:
     try:
         return model.model_dump(**options)
     except sys.modules["pydantic_core"].PydanticSerializationError:
@@ -112,7 +151,9 @@ def is_secret(value: object) -> bool:
 
 
 def secret_refused() -> Mismatch:
-    return Mismatch("is a secret, and what is stored is not encrypted")
+    if _takes_secrets.get():
+        return Mismatch("is a secret, and would arrive as one only if its type hint said so")
+    return Mismatch("is a secret, which only a payload or a result can hold, with encryption_keys")
 
 
 def unlike_a_dict(value: object) -> str:
@@ -205,6 +246,8 @@ class _Encoder:
         return reduced
 
     def _key(self, key: object) -> Any:
+        if _takes_secrets.get() and is_secret(key):
+            raise Mismatch("has a secret as a key, where it could not be masked")
         room = self._room
         reduced = key if type(key) is float else self.reduce(key)
         self._room = room  # the caller counts its text
@@ -278,6 +321,8 @@ class _Encoder:
         return self.reduce(known_types.adapter_for(value.__class__).dump_python(value, mode="json"))
 
     def _secret(self, value: object) -> object:
+        if _takes_secrets.get():
+            return id(value) if self._in_model else self._sized(_marked(value))
         if self._is_searching or not self._in_model:  # a model's serializer may choose to show it
             raise secret_refused()
         return id(value)  # as a key, it differs from the others
@@ -295,7 +340,8 @@ class _Encoder:
         return self._sized(str(value))
 
     def _raw(self, value: Raw) -> Raw:
-        return json.decode(self._sized(value), type=Raw)  # which checks that it is JSON
+        untabbed = bytes(self._sized(value)).replace(MARK, b" ")
+        return json.decode(untabbed, type=Raw)  # which checks that it is JSON
 
     def _single(self, value: Any) -> Any:
         return value

@@ -13,15 +13,15 @@ from queuety.introspection.known_types import CODEC_ERRORS
 from queuety.model.errors import ResultError
 from queuety.model.jobs.faults import Fault
 from queuety.payloads.decoding import CannotRebuild, Decode, Decoders
-from queuety.payloads.encoding import Mismatch, TooBig, encode
+from queuety.payloads.encoding import Mismatch, TooBig, encode, with_secrets
 from queuety.payloads.pydantic_dumps import from_dump
 
 _MAX_PROGRESS_BYTES = 65_536
 
 
-def encode_result(value: object, limit: int) -> bytes:
+def encode_result(value: object, limit: int, is_encrypted: bool = False) -> bytes:
     try:
-        return encode(value, limit)
+        return with_secrets(encode, value, limit) if is_encrypted else encode(value, limit)
     except Mismatch as mismatch:
         raise ResultError(
             f"the result was dropped: {_explain_mismatch('result', mismatch)}"
@@ -100,7 +100,7 @@ def _member_that_wrote(members: list[Decode]) -> Decode:
 
 def _as_stored(value: object) -> Any:
     try:
-        return json.decode(encode(value))
+        return json.decode(with_secrets(encode, value))
     except Mismatch as mismatch:
         raise ResultError(f"the result would be rebuilt as one that {mismatch}") from None
 

@@ -21,7 +21,14 @@ from queuety.introspection.class_fields import (
 )
 from queuety.introspection.known_types import ALWAYS_PLAIN, is_collection, is_pydantic, numpy_number
 from queuety.model.validators import MAX_DEPTH
-from queuety.payloads.encoding import Mismatch, encode, is_secret, secret_refused, spelt
+from queuety.payloads.encoding import (
+    Mismatch,
+    encode,
+    is_secret,
+    secret_refused,
+    spelt,
+    with_secrets,
+)
 from queuety.payloads.hint_shapes import Shape, field_shapes
 from queuety.payloads.noting_and_restoring import zone_name
 
@@ -48,6 +55,8 @@ def _require_same(
         shape.check(returned)
     if kind is not type(returned):
         if not _may_become(given, returned, shape):
+            if is_secret(given):  # whose value no message may show
+                raise secret_refused()
             raise Mismatch(f"is a {kind.__qualname__} but would arrive as {_described(returned)}")
     elif kind in _SINGLE and given == returned:
         return
@@ -87,7 +96,7 @@ def fingerprint(value: object) -> bytes:
 
     Unique keys are hashes of this, so it must stay the same from one version to the next.
     """
-    return msgspec.json.encode(_orderless(value), order="sorted")
+    return msgspec.json.encode(with_secrets(_orderless, value), order="sorted")
 
 
 def _orderless(value: Any) -> object:

@@ -1,7 +1,9 @@
 """Executing one claimed job and saying how it went. Runners and `drain()` both do it this way."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import Context, copy_context
 from functools import partial
 from threading import current_thread, main_thread
 from time import monotonic
@@ -19,6 +21,8 @@ from queuety.definitions.invoke.middleware import (
 from queuety.model.control_flow import BuryJob, DeferJob, RetryJob, Throttled
 from queuety.model.current_job import CurrentJob, Reporter, only_job, running_job
 from queuety.model.errors import (
+    ChangedValue,
+    MissingKey,
     PayloadError,
     ResultError,
     TimeoutException,
@@ -27,8 +31,9 @@ from queuety.model.errors import (
 )
 from queuety.model.framework import framework_hooks, with_framework_hooks
 from queuety.model.jobs.attempts import ClaimedJob, Outcome, Verdict
+from queuety.model.jobs.claim_tokens import UNCLAIMED
 from queuety.model.jobs.faults import Fault, errors_in
-from queuety.model.jobs.owners import INTERNAL, OF_A_RUN
+from queuety.model.jobs.owners import INTERNAL, OF_A_RUN, Owner
 from queuety.model.jobs.payload_notes import why_unreadable_payload
 from queuety.model.jobs.retry_rules import RetryRule
 from queuety.model.limits.limit import rate_ids_of
@@ -40,17 +45,19 @@ from queuety.model.options import (
     attempt_policy,
     dispatched_options,
 )
+from queuety.model.secret_values import masked, secrets_in
 from queuety.payloads.results import encode_progress, encode_result
 from queuety.runner import resolution, step_calls
-from queuety.runner.failure_hooks import LastException, run_hook
+from queuety.runner.failure_hooks import LastException, buried_payload, find_hook
+from queuety.runner.failure_reports import FailedAttempt, FailureReport, exception_for, report
 from queuety.runner.interrupts import Interrupter, SlotInterrupter, timeout_message
 from queuety.runner.isolation.flask_contexts import push_copy_of
 from queuety.runner.isolation.sqlalchemy_sessions import roll_back_sessions_of
+from queuety.runner.job_data import JobData, data_of
 from queuety.runner.loaded_app import LoadedApp
 from queuety.runner.stop_signals import was_ended_by_a_stop
-from queuety.runner.tracing import span_of
 from queuety.submit.async_dispatch import finish_dispatches_async
-from queuety.submit.trace_context import is_tracing
+from queuety.submit.carried_context import carriers, is_tracing, restored, traced
 from queuety.submit.unsent_jobs import Unstored, finish_dispatches, has_unstored_jobs
 
 if TYPE_CHECKING:
@@ -60,8 +67,10 @@ log = logging.getLogger("queuety")
 
 OutcomeOrError = Outcome | BaseException
 _Prepared = tuple[Next, object, Sequence[Middleware], bool]  # the last says whether it is async
+_Internal = Callable[[], object]  # a hook, or a webhook's delivery
 
-_COMPLETED = Verdict.COMPLETED  # on Python 3.11 it is slow to look a member up
+_COMPLETED, _BURIAL = Verdict.COMPLETED, Owner.BURIAL  # on Python 3.11 a member is slow to look up
+_NO_DATA = JobData()
 
 
 class Observer(Protocol):
@@ -106,6 +115,11 @@ class Executor(Reporter):
         self._retry_on: RetryRule | None = None
         self._policy = AttemptPolicy(0.0, 0.0, has_hook=False)
         self._last_exception: LastException | None = None
+        self._data = _NO_DATA
+        self._error: BaseException | None = (
+            None  # that has failed the attempt, until it is reported
+        )
+        self._ended_in: Context | None = None
         self._context = app.context
         self._pop_flask: Callable[[], None] | None = None
 
@@ -117,7 +131,10 @@ class Executor(Reporter):
                 ended_with = self._with_unstored(job, ended_with, unstored)
         finally:
             self._leave(current)
-        return self._conclude(job, ended_with)
+        outcome = self._conclude(job, ended_with)
+        if self._error is not None:
+            self._report(job, outcome)
+        return outcome
 
     async def execute_on_loop(self, job: ClaimedJob, loop_task: "LoopTask") -> Outcome:
         """The same with no thread, for a definition that has been seen to be async."""
@@ -128,11 +145,26 @@ class Executor(Reporter):
         if unstored := await finish_dispatches_async(current, began):
             ended_with = self._with_unstored(job, ended_with, unstored)
         self._leave(current)
-        return self._conclude(job, ended_with)
+        outcome = self._conclude(job, ended_with)
+        if self._error is not None:
+            from asyncio import to_thread
+
+            await to_thread(self._report, job, outcome)  # a log handler may send mail
+        return outcome
+
+    def secrets(self) -> list[str]:
+        return secrets_in(self._data.payload) if self._data.is_encrypted else []
+
+    def as_reported(self, error: BaseException) -> BaseException:
+        if self.interrupter.is_overdue() and not isinstance(error, Exception):
+            error = self._timeout_in_place_of(error)  # an async job is only cancelled
+        if (secrets := self.secrets()) and (fault := Fault.of(error, secrets)) != Fault.of(error):
+            return exception_for(fault).with_traceback(error.__traceback__)
+        return error
 
     def report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None:
         with self.interrupter.deferred():
-            self._observer.progressed(job, encode_progress(data))
+            self._observer.progressed(job, self._app.keyring.encrypt(encode_progress(data)))
 
     def report_wait(self, job: ClaimedJob, ready: list[int] | None) -> None:
         with self.interrupter.deferred():
@@ -166,7 +198,7 @@ class Executor(Reporter):
         return Outcome(job.id, job.claim, Verdict.RUN_ALONE)  # so it runs again alone
 
     def _enter(self, job: ClaimedJob) -> CurrentJob:
-        self.expects_hooks = False
+        self.expects_hooks, self._data, self._ended_in = False, _NO_DATA, None
         current = CurrentJob(job, self)
         if self._owns_process:
             only_job[0] = current
@@ -193,51 +225,93 @@ class Executor(Reporter):
         roll_back_sessions_of(current)
 
     def _run(self, job: ClaimedJob) -> Outcome:
+        if isinstance(found := self._open(job), Outcome):
+            return found
+        if not (carriers or self._data.context):
+            return self._call(job, found)
+        with self._around(restored(self._data.context or b"{}")):
+            return self._call(job, found)
+
+    def _call(self, job: ClaimedJob, found: Definition | _Internal) -> Outcome:
         location = self.interrupter.location
         if job.owner_kind in INTERNAL:
-            with span_of(job):
-                finish(self._run_internal(job), location)
+            with self._in_its_trace(job):
+                finish(cast(_Internal, found)(), location)
             return Outcome(job.id, job.claim, Verdict.COMPLETED)
-        if isinstance(prepared := self._prepare(job), Outcome):
+        if isinstance(prepared := self._prepare(job, cast(Definition, found)), Outcome):
             return prepared
         run, subject, middleware, is_async = prepared
         if middleware or is_tracing():
-            with span_of(job):
+            with self._in_its_trace(job):
                 value = Pipeline(middleware, run, is_async, location).on_thread(subject)
         else:
             value = finish(run(subject), location)
         return self._completion(job, value)
 
-    def _run_internal(self, job: ClaimedJob) -> object:
-        if job.is_hook:
-            if self._context.flask:
-                self._enter_flask()
-            return run_hook(job, self._app, self._last_exception)
-        from queuety.runner.webhook_delivery import deliver  # only here: HTTP is slow to import
-
-        deliver(job)
-        return None
-
     async def _run_on_loop(self, job: ClaimedJob) -> Outcome:
         self.interrupter.arm()
-        if isinstance(prepared := self._prepare(job), Outcome):
-            return prepared
-        run, subject, middleware, is_async = prepared
-        pipeline = Pipeline(middleware, run, is_async, self.interrupter.location)
-        with span_of(job):
-            value = await pipeline.on_loop(subject)
-        return self._completion(job, value)
+        if isinstance(found := self._open(job), Outcome):
+            return found
+        context = self._data.context
+        with self._around(restored(context or b"{}")) if carriers or context else nullcontext():
+            if isinstance(prepared := self._prepare(job, cast(Definition, found)), Outcome):
+                return prepared
+            run, subject, middleware, is_async = prepared
+            pipeline = Pipeline(middleware, run, is_async, self.interrupter.location)
+            with self._in_its_trace(job):
+                value = await pipeline.on_loop(subject)
+            return self._completion(job, value)
 
-    def _prepare(self, job: ClaimedJob) -> _Prepared | Outcome:
-        """An outcome if the job is not to be run."""
-        self._last_exception = None
-        definition = self._app.seen.get(job.handler) or self._find(job)
+    def _open(self, job: ClaimedJob) -> Definition | _Internal | Outcome:
+        """Decrypt the job's data, and import its code. An outcome if it cannot run here."""
+        keyring, found = self._app.keyring, None
+        try:
+            payload = buried_payload(job) if job.owner_kind is _BURIAL else job.payload
+            self._data = data = data_of(job, keyring, payload)
+            if job.owner_kind in INTERNAL:
+                found = self._find_internal(job)
+        except MissingKey as error:
+            fault = Fault(MissingKey.__name__, str(error))
+            return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
+        except ChangedValue as error:
+            return self._failure(job, error, Verdict.GAVE_UP, has_hook=False)
+        if data.metadata:
+            running_job.get()._metadata = data.metadata
+        if found is None:
+            self._last_exception = None
+        code = found or self._app.seen.get(job.handler) or self._find(job)
         if self._context.flask:
             self._enter_flask()
+        return code
+
+    def _find_internal(self, job: ClaimedJob) -> _Internal:
+        if job.is_hook:
+            return find_hook(job, self._data, self._app, self._last_exception)
+        from queuety.runner.webhook_delivery import delivery  # only here: HTTP is slow to import
+
+        return delivery(job, self._app.keyring)
+
+    def _in_its_trace(self, job: ClaimedJob) -> AbstractContextManager[None]:
+        trace = dispatched_options(job.options).trace
+        return self._around(traced(trace)) if is_tracing() else nullcontext()
+
+    @contextmanager
+    def _around(self, restoring: AbstractContextManager[None]) -> Iterator[None]:
+        """A failure is reported later, with the context variables that the job had."""
+        with restoring:
+            try:
+                yield
+            finally:
+                if self._ended_in is None:
+                    self._ended_in = copy_context()
+
+    def _prepare(self, job: ClaimedJob, definition: Definition) -> _Prepared | Outcome:
+        """An outcome if the job is not to be run."""
+        data = self._data
         try:
-            subject, run = step_calls.bind(definition, job.owner_kind, job.payload, job.run_state)
+            subject, run = step_calls.bind(definition, job.owner_kind, data.payload, data.run_state)
         except PayloadError as error:
-            if reason := why_unreadable_payload(job.payload):
+            if reason := why_unreadable_payload(data.payload):
                 fault = Fault(UnreadableRow.__name__, reason)
                 return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
             return self._failure(job, error, Verdict.GAVE_UP, has_hook=False)
@@ -252,7 +326,7 @@ class Executor(Reporter):
             declared = definition.options_of(subject) if varies else declared
             declared = with_declarations(declared, middleware)
             self._revise(job, declared, definition.has_hook)
-        if handed_back := resolution.handed_back(job, declared, definition.may_have_keys):
+        if handed_back := resolution.handed_back(job, definition, declared):
             return handed_back
         if job.expires_at and monotonic() >= job.expires_at:
             return job.given_back()
@@ -303,10 +377,12 @@ class Executor(Reporter):
                 return self._failure(job, error, Verdict.GAVE_UP, self._policy.has_hook)
         elif value is not None:
             try:
-                outcome.result = encode_result(value, self._max_bytes)
+                outcome.result = encode_result(value, self._max_bytes, bool(self._app.keyring))
             except ResultError as error:  # the work is done, so the job still completes
                 outcome.fault = Fault.of(error)
                 log.warning("%s", outcome.fault.message)
+        if outcome.result:
+            outcome.result = self._app.keyring.encrypt(outcome.result)
         return outcome
 
     def _outcome_of(self, job: ClaimedJob, error: BaseException) -> Outcome:
@@ -317,7 +393,7 @@ class Executor(Reporter):
         delay = max((it.delay for it in errors if isinstance(it, DeferJob)), default=0.0)
         match errors[0]:
             case UnknownHandler():
-                fault = Fault(type(errors[0]).__name__, Fault.of(error).message)
+                fault = Fault(type(errors[0]).__name__, Fault.of(error, self.secrets()).message)
                 return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
             case DeferJob():  # it sorts last, so every error is one
                 outcome = Outcome(job.id, job.claim, Verdict.DEFERRED, wait=delay)
@@ -343,10 +419,14 @@ class Executor(Reporter):
 
     def _timed_out(self, job: ClaimedJob, ended_with: OutcomeOrError) -> Outcome:
         """The attempt has failed, whatever the job made of the exception or the cancellation."""
+        error = self._timeout_in_place_of(ended_with)
+        return self._failure(job, error, self._verdict(error), self._policy.has_hook)
+
+    def _timeout_in_place_of(self, ended_with: OutcomeOrError) -> TimeoutException:
         error = TimeoutException(timeout_message(self._policy.timeout))
         if isinstance(ended_with, BaseException):
             _take_over_traceback(error, ended_with)
-        return self._failure(job, error, self._verdict(error), self._policy.has_hook)
+        return error
 
     def _failure(
         self, job: ClaimedJob, error: BaseException, verdict: Verdict, has_hook: bool
@@ -357,8 +437,20 @@ class Executor(Reporter):
                 (job.id, job.attempt, errors_in(error)[0]),
                 True,
             )
-        fault, wait, jitter = Fault.of(error), self._policy.retry_wait, self._policy.jitter
+        self._error, fault = error, Fault.of(error, self.secrets())
+        wait, jitter = self._policy.retry_wait, self._policy.jitter
         return Outcome(job.id, job.claim, verdict, None, fault, wait, has_hook, jitter=jitter)
+
+    def _report(self, job: ClaimedJob, outcome: Outcome) -> None:
+        error, self._error = self._error, None
+        if error is None or not outcome.fault or job.claim == UNCLAIMED:  # as in a dry run
+            return
+        is_burial = outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
+        attempt = FailedAttempt(job, outcome.fault, is_burial, outcome.wait)
+        payload = masked(self._data.payload) if self._data.payload else None
+        failure = FailureReport(attempt, self.as_reported(error), True, payload, self.secrets())
+        outcome.is_reported = True
+        (copy_context() if self._ended_in is None else self._ended_in).run(report, failure)
 
 
 def _take_over_traceback(timeout: TimeoutException, raised: BaseException) -> None:

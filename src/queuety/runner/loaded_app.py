@@ -13,6 +13,7 @@ from queuety.definitions.app.importing import import_app
 from queuety.definitions.definition import Definition
 from queuety.definitions.invoke.runner_hooks import RunnerHooks
 from queuety.model import framework
+from queuety.model.encryption import keyring_of
 from queuety.model.errors import AppError, QueuetyError, SettingsError, UnknownHandler
 from queuety.model.jobs.faults import Fault
 from queuety.model.jobs.owners import CALLED_BY_OWNER, Owner
@@ -24,14 +25,21 @@ T = TypeVar("T")
 
 
 class LoadedApp:
-    def __init__(self, settings: Settings, finder: Finder, context: InitialContext) -> None:
-        """The app has been imported in that context."""
+    def __init__(
+        self,
+        settings: Settings,
+        finder: Finder,
+        context: InitialContext,
+        hooks: RunnerHooks | None = None,
+    ) -> None:
+        """The app has been imported in that context. Whoever gives `hooks` must stop them."""
         self.settings = settings
+        self.keyring = keyring_of(settings.encryption_keys)
         self.app, self.skipped = finder.packages, finder.skipped
         self.context = context
         self.seen: dict[str, Definition] = {}  # those whose options are known to be sound
         self._finder = finder
-        self._lifecycle = RunnerHooks()
+        self._lifecycle, self._owns_hooks = hooks or RunnerHooks(), hooks is None
         self._process: ProcessState | None = None
 
     def start_up(self) -> None:
@@ -50,7 +58,8 @@ class LoadedApp:
     def shut_down(self) -> None:
         if self._process:
             self._process.close()
-        self.context.run(self._lifecycle.stop)
+        if self._owns_hooks:
+            self.context.run(self._lifecycle.stop)
         self.context.pass_to_caller()
 
     def definition(self, name: str, kind: Owner | None) -> Definition:

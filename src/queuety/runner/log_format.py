@@ -2,13 +2,15 @@
 
 import json
 import logging
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from queuety.model.current_job import current_job
 from queuety.model.text import printable
+from queuety.runner.failure_reports import IS_FAILURE
 
-_USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime", "_is_from_job"}
+_USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime", "_is_from_job", IS_FAILURE}
 
 
 class _TextFormatter(logging.Formatter):
@@ -35,17 +37,19 @@ class _JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
             "process": record.process,
         }
-        exception = self.formatException(record.exc_info) if record.exc_info else record.exc_text
+        exception = record.exc_text or (record.exc_info and self.formatException(record.exc_info))
         extras |= {"exception": exception, "stack": record.stack_info}
         rest = {key: it for key, it in extras.items() if key not in entry and it is not None}
         line = json.dumps(entry | rest, default=str, skipkeys=True)
         return json.dumps(json.loads(line, parse_constant=str))  # JSON has no NaN
 
 
-def show_logs(log_format: str) -> None:
+def show_logs(log_format: str, *, in_a_runner: bool = False) -> None:
     """Log to standard error, unless the app has set up logging its own way."""
     ours = logging.StreamHandler()
     ours.setFormatter(_TextFormatter())
+    if in_a_runner:
+        ours.addFilter(_is_not_a_failure)
     logging.basicConfig(level=logging.INFO, handlers=[ours])
     logging.getLogger("queuety").disabled = False  # dictConfig() silences all that came before it
     logging.captureWarnings(log_format == "json")
@@ -53,6 +57,27 @@ def show_logs(log_format: str) -> None:
         handler.addFilter(_name_the_job)
         if log_format == "json" and type(handler) is logging.StreamHandler:
             handler.setFormatter(_JsonFormatter())
+
+
+def app_logs_to_console() -> bool:
+    """Whether a handler of the app's would print a job's failure. If not, the supervisor does."""
+    return any(_is_not_a_failure not in it.filters for it in _console_handlers())
+
+
+def log_to_console(record: logging.LogRecord) -> None:
+    """And to no other handler. Under manage.py, the supervisor has the app's too."""
+    for handler in _console_handlers():
+        handler.handle(record)
+
+
+def _console_handlers() -> list[logging.Handler]:
+    logger = logging.getLogger("queuety")
+    handlers = [*logger.handlers, *(logging.root.handlers if logger.propagate else ())]
+    return [it for it in handlers if getattr(it, "stream", None) in (sys.stdout, sys.stderr)]
+
+
+def _is_not_a_failure(record: logging.LogRecord) -> bool:
+    return not hasattr(record, IS_FAILURE)
 
 
 def _handlers() -> Iterator[logging.Handler]:

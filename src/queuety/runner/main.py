@@ -12,7 +12,7 @@ from queuety.definitions.app.importing import unusable_modules
 from queuety.definitions.definition import Definition
 from queuety.definitions.invoke.middleware import around_every_job, with_declarations
 from queuety.model import framework
-from queuety.model.errors import AppError, QueuetyError
+from queuety.model.errors import AppError, QueuetyError, SettingsError
 from queuety.model.framework import framework_hooks
 from queuety.model.jobs.faults import Fault
 from queuety.model.options import Options, has_flow_to_add
@@ -20,14 +20,15 @@ from queuety.runner.isolation.context_vars import InitialContext
 from queuety.runner.isolation.import_watch import watching_imports
 from queuety.runner.isolation.process_state import OsSettings
 from queuety.runner.loaded_app import LoadedApp, load_app
-from queuety.runner.log_format import show_logs
+from queuety.runner.log_format import app_logs_to_console, show_logs
 from queuety.runner.pipes import SupervisorPipes
 from queuety.runner.protocol import Manifest, Order, Ready, Setup, StartFailed, refusal_of_greenlets
 from queuety.runner.run_states import with_states
 from queuety.runner.single_slot import SingleSlotRunner
+from queuety.runner.stack_dumps import dump_stacks_to
 from queuety.runner.stop_signals import reset_signals_in_forks, survive_stop_signals
 from queuety.settings import process_settings
-from queuety.submit.sinks import current_sink
+from queuety.submit.sinks import current_sink, interceptor
 
 
 @watching_imports()
@@ -35,7 +36,9 @@ def main() -> None:
     OsSettings.note_calls()
     survive_stop_signals()
     reset_signals_in_forks()
-    link = SupervisorPipes(*map(int, sys.argv[1:]))
+    *pipes, stack_pipe = map(int, sys.argv[1:])
+    link = SupervisorPipes(*pipes)
+    dump_stacks_to(stack_pipe)
     del sys.argv[1:]
     orders = link.orders()
     setup = next(orders, None)
@@ -46,8 +49,10 @@ def main() -> None:
         if setup.slots > 1 and (refusal := refusal_of_greenlets()):
             raise AppError(refusal.message)
         found = app.app, app.skipped, unusable_modules
-        keyed = {name for name, it in registry.definitions().items() if it.may_have_keys}
+        known = registry.by_alias() | registry.definitions()
+        keyed = {name for name, it in known.items() if it.may_have_keys}
         ready = Ready(app.settings, _manifest(), declared_schedules(), *found, keyed)
+        ready.logs_to_console = app_logs_to_console()
     except Exception as error:
         link.send(_start_failed(error))
         sys.exit(1)
@@ -61,13 +66,17 @@ def main() -> None:
 def _load_app(setup: Setup) -> LoadedApp:
     context = InitialContext()
     app = LoadedApp(*context.run(partial(load_app, setup.flags)), context)
+    if (eager := interceptor()) and eager.runs_jobs:
+        raise SettingsError(
+            "eager is on, so jobs run as they are dispatched, and never on a worker"
+        )
     if "database_url" not in setup.flags:
         current_sink().check_location()
     process_settings.pin_database()
-    show_logs(app.settings.log_format)
+    show_logs(app.settings.log_format, in_a_runner=True)
     framework_hooks[:] = framework.installed
     app.start_up()
-    show_logs(app.settings.log_format)  # again, for any handler that the hooks have added
+    show_logs(app.settings.log_format, in_a_runner=True)  # again, for the hooks' own handlers
     return app
 
 

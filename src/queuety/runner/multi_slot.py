@@ -22,23 +22,26 @@ from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.options import AttemptPolicy
 from queuety.runner.executor import Executor
+from queuety.runner.failure_reports import report_from_elsewhere
 from queuety.runner.interrupts import SlotInterrupter
 from queuety.runner.isolation.sqlite_transactions import OpenTransactions
 from queuety.runner.loaded_app import LoadedApp
 from queuety.runner.pipes import SupervisorPipes
 from queuety.runner.protocol import (
     Calling,
+    FailuresReported,
     Finished,
     Interrupted,
     Order,
     ProgressReport,
+    ReportFailures,
     RunJobs,
     Started,
     Stop,
     Waiting,
     refusal_of_greenlets,
 )
-from queuety.runner.tracing import flush_spans
+from queuety.submit.carried_context import flush_traces
 
 log = logging.getLogger("queuety")
 
@@ -100,6 +103,14 @@ class MultiSlotRunner:
                         partial(self._report_interrupt, order.ticket, time.monotonic())
                     )
                     self._must_be_killed |= slot.interrupter.raised_in_thread
+                elif isinstance(order, ReportFailures):
+                    self._threads.run(partial(self._report_failures, order))
+
+    def _report_failures(self, order: ReportFailures) -> None:
+        for attempt in order.attempts:
+            self._app.context.copy().run(report_from_elsewhere, attempt)
+        self._threads.expect_one_back()
+        self._link.send(FailuresReported())
 
     def _accept(self, batch: RunJobs) -> None:
         ticketed_jobs = (
@@ -120,7 +131,7 @@ class MultiSlotRunner:
                 "a job blocked the event loop for %.1f s or more, holding up the others", delay
             )
         if stack is not None:
-            self._threads.run(flush_spans)
+            self._threads.run(flush_traces)
 
     def _vacate(self, slot: Slot) -> None:
         if slot.hooks:
@@ -185,7 +196,7 @@ class MultiSlotRunner:
         else:
             outcome = job.given_back()
         if self._must_be_killed or slot.interrupter.raised_in_thread:
-            flush_spans()
+            flush_traces()
         with self._lock:
             del self._busy[ticketed.ticket]
             still_open = self._transactions.after(job, self._busy)

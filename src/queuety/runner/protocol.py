@@ -11,6 +11,7 @@ from queuety.model.options import AttemptPolicy, Options
 from queuety.model.schedules.schedule import Schedule
 from queuety.model.thread_support import patched_by
 from queuety.model.workflows.digests import Digested
+from queuety.runner.failure_reports import FailedAttempt
 from queuety.runner.isolation.sqlite_write_lock import Writer
 from queuety.settings import Settings
 
@@ -57,6 +58,16 @@ class Permit(PipeMessage):
     is_granted: bool
 
 
+class ReportFailures(PipeMessage):
+    """Failures that no runner has told the app of, such as crashes."""
+
+    attempts: list[FailedAttempt]
+
+
+class FailuresReported(PipeMessage):
+    """The answer to `ReportFailures`."""
+
+
 class Ready(PipeMessage):
     settings: Settings
     manifest: Manifest
@@ -65,6 +76,7 @@ class Ready(PipeMessage):
     skipped: list[Skipped] = []
     unusable: dict[str, str] = {}  # libraries' modules, each with its error
     keyed_handlers: set[str] = set()  # that may give a job a fair key or a sequence
+    logs_to_console: bool = False  # with a handler of the app's own
 
 
 class StartFailed(PipeMessage):
@@ -136,7 +148,7 @@ class Finished(PipeMessage):
     must_retire: bool = False  # its process is no longer as the app left it, so it starts no more
 
 
-Order = Setup | RunJobs | Stop | Permit
+Order = Setup | RunJobs | Stop | Permit | ReportFailures
 Report = (
     Ready
     | StartFailed
@@ -147,6 +159,7 @@ Report = (
     | ProgressReport
     | Waiting
     | Finished
+    | FailuresReported
 )
 
 encode_lines = json.Encoder().encode_lines

@@ -3,6 +3,7 @@
 import logging
 from functools import lru_cache
 
+from queuety.definitions.definition import Definition
 from queuety.model.flow.throttles import without_throttle
 from queuety.model.jobs.attempts import ClaimedJob, Outcome, Verdict
 from queuety.model.jobs.states import Resolution
@@ -23,17 +24,18 @@ def fixed_options(stored: bytes | None) -> frozenset[str]:
     return frozenset((*_FOR_THE_DISPATCH, *kept))
 
 
-def handed_back(job: ClaimedJob, declared: Options, may_have_keys: bool) -> Outcome | None:
+def handed_back(job: ClaimedJob, definition: Definition, declared: Options) -> Outcome | None:
     """Code that knows of no limit or sequence takes none away: it may be the older of a deploy."""
     stored = dispatched_options(job.options)
-    effective = resolve(job.handler, stored, declared)
+    # Under an alias too, a job counts against the limits of its definition's name.
+    effective = resolve(definition.name, stored, declared)
     its_limits = job.limits and without_throttle(job.limits, job.handler)
     limits = effective.template.limits or its_limits
     if limits and job.attempt > 1:  # to skip it now would call its work done
         limits = without_skipping(limits)
     options = effective.template.options if has_flow_to_add(declared, stored) else None
     # Sequences wait until it is known which one such a job is in, so say so even if it is none.
-    must_answer = job.is_dry_run or options or (may_have_keys and not job.resolved)
+    must_answer = job.is_dry_run or options or (definition.may_have_keys and not job.resolved)
     if job.resolved and limits == its_limits and not must_answer:
         return None
     if job.resolved == Resolution.FINAL:

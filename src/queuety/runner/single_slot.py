@@ -12,22 +12,25 @@ from queuety.model.jobs.attempts import ClaimedJob
 from queuety.model.jobs.claim_tokens import needs_permit
 from queuety.model.options import AttemptPolicy
 from queuety.runner.executor import Executor
+from queuety.runner.failure_reports import report_from_elsewhere
 from queuety.runner.interrupts import INTERRUPT_SIGNAL, Interrupter
 from queuety.runner.isolation.sqlite_transactions import OpenTransactions
 from queuety.runner.loaded_app import LoadedApp
 from queuety.runner.pipes import SupervisorPipes
 from queuety.runner.protocol import (
     Calling,
+    FailuresReported,
     Finished,
     Order,
     Permit,
     ProgressReport,
+    ReportFailures,
     RunJobs,
     Started,
     Waiting,
     WantsPermit,
 )
-from queuety.runner.tracing import flush_spans
+from queuety.submit.carried_context import flush_traces
 
 
 class SingleSlotRunner:
@@ -52,6 +55,10 @@ class SingleSlotRunner:
                 self._run_batch(order, orders)
                 self._link.send(*self._finished)
                 self._finished = ()
+            elif isinstance(order, ReportFailures):
+                for attempt in order.attempts:
+                    self._new_context().run(report_from_elsewhere, attempt)
+                self._link.send(FailuresReported())
         only_job[0] = STAND_IN
 
     def started(self, policy: AttemptPolicy, at: float) -> None:
@@ -86,7 +93,7 @@ class SingleSlotRunner:
                 os._exit(0)
             expects_hooks, interrupted = executor.expects_hooks, executor.interrupted
             if interrupted:
-                flush_spans()
+                flush_traces()
             outcome.seconds = monotonic() - began
             still_open, must_retire = self._transactions.after(job), not self._process.restore()
             report = Finished(ticket, outcome, expects_hooks, interrupted, still_open, must_retire)

@@ -21,6 +21,7 @@ class ParentSettings(NamedTuple):
     is_a_test: bool = False
     lacks_password: bool = False
     variable: str | None = None  # its QUEUETY_DATABASE_URL
+    lacks_keys: bool = False
 
 
 _Describe = Callable[[], ParentSettings | None]
@@ -52,20 +53,20 @@ def has_started_as_a_child() -> bool:
     return sys.modules["multiprocessing"].parent_process() is not None
 
 
-def share_with_programs(database_url: str, table_prefix: str) -> None:
-    """For those that a job starts. They are never given a password."""
+def share_with_programs(database_url: str, table_prefix: str, has_keys: bool) -> None:
+    """For those that a job starts. They are never given a password or a key."""
     has_password = bool(re.search(_PASSWORD, database_url, re.IGNORECASE))
     shown = without_password(database_url) if has_password else database_url
-    os.environ[_VARIABLE] = json.encode([shown, table_prefix, has_password]).decode()
+    os.environ[_VARIABLE] = json.encode([shown, table_prefix, has_password, has_keys]).decode()
 
 
 def from_a_job() -> ParentSettings | None:
     """If this program was started by one."""
     if not (text := os.environ.get(_VARIABLE)):
         return None
-    url, prefix, lacks_password = json.decode(text, type=tuple[str, str, bool])
+    url, prefix, lacks_password, lacks_keys = json.decode(text, type=tuple[str, str, bool, bool])
     in_effect = {"database_url": url, "table_prefix": prefix}
-    return ParentSettings({}, {}, in_effect, lacks_password=lacks_password)
+    return ParentSettings({}, {}, in_effect, lacks_password=lacks_password, lacks_keys=lacks_keys)
 
 
 def _unpickle(

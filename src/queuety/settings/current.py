@@ -83,7 +83,9 @@ class ProcessSettings:
         it = self.current()
         place = {"database_url": it.database_url, "table_prefix": it.table_prefix}
         self.configure({key: value for key, value in place.items() if key not in self._flags})
-        child_processes.share_with_programs(it.database_url, it.table_prefix)
+        child_processes.share_with_programs(
+            it.database_url, it.table_prefix, bool(it.encryption_keys)
+        )
 
     def share(self) -> None:
         child_processes.share_with_multiprocessing(_describe, _receive)
@@ -177,6 +179,9 @@ class ProcessSettings:
         if without_password(chosen.get("database_url", url)) != without_password(url):
             return load_settings(("", chosen)), LocationChecks()
         settings = load_settings(("", {**parent.in_effect, **chosen}))
+        if parent.lacks_keys and not settings.encryption_keys:
+            problem = "a job started this program, and its queue is encrypted; give it the keys"
+            return settings, LocationChecks(problem=f"{problem}, in QUEUETY_ENCRYPTION_KEYS")
         has_own_url = self._has_own_url or "database_url" in chosen_settings(self._frameworks)
         if has_own_url or parent.is_a_test or url == default_database_url():
             return settings, LocationChecks()

@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypedDict
 from urllib.parse import quote, unquote, urlencode
@@ -13,6 +14,7 @@ from urllib.parse import quote, unquote, urlencode
 import msgspec
 
 from queuety.model import validators
+from queuety.model.encryption import key_bytes
 from queuety.model.errors import SettingsError
 from queuety.model.jobs.backoff import Backoff, BackoffLike, check_backoff
 from queuety.model.text import without_password
@@ -52,6 +54,7 @@ class Settings:
     table_prefix: str = "queuety_"
     auto_migrate: bool = True
     log_format: str = "text"
+    encryption_keys: tuple[str, ...] = field(default=(), repr=False)
 
 
 class SettingKeywords(TypedDict, total=False):
@@ -74,6 +77,7 @@ class SettingKeywords(TypedDict, total=False):
     table_prefix: str
     auto_migrate: bool
     log_format: str
+    encryption_keys: str | Sequence[str] | None
 
 
 def load_settings(*strongest_first: Source) -> Settings:
@@ -129,6 +133,8 @@ def _check(key: str, value: object, origin: str) -> object:
     try:
         return _CHECKS[key](value)
     except ValueError as error:
+        if key == "encryption_keys":  # which no message may show
+            raise SettingsError(f"{key} in {origin} {error}") from None
         shown = reprlib.repr(without_password(value) if isinstance(value, str) else value)
         raise SettingsError(f"{key} in {origin} {error}, not {shown}") from None
 
@@ -136,13 +142,14 @@ def _check(key: str, value: object, origin: str) -> object:
 # Not settings: the test suite's variables, the one that only `queuety web` reads, and what
 # Kubernetes adds for a service called queuety.
 _FOREIGN_VARIABLES = r"test_.*|web_password|(.*_)?(service_host|(service_)?port(_.*)?)"
-_TEXT_SETTINGS = ("database_url", "app", "table_prefix")
+_TEXT_SETTINGS = ("database_url", "app", "table_prefix", "encryption_keys")
 
 
 def _environment() -> Iterator[Source]:
     for variable, text in os.environ.items():
         key = variable.removeprefix("QUEUETY_").lower()
-        if variable.startswith("QUEUETY_") and text and not re.fullmatch(_FOREIGN_VARIABLES, key):
+        is_set = text or key == "encryption_keys"  # a secret that failed to load is not "no keys"
+        if variable.startswith("QUEUETY_") and is_set and not re.fullmatch(_FOREIGN_VARIABLES, key):
             yield f"the variable {variable}", {key: text if key in _TEXT_SETTINGS else _read(text)}
 
 
@@ -219,6 +226,20 @@ def _log_format(value: object) -> str:
     return str(value)
 
 
+def _encryption_keys(value: object) -> tuple[str, ...]:
+    given = value.split(",") if isinstance(value, str) else value
+    if not isinstance(given, list | tuple) or not all(isinstance(key, str) for key in given):
+        raise ValueError("must be keys as text, separated by commas")
+    keys = tuple(key.strip() for key in given if key.strip())
+    if given and not keys:
+        raise ValueError("is empty; to store data without encryption, do not set it")
+    for key in keys:
+        key_bytes(key)
+    if keys and not find_spec("cryptography"):
+        raise ValueError("needs queuety's extra [encryption]; run `pip install cryptography`")
+    return keys
+
+
 def _switch(value: object) -> bool:
     try:
         return msgspec.convert(value, bool, strict=False)
@@ -245,4 +266,5 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "table_prefix": _table_prefix,
     "auto_migrate": _switch,
     "log_format": _log_format,
+    "encryption_keys": _encryption_keys,
 }

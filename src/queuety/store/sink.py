@@ -8,6 +8,7 @@ import queuety.store as store
 from queuety.model import framework
 from queuety.model.errors import SettingsError
 from queuety.model.jobs.submission import Submission
+from queuety.model.times import micros
 from queuety.settings import LocationChecks, Settings
 
 if TYPE_CHECKING:
@@ -75,9 +76,9 @@ class DatabaseSink:
 
     def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
         database = self.open()
-        if database.engine.has_gap_locks and (keys := submission.unique_keys):
+        if database.engine.has_gap_locks and submission.unique_keys:
             # Callers that race for a key then wait on a row that outlives the first one's rollback.
-            database.try_write(store.jobs.unique_keys.prepare, keys)
+            database.try_write(store.jobs.submissions.prepare_keys, submission)
         return lambda borrowed: database.write_on(
             borrowed, store.jobs.submissions.store, submission
         )
@@ -103,6 +104,10 @@ class DatabaseSink:
     def migration_script(self, *, only_missing: bool) -> str:
         with closing(store.db.database.Database(self.settings)) as database:
             return store.migrations.script(database, only_missing=only_missing)
+
+    def travel(self, seconds: float) -> None:
+        """Move the clock, for a test. This opens nothing."""
+        (self._database or self).clock_offset += micros(seconds)
 
     def close(self) -> None:
         if self._database is not None:

@@ -25,7 +25,7 @@ from queuety.model.times import micros
 from queuety.model.workflows import signals
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow import debounce
-from queuety.store.jobs import locks, ready, submissions, unique_keys
+from queuety.store.jobs import locks, ready, stored_keys, submissions, unique_keys
 from queuety.store.jobs.insert_and_delete import insert_rows
 from queuety.store.jobs.transitions import transition
 from queuety.store.owners import retention
@@ -105,7 +105,9 @@ def store(
         case NewSignal():
             ids = [new.run_id] if _store_signal(tx, it, new) else []
         case _ if submission.unique_keys:
-            ids = _store_unique(tx, it, submission.jobs, dict(earlier))
+            keys = stored_keys.choose(tx, submission.jobs)
+            given = {keys.get(key, key): job_id for key, job_id in earlier.items()}
+            ids = _store_unique(tx, it, stored_keys.with_keys(submission.jobs, keys), given)
         case _:
             ids = submissions.store(tx, submission)
     tx.uncommitted = None
@@ -151,13 +153,14 @@ def abandoned(tx: Transaction) -> set[str]:
     return set(tx.column(_ABANDONED, start=WAITS, end=f"{WAITS}g"))  # the rest is hexadecimal
 
 
-def bury(tx: Transaction, token: str) -> int:
-    """Nobody knows whether the transaction committed. Return how many jobs that buries."""
+def bury(tx: Transaction, token: str) -> list[Change]:
+    """Nobody knows whether the transaction committed."""
     waiting = [job for job in _lock(tx, token) if job.state is State.WAITING]
-    transition(tx, [Change(job, State.BURIED, error=_why_buried(job)) for job in waiting])
+    changes = [Change(job, State.BURIED, error=_why_buried(job)) for job in waiting]
+    transition(tx, changes)
     if waiting:
         tx.execute(_NOTE_BURIAL, ids=[job.id for job in waiting], token=_once_buried(token))
-    return len(waiting)
+    return changes
 
 
 def _release(tx: Transaction, ids: list[int]) -> None:

@@ -19,14 +19,13 @@ from queuety.model.options import (
     JobTemplate,
     Options,
     Scope,
-    Trace,
     check_options,
     resolve,
 )
 from queuety.payloads.arguments import PayloadFormat
+from queuety.submit.carried_context import NOTHING, Captured, capture_context
 from queuety.submit.job_handle import JobHandle
 from queuety.submit.sinks import Destination
-from queuety.submit.trace_context import current_trace
 
 
 class PreparedJob(Struct):
@@ -37,8 +36,9 @@ class PreparedJob(Struct):
     payload_format: PayloadFormat
     declared: Options | None  # None when this process does not have the definition
     subject: object
+    aliases: tuple[str, ...] = ()
     # These two are noted now, since it may be sent from another thread.
-    trace: Trace = field(default_factory=current_trace)
+    captured: Captured = field(default_factory=capture_context)
     dispatched_by: CurrentJob = field(default_factory=current_job)
 
 
@@ -89,7 +89,7 @@ def specify(job: PreparedJob, options: Options) -> JobSpec:
     """Apply a dispatch's checked options over those that the job's definition declares."""
     declared = job.declared or NO_OPTIONS
     if options is NO_OPTIONS and declared.debounce is None and not declared.unique_for:
-        template = template_for(job.handler, options, job.declared, job.trace)
+        template = template_for(job.handler, options, job.declared, job.captured)
         return JobSpec(template, job.payload, subject=job.subject)
     refuse_conflicts(options)  # again, since a `PendingJob` gets them one at a time
     require_companions(options, job.declared)
@@ -100,15 +100,18 @@ def specify(job: PreparedJob, options: Options) -> JobSpec:
     # These differ from job to job and may be large, so they are kept out of the templates' cache.
     shared = replace(options, delay=None, at=None, after=(), unique=None)
     is_for_later = options.delay is not None or options.at is not None
+    key, *alias_keys = _unique_keys(job, unique) if unique else [""]
     return JobSpec(
-        template_for(job.handler, shared, job.declared, job.trace),
+        template_for(job.handler, shared, job.declared, job.captured),
         job.payload,
         delay=options.delay or 0.0,
         at=options.at,
         after=options.after,
-        unique_key=_unique_key(job, unique) if unique else None,
+        unique_key=key or None,
         unique_until_start=bool(unique) and options.unique_while_processing is False,
         subject=job.subject,
+        hashes_payload=unique is True,
+        alias_keys=alias_keys,
         may_follow=job.dispatched_by.id if unique and is_for_later else None,
     )
 
@@ -116,32 +119,38 @@ def specify(job: PreparedJob, options: Options) -> JobSpec:
 def _debounced(job: PreparedJob, options: Options, both: Options) -> JobSpec:
     """It holds a unique key until it starts, by which later dispatches find it."""
     refuse_conflicts(both)
-    key = _unique_key(job, both.debounce_key or True, b"debounce ")
+    key, *alias_keys = _unique_keys(job, both.debounce_key or True, b"debounce ")
     stored = replace(options, delay=None, at=None, debounce_id=key)
     return JobSpec(
-        template_for(job.handler, stored, job.declared, job.trace),
+        template_for(job.handler, stored, job.declared, job.captured),
         job.payload,
         delay=max(both.delay or 0.0, both.debounce or 0.0),
         at=both.at,
         unique_key=key,
         unique_until_start=True,
         subject=job.subject,
+        hashes_payload=not both.debounce_key,
+        alias_keys=alias_keys,
     )
 
 
 def template_for(
-    handler: str, options: Options, declared: Options | None, trace: Trace
+    handler: str, options: Options, declared: Options | None, captured: Captured
 ) -> JobTemplate:
     """`resolve`, with a warning for an option that has no effect."""
-    effective = resolve(handler, replace(options, trace=trace) if trace else options, declared)
+    if captured != NOTHING:
+        options = replace(options, trace=captured.trace, context=captured.context)
+    effective = resolve(handler, options, declared)
     if effective.warning:
         warn(effective.warning)
     return effective.template
 
 
-def _unique_key(job: PreparedJob, unique: bool | str, kind: bytes = b"") -> str:
+def _unique_keys(job: PreparedJob, unique: bool | str, kind: bytes = b"") -> list[str]:
+    """Under its name, and then under each alias."""
     if isinstance(unique, str):
         identity = b"key\0" + unique.encode(errors="surrogatepass")
     else:
         identity = b"payload\0" + job.payload_format.fingerprint(job.payload)
-    return hex_digest(job.handler.encode() + b"\0" + kind + identity, 16)
+    rest = b"\0" + kind + job.captured.for_unique_keys + identity
+    return [hex_digest(name.encode() + rest, 16) for name in (job.handler, *job.aliases)]

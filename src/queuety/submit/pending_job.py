@@ -1,7 +1,7 @@
 """The builder that `dispatch` returns."""
 
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
@@ -131,6 +131,10 @@ class PendingJob:
     def expires(self, when: Duration | datetime) -> Self:
         """Start no attempt after this time, or this long after the job is first due."""
         return self._set(expires=when)
+
+    def metadata(self, values: Mapping[str, object]) -> Self:
+        """Keep this small dict with the job, which reads it as `current_job().metadata`."""
+        return self._set(metadata=values)
 
     def after(self, *ids: JobId) -> Self:
         """Start only when all of these have completed."""

@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 class Destination(Protocol):
     """As much of a sink as it takes to check a job."""
 
-    settings: Settings
     leaves_process: bool  # whether another process must be able to find a job's code
+
+    @property
+    def settings(self) -> Settings: ...
 
 
 class Sink(Destination, Protocol):
@@ -52,6 +54,8 @@ class Sink(Destination, Protocol):
 
 
 class Interceptor(Sink, Protocol):
+    runs_jobs: bool  # as opposed to only recording them
+
     def declare(self, schedule: "Schedule") -> None: ...
 
     def stored_jobs(self) -> Sink:

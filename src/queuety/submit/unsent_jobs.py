@@ -86,7 +86,10 @@ class UnsentJob(write_retries.Write):
             try:
                 return self._try_to_send(None, None)
             except Exception as error:
-                self.keep(error)
+                if self.sink.leaves_process:
+                    self.keep(error)
+                else:  # it may be the job's own, under `eager()`
+                    self.drop()
                 return error
 
     def send_or_keep(self) -> None:

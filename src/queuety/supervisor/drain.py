@@ -35,9 +35,13 @@ from queuety.store.workers import Worker
 from queuety.supervisor.bad_rows import BadRows, refusal_of
 from queuety.supervisor.claim_planning import Capacity
 from queuety.supervisor.exchange import Reply, Request, exchange
-from queuety.supervisor.job_log import JobLog
+from queuety.supervisor.job_log import JobLog, report_here
 from queuety.supervisor.maintenance.background_threads import Background
-from queuety.supervisor.maintenance.cleanup import fold_metrics
+from queuety.supervisor.maintenance.cleanup import (
+    SELDOM_SECONDS,
+    end_hopeless_deliveries,
+    fold_metrics,
+)
 from queuety.supervisor.maintenance.heartbeat import Heartbeat
 from queuety.supervisor.maintenance.limit_changes import LimitChanges
 from queuety.supervisor.maintenance.schedule_ticker import Ticker
@@ -56,10 +60,8 @@ class Drain:
         self._database = database
         self._queues = () if queue is None else (queue,)
         self._heartbeat = Heartbeat(database, self._queues, settings.stale_timeout)
-        context = InitialContext()
         with watching_imports():
-            finder = context.run(partial(Finder, settings.app))
-        self._app = LoadedApp(settings, finder, context)
+            self._app = self._load_app(settings, InitialContext())
         self._app.share_clients()
         self._executor = self._new_executor()
         self._attempts = 0
@@ -68,25 +70,16 @@ class Drain:
         self._refused: list[Outcome] = []
         self._bad_rows = BadRows(database)
         self._restore: Callable[[], object] = lambda: None
-        self._job_log = JobLog()
+        self._job_log = JobLog(report_here)
         self._metrics_days = settings.metrics_days
 
     def run(self) -> int:
         """Return how many attempts were made, hooks aside."""
         clock_correction.correct(self._database)
         Ticker(self._database).catch_up(declared_schedules())
-        with watching_imports(), self._as_worker():
-            state = self._app.remember_process()
-            # If the main thread is doing other work, a change to the process may be its own.
-            is_alone = _is_main_thread() or _is_awaited()
-            self._restore = state.restore if is_alone else state.restore_environment
-            self._apply_changed_limits()
-            self._run_all(
-                self._executor, Request(capacities=_ONE_SLOT, limit=1, catches_up_first=True)
-            )
-        if error := self._heartbeat.schema_error or (self._refused and refusal_of(self._refused)):
-            raise error
-        return self._attempts
+        while (pause := end_hopeless_deliveries(self._database)) < SELDOM_SECONDS:
+            time.sleep(pause)
+        return self._work(self._run_what_is_due)
 
     def waits(self, job: ClaimedJob, ready: list[int] | None) -> None:
         """There is no other runner, so what it waits for runs inside its `wait`."""
@@ -97,10 +90,7 @@ class Drain:
         with closing(ProcessState()) as waiters_state:
             try:
                 self._restore()
-                self._run_all(
-                    inner,
-                    Request(awaited=ready, capacities_for_awaited=_ONE_SLOT, catches_up_first=True),
-                )
+                self._run_only(inner, ready)
             finally:
                 waiters_state.restore()
                 self._executor = outer
@@ -116,6 +106,28 @@ class Drain:
             self._database.write(settlement.save_progress, {(job.id, job.claim): data})
         except DatabaseError as error:
             log.warning("the progress of job %d was dropped: %s", job.id, error)
+
+    def _run_what_is_due(self) -> None:
+        self._apply_changed_limits()
+        self._run_all(self._executor, Request(capacities=_ONE_SLOT, limit=1, catches_up_first=True))
+
+    def _run_only(self, executor: Executor, ids: list[int]) -> None:
+        request = Request(awaited=ids, capacities_for_awaited=_ONE_SLOT, catches_up_first=True)
+        self._run_all(executor, request)
+
+    def _work(self, work: Callable[[], None]) -> int:
+        with watching_imports(), self._as_worker():
+            state = self._app.remember_process()
+            # If the main thread is doing other work, a change to the process may be its own.
+            is_alone = _is_main_thread() or _is_awaited()
+            self._restore = state.restore if is_alone else state.restore_environment
+            work()
+        if error := self._heartbeat.schema_error or (self._refused and refusal_of(self._refused)):
+            raise error
+        return self._attempts
+
+    def _load_app(self, settings: Settings, context: InitialContext) -> LoadedApp:
+        return LoadedApp(settings, context.run(partial(Finder, settings.app)), context)
 
     def _new_executor(self) -> Executor:
         return Executor(self._app, self, Interrupter(), may_be_killed=False)

@@ -65,7 +65,7 @@ class ExchangeLoop:
         self.has_work = True  # as of the last check for work
         self.found_nothing = False  # in the last attempt to claim
         self.looked_at = -math.inf  # monotonic; when the exchange began that those two are from
-        self._job_log = JobLog()
+        self._job_log = JobLog(pool.failures.add)
         self._database = database
         self._bad_rows = BadRows(database)
         self._failing_since = self._limits_busy_since = math.inf

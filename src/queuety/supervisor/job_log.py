@@ -3,11 +3,12 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from queuety.model.jobs.state_machine import Change
 from queuety.model.jobs.states import COMPLETED, State
 from queuety.model.text import plural
+from queuety.runner.failure_reports import FailedAttempt, report_from_elsewhere
 
 log = logging.getLogger("queuety")
 
@@ -15,7 +16,8 @@ _NAMED_PER_SECOND = 20  # any more completions are only counted
 
 
 class JobLog:
-    def __init__(self) -> None:
+    def __init__(self, on_failure: Callable[[Change], None]) -> None:
+        self._on_failure = on_failure
         self._second_began = 0.0
         self._completed = 0
         self._lock = threading.Lock()
@@ -32,7 +34,7 @@ class JobLog:
                 self._completed += 1
                 if self._completed > _NAMED_PER_SECOND:
                     continue
-            _describe(change)
+            (self._on_failure if change.fault else _describe)(change)
         for failure in failed_runs:
             log.error("%s", failure)
 
@@ -44,16 +46,7 @@ class JobLog:
 
 def _describe(change: Change) -> None:
     job = change.job
-    attempt = f"attempt {job.attempts} of {job.max_attempts}"
-    if change.fault and change.state is State.BURIED:
-        _log_change(logging.ERROR, change, f"was buried on {attempt}: {change.error}")
-    elif change.fault:
-        _log_change(
-            logging.WARNING,
-            change,
-            f"failed {attempt}, and waits {change.wait:g} s: {change.error}",
-        )
-    elif change.unknown and job.unknown_for is None:
+    if change.unknown and job.unknown_for is None:
         _log_change(
             logging.WARNING, change, f"will be offered again in {change.wait:g} s: {change.error}"
         )
@@ -72,13 +65,12 @@ def _describe(change: Change) -> None:
 
 
 def _log_change(level: int, change: Change, what_happened: str) -> None:
-    """By hand, since the traceback is of an exception in another process."""
-    if log.isEnabledFor(level):
-        job = change.job
-        extra = {"job_id": job.id, "job_name": job.handler}
-        words = (job.id, job.handler, what_happened)
-        record = log.makeRecord(
-            log.name, level, __file__, 0, "job %d (%s) %s", words, None, extra=extra
-        )
-        record.exc_text = (change.fault and change.fault.traceback.rstrip()) or None
-        log.handle(record)
+    job = change.job
+    extra = {"job_id": job.id, "job_name": job.handler}
+    log.log(level, "job %d (%s) %s", job.id, job.handler, what_happened, extra=extra)
+
+
+def report_here(change: Change) -> None:
+    """For a process that has the app's logging itself."""
+    if not change.is_reported:
+        report_from_elsewhere(FailedAttempt.of(change))

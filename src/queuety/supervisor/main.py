@@ -19,10 +19,9 @@ from queuety.model.text import plural
 from queuety.runner.log_format import show_logs
 from queuety.runner.protocol import Ready
 from queuety.runner.stop_signals import discard_closed_output
-from queuety.settings import Settings
 from queuety.store import migrations, queues
 from queuety.store.db.database import Database
-from queuety.store.jobs import set_aside
+from queuety.store.jobs import keyed_hashes, set_aside
 from queuety.store.reports import worker_records
 from queuety.supervisor.bad_rows import refusal_of
 from queuety.supervisor.code_reload import CodeWatch
@@ -31,6 +30,7 @@ from queuety.supervisor.maintenance.background_threads import Background
 from queuety.supervisor.maintenance.cleanup import (
     Purging,
     cancel_stray_deliveries,
+    end_hopeless_deliveries,
     fold_metrics,
     purge_rate_events,
     purge_untaken_keys,
@@ -101,11 +101,13 @@ class Supervisor:
         heartbeat.beat()
         (clock := ClockWatch(database)).step()
         database.try_write(set_aside.offer_again)
+        if database.engine.keyring:  # now, rather than in some caller's long transaction
+            database.try_write(keyed_hashes.secret)
         ticker = Ticker(database, heartbeat.worker.id)
         self._store_schedules(ticker, pool)
         _log_start(database, self._queues, self._scaling, app)
         loop = ExchangeLoop(database, heartbeat, pool, self._wakeup, self._stop_at)
-        background = _start_maintenance(database, heartbeat, loop, pool.settings)
+        background = _start_maintenance(database, heartbeat, loop, pool)
         background.repeat_in_turn("schedules", lambda: ticker.follow(pool.ready))
         background.repeat_in_turn("watch of the clock", clock.step, first_in=1.0)
         limits = LimitChanges(database, heartbeat.worker, pool.outbox.dry_runs, self._wakeup.wake)
@@ -229,9 +231,9 @@ def _run_once(pool: Pool, loop: ExchangeLoop, deadline: float = math.inf) -> Non
 
 
 def _start_maintenance(
-    database: Database, heartbeat: Heartbeat, loop: ExchangeLoop, settings: Settings
+    database: Database, heartbeat: Heartbeat, loop: ExchangeLoop, pool: Pool
 ) -> Background:
-    background = Background()
+    background, settings, on_failure = Background(), pool.settings, pool.failures.add
     in_turn = background.repeat_in_turn
 
     def watch() -> float:
@@ -242,8 +244,8 @@ def _start_maintenance(
     # Others judge this worker by its heartbeats, and a probation starts again after a gap.
     max_wait = min(heartbeat.interval, _LONGEST_URGENT_WAIT)
     in_turn("heartbeat", heartbeat.beat, first_in=heartbeat.interval, max_wait=max_wait)
-    in_turn("recovery", Recovery(database, heartbeat).step, max_wait=max_wait)
-    abandoned = AbandonedDispatches(database, settings.stale_timeout)
+    in_turn("recovery", Recovery(database, heartbeat, on_failure).step, max_wait=max_wait)
+    abandoned = AbandonedDispatches(database, settings.stale_timeout, on_failure)
     in_turn("burial of abandoned dispatches", abandoned.step)
     in_turn("purge of old starts", lambda: purge_rate_events(database), first_in=1.0)
     if database.engine.has_gap_locks:
@@ -255,6 +257,7 @@ def _start_maintenance(
     in_turn("sweep of fair keys", flow.sweep_keys, first_in=1.5)
     in_turn("folding of metrics", lambda: fold_metrics(database, settings.metrics_days))
     in_turn("sweep of webhooks", lambda: cancel_stray_deliveries(database), first_in=2.0)
+    in_turn("sweep of deliveries", lambda: end_hopeless_deliveries(database), first_in=2.0)
     if settings.retention_days:
         in_turn("purge", Purging(database, settings.retention_days * 86400).step)
     return background

@@ -35,7 +35,7 @@ class Wait:
         """Return how long to sleep before the next poll, or 0 once the result is there."""
         status, queue = self._database.read(job_records.status_and_queue, self._job_id)
         if status not in (JobStatus.PENDING, JobStatus.PROCESSING):
-            job = self._database.read(job_records.get_job, self._job_id)
+            job = self._database.read(job_records.with_result, self._job_id)
             if job.status is status:  # or it was retried in between
                 self.result = _result_of(job)
                 return 0.0

@@ -3,10 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import quote
 
 from msgspec import json
 
@@ -18,6 +15,7 @@ from queuety.model.errors import DefinitionError, JobNotFound, NotFound
 from queuety.model.jobs.submission import JobSpec, Submission
 from queuety.model.options import dispatched_options
 from queuety.model.schedules.schedule import Schedule
+from queuety.model.secret_values import masked
 from queuety.settings import process_settings
 from queuety.store.sink import DatabaseSink
 from queuety.submit.sinks import intercepting
@@ -30,6 +28,7 @@ from queuety.testing.fake_records import (
     RecordedWorkflow,
     recorded_schedule,
 )
+from queuety.testing.temporary_clients import temporary_sink
 
 Where = Callable[[Any], object] | None
 
@@ -37,7 +36,7 @@ _MOST_SHOWN = 20
 
 
 class _Recorder:
-    leaves_process = False
+    leaves_process = runs_jobs = False
     timeout = 0.0
 
     def __init__(self) -> None:
@@ -62,10 +61,7 @@ class _Recorder:
         """A temporary file, made when first needed, so that they behave as real jobs do."""
         with self._lock:
             if self._stored is None:
-                folder = self.cleanup.enter_context(TemporaryDirectory(prefix="queuety-fake-"))
-                url = f"sqlite:///{quote(folder)}/fake.db"
-                sink = DatabaseSink(replace(self.settings, database_url=url, auto_migrate=True))
-                self.cleanup.callback(sink.close)
+                sink = self.cleanup.enter_context(temporary_sink(self.settings))
                 sink.open().write(
                     lambda tx: [store.jobs.submissions.insert(tx, it) for it in self._taken]
                 )
@@ -224,7 +220,7 @@ class Fake:
         if holds:
             return
         jobs = [
-            f"{it.template.handler} {it.payload.decode():.200} on {it.template.queue}"
+            f"{it.template.handler} {masked(it.payload).decode():.200} on {it.template.queue}"
             for it in self._jobs()
         ]
         raise AssertionError(_listed(f"{problem}. Pushed:", jobs))

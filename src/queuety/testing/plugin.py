@@ -24,6 +24,15 @@ def queuety_fake() -> Iterator[Fake]:
 
 
 @pytest.fixture
+def queuety_eager() -> Iterator[None]:
+    """Run each job of the test as it is sent, and let its exception through."""
+    from queuety.testing.eager_queue import eager
+
+    with eager():
+        yield
+
+
+@pytest.fixture
 def queuety_client(tmp_path_factory: pytest.TempPathFactory) -> Iterator[TemporaryClient]:
     """The default client, on a SQLite file of the test's own, with a clock that it can move."""
     with temporary_client(tmp_path_factory.mktemp("queuety") / "queuety.db") as client:

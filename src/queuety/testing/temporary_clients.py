@@ -1,14 +1,17 @@
-"""A real client for one test."""
+"""A real queue for one test, and its clock."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
 from queuety.client import Queuety
 from queuety.default_client import default_client
-from queuety.model import validators
-from queuety.settings import process_settings
+from queuety.model import framework, validators
+from queuety.settings import Settings, process_settings
 from queuety.store.sink import DatabaseSink
 from queuety.submit.unsent_jobs import send_unsent_jobs
 
@@ -26,11 +29,37 @@ class TemporaryClient(Queuety):
 
     def travel(self, seconds: validators.Duration) -> None:
         """Move the queue's clock on, so that delays, backoffs and windows pass at once."""
-        self._open().travel(validators.checked("seconds", validators.seconds, seconds))
+        travel(seconds)
 
     @property
     def _sink(self) -> DatabaseSink:
         return default_client._sink
+
+
+def travel(seconds: validators.Duration) -> None:
+    """Move the queue's clock on, so that delays, backoffs and windows pass at once.
+
+    A Django test puts the clock back as it ends.
+    """
+    length = validators.checked("seconds", validators.seconds, seconds)
+    send_unsent_jobs()
+    (sink := default_client._sink_in_use).travel(length)
+    for each in framework.installed:
+        each.after_test(partial(_travel_back, sink, length))
+
+
+def _travel_back(sink: DatabaseSink, seconds: float) -> None:
+    latest = default_client._sink  # a change of settings makes a new one, with the same clock
+    is_same = latest.settings.database_url == sink.settings.database_url
+    (latest if is_same else sink).travel(-seconds)
+
+
+@contextmanager
+def temporary_sink(settings: Settings) -> Iterator[DatabaseSink]:
+    with TemporaryDirectory(prefix="queuety-test-") as folder:
+        url = f"sqlite:///{quote(folder)}/queuety.db"
+        with closing(DatabaseSink(replace(settings, database_url=url, auto_migrate=True))) as sink:
+            yield sink
 
 
 @contextmanager

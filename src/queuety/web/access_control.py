@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from ipaddress import ip_address
 
 from starlette.concurrency import run_in_threadpool
@@ -25,10 +25,10 @@ class AccessCheck:
         self._hosts = {"localhost", *map(_allowed, allowed_hosts)}
 
     async def refusal(self, request: Request) -> Response | None:
-        if not self._is_ours(request.headers.get("host", "")):
+        if not self._is_ours(host := request.headers.get("host", "")):
             advice = "name it with --allow-host, or in a mounted dashboard's allowed_hosts"
             return PlainTextResponse(f"This Host is not allowed; {advice}.", 400)
-        if request.method not in ("GET", "HEAD") and not _is_from_our_page(request):
+        if request.method not in ("GET", "HEAD") and not is_from_our_page(request.headers, host):
             return PlainTextResponse("A change must come from the dashboard's own pages.", 403)
         if inspect.iscoroutinefunction(self._authorize):  # so a flood of refusals takes no thread
             answer: object = self._authorize(request)
@@ -50,11 +50,11 @@ class AccessCheck:
             return False
 
 
-def _is_from_our_page(request: Request) -> bool:
+def is_from_our_page(headers: Mapping[str, str], host: str) -> bool:
     """Browsers send the first header only over https and to loopback, and the second always."""
-    if site := request.headers.get("sec-fetch-site"):
+    if site := headers.get("sec-fetch-site"):
         return site == "same-origin"
-    return request.headers.get("origin", "").partition("://")[2] == request.headers.get("host")
+    return headers.get("origin", "").partition("://")[2] == host
 
 
 def _allowed(host: str) -> str:

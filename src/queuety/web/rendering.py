@@ -9,8 +9,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
 from msgspec import json
-from starlette.requests import Request
-from starlette.responses import HTMLResponse
 
 from queuety.model.jobs.state_machine import explains_cancellation
 from queuety.model.text import plural, printable, shortened, span
@@ -25,14 +23,14 @@ _SECTIONS = {"job": "jobs", "run": "workflows", "batch": "batches"}
 _MENTION = re.compile(r"\b([Jj]ob|[Rr]un|[Bb]atch) ([0-9]{1,18})\b(?!\.\.\.)")
 
 
-def render(request: Request, template: str, facts: Facts, status: int = 200) -> HTMLResponse:
-    root = quote(request.scope.get("root_path", "").rstrip("/"))
+def render(mounted_at: str, template: str, facts: Facts) -> str:
+    root = quote(mounted_at.rstrip("/"))
 
     def url(*parts: object, **query: object) -> str:
         given = urlencode({name: value for name, value in query.items() if value})
         return f"{root}/{'/'.join(map(str, parts))}" + (f"?{given}" if given else "")
 
-    return HTMLResponse(_templates.get_template(f"{template}.html").render(facts, url=url), status)
+    return _templates.get_template(f"{template}.html").render(facts, url=url)
 
 
 def _as_text(value: object) -> object:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import parse_qs
 
-from starlette.requests import Request
-
 from queuety.model import validators
 from queuety.model.errors import OptionError
 
@@ -14,8 +12,7 @@ T = TypeVar("T")
 Facts = dict[str, Any]  # what a page's template is given
 
 PAGE = 50  # rows
-
-_LONGEST_FORM = 1 << 20
+LONGEST_FORM = 1 << 20
 
 
 class RequestParams:
@@ -23,10 +20,11 @@ class RequestParams:
         self._fields = fields
 
     @classmethod
-    async def of(cls, request: Request) -> "RequestParams":
-        given = await _form(request) if request.method == "POST" else request.scope["query_string"]
-        path = {name: [value] for name, value in request.path_params.items()}
-        return cls(parse_qs(given.decode(errors="replace")) | path)
+    def of(cls, fields: bytes, from_path: Mapping[str, str]) -> "RequestParams":
+        if len(fields) > LONGEST_FORM:
+            raise OptionError("a form may hold at most 1 MiB")
+        path = {name: [value] for name, value in from_path.items()}
+        return cls(parse_qs(fields.decode(errors="replace")) | path)
 
     def text(self, name: str) -> str:
         return self._fields.get(name, [""])[0]
@@ -54,12 +52,3 @@ def _number(text: str) -> int:
     if not re.fullmatch("[0-9]{1,18}", text):
         raise ValueError("must be a whole number of up to 18 digits")
     return int(text)
-
-
-async def _form(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _LONGEST_FORM:
-            raise OptionError("a form may hold at most 1 MiB")
-    return bytes(body)

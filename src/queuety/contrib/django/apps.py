@@ -1,15 +1,19 @@
 """Installing the integration as Django starts."""
 
+import atexit
+from contextlib import ExitStack
 from importlib import import_module
 from typing import Any
 
 from django.apps import AppConfig
 from django.conf import settings
 from django.core import checks
+from django.core.signals import setting_changed
 from django.db.backends.base.base import NO_DB_ALIAS, BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.db.models.signals import pre_migrate
 
+from queuety.contrib.django.carried_values import carry_only
 from queuety.contrib.django.database_entries import note_place
 from queuety.contrib.django.flush_in_tests import follow_flushes
 from queuety.contrib.django.framework import Django
@@ -17,14 +21,18 @@ from queuety.contrib.django.job_discovery import drop_unusable
 from queuety.default_client import default_client
 from queuety.definitions.app.importing import import_app
 from queuety.model import framework
+from queuety.model.errors import SettingsError
 from queuety.settings import engine_of, process_settings
 
 _django = Django()
+_eager_mode = ExitStack()
+atexit.register(_eager_mode.close)
 
 
 class QueuetyConfig(AppConfig):
     name = "queuety.contrib.django"
     label = "queuety"
+    default_auto_field = "django.db.models.AutoField"
 
     def ready(self) -> None:
         framework.installed[:] = [_django]
@@ -42,6 +50,23 @@ class QueuetyConfig(AppConfig):
         backends = (it.get("BACKEND", "") for it in getattr(settings, "TASKS", {}).values())
         if any(backend.startswith(self.name) for backend in backends):
             import_module(f"{self.name}.backend").adopt_tasks_in(modules)
+        _follow_the_setting("QUEUETY")
+        setting_changed.connect(_follow_the_setting)
+
+
+def _follow_the_setting(setting: str, **details: Any) -> None:
+    if setting != "QUEUETY":
+        return
+    _eager_mode.close()
+    try:
+        project = _django.project
+    except SettingsError:  # a test's, which will be told when it uses the queue
+        return
+    carry_only(project.carried)
+    if project.is_eager:
+        from queuety.testing.eager_queue import running_eagerly
+
+        _eager_mode.enter_context(running_eagerly())
 
 
 def _migrate(using: str, **details: Any) -> None:

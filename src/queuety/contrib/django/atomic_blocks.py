@@ -97,6 +97,38 @@ def elsewhere_than(queue_connection: BaseDatabaseWrapper | None) -> FollowTransa
     return None
 
 
+def after_commit(call: Callable[[], object]) -> bool:
+    apps: list[Any] = [it for it in open_transactions(None) if _is_in_app_block(it)]
+    for connection in apps:
+        if _is_in_a_test(connection):  # where `on_commit` would never call it
+            savepoint = _savepoints_of_the_app(connection)[0]
+            ended = partial(_call_if_released, connection, savepoint, call)
+            _Listener(connection, ended).ends_with_app_block = True
+        elif connection.commit_on_exit:
+            connection.on_commit(call)
+        else:  # AUTOCOMMIT is off
+            _Listener(connection, lambda end: end is TransactionEnd.COMMITTED and call())
+    return bool(apps)
+
+
+def _call_if_released(
+    connection: Any, savepoint: str, call: Callable[[], object], end: TransactionEnd
+) -> None:
+    try:
+        if end is TransactionEnd.COMMITTED:
+            call()
+    except Error:
+        connection._savepoint(savepoint)  # Django takes it for its own, and rolls back to this
+        raise
+
+
+def after_test_case(call: Callable[[], object]) -> bool:
+    """False outside a test that has a transaction around it."""
+    if test := next(filter(_is_in_a_test, open_transactions(None)), None):
+        _follow_the_test(test, lambda end: call())
+    return test is not None
+
+
 def _follow(transactions: Sequence[Any], borrowed: Any, report: Report) -> None:
     """Report the first rollback, or else the end of the last of them."""
     ends: list[TransactionEnd] = []

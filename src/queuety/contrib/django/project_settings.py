@@ -7,6 +7,7 @@ from typing import Any, cast
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 
+from queuety.contrib.django import carried_values
 from queuety.contrib.django.database_entries import DatabaseEntry, place_of
 from queuety.contrib.django.detect_tests import is_testing
 from queuety.contrib.django.job_discovery import job_modules
@@ -43,6 +44,8 @@ class Project:
         discovers = validators.checked(
             "autodiscover", validators.flag, ours.pop("autodiscover", True)
         )
+        self.is_eager = validators.checked("eager", validators.flag, ours.pop("eager", False))
+        self.carried = _carried(ours.pop("carry", ()))
         self.test_url = _url(ours.pop("test_database_url", None))
         schema = validators.optional("schema", validators.name, ours.pop("schema", None))
         self.url = _with_schema(self.entry.url, schema)  # of that entry
@@ -102,6 +105,13 @@ def _alias(given: object) -> str:
         hint = validators.suggestion(given, connections)
         raise SettingsError(f"database in {SOURCE} must be a key of DATABASES; {hint}")
     return given
+
+
+def _carried(given: object) -> list[str]:
+    names = [*map(str, validators.one_or_many(given))]
+    for name in set(names).difference(carried_values.NAMES):
+        raise SettingsError(f"carry in {SOURCE} takes 'language' and 'time_zone', not {name!r}")
+    return names
 
 
 def _url(given: object) -> str | None:

@@ -136,6 +136,7 @@ class Outcome(Struct, array_like=True, gc=False):
     throttle: float = 0.0  # seconds for which jobs like it must not start
     options: bytes | None = None  # to be stored in place of those that it has
     turns: Turns | None = None  # that it keeps
+    is_reported: bool = False  # its failure, to the app's own logging
 
     @classmethod
     def given_back(cls, job_id: int, claim: int) -> Self:

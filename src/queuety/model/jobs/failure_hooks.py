@@ -9,7 +9,7 @@ from queuety.model.jobs.old_workers import SUFFIX, has_new_encoding
 from queuety.model.jobs.owners import Owner
 from queuety.model.jobs.records import JobRecord
 from queuety.model.jobs.submission import JobSpec
-from queuety.model.options import NO_OPTIONS, Options, Trace, resolve
+from queuety.model.options import NO_OPTIONS, Options, resolve
 
 FAILED_HOOK = "queuety.failed"
 CATCH_HOOK = "queuety.catch"
@@ -32,12 +32,17 @@ class BuriedJob(Struct):
     owner_kind: Owner | None = None  # of the job
 
 
-def hook_job(handler: str, burial: BuriedJob, trace: Trace) -> JobSpec:
-    job = replace(burial.job, failures=burial.job.failures[-_FAILURES_KEPT:])
+def hook_job(handler: str, burial: BuriedJob, stored: Options) -> JobSpec:
+    """`stored` are the options of the buried job."""
+    job = replace(burial.job, failures=burial.job.failures[-_FAILURES_KEPT:], metadata={})
     catch = burial.catch
-    if has_new_encoding(json.encode(job.payload)):  # a 0.1 worker looks up these names for a hook
+    if stored.context or has_new_encoding(json.encode(job.payload)):
+        # A 0.1 worker looks up these names for a hook.
         job, catch = replace(job, handler=job.handler + SUFFIX), catch and catch + SUFFIX
-    options = Options(queue=job.queue, priority=_HOOK_PRIORITY, backoff=_HOOK_BACKOFF, trace=trace)
+    options = Options(queue=job.queue, priority=_HOOK_PRIORITY, backoff=_HOOK_BACKOFF)
+    options = Options(trace=stored.trace, context=stored.context, metadata=stored.metadata).over(
+        options
+    )
     return JobSpec(
         resolve(handler, options, NO_OPTIONS).template,
         json.encode(BuriedJob(job, burial.fault, catch, burial.owner_kind)),

@@ -1,15 +1,16 @@
 """An exception as plain data, which can cross a pipe and be stored."""
 
 import traceback as tracebacks
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import dropwhile
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Self
 
 from msgspec import Struct
 
 from queuety.model.control_flow import BuryJob, DeferJob, RetryJob
 from queuety.model.errors import JobError, QueuetyError, TimeoutException, WorkerLost
+from queuety.model.secret_values import without_secrets
 from queuety.model.text import storable
 
 MAX_MESSAGE = 8_000
@@ -23,14 +24,14 @@ class Fault(Struct, frozen=True):
     type_path: str = "queuety.QueuetyError"
 
     @classmethod
-    def of(cls, exception: BaseException) -> Self:
+    def of(cls, exception: BaseException, secrets: Sequence[str] = ()) -> Self:
         """A group is named after the error that matters most in it. Its traceback has them all."""
         cause, *others = errors_in(exception)
         more = f" (and {len(others)} more)" if others else ""
         return cls(
             storable(type(cause).__name__, 200),
-            storable(_message_of(cause) + more, MAX_MESSAGE),
-            storable(_traceback_of(exception), MAX_TRACEBACK),
+            storable(without_secrets(_message_of(cause), secrets) + more, MAX_MESSAGE),
+            storable(without_secrets(_traceback_of(exception), secrets), MAX_TRACEBACK),
             storable(_path_of(type(cause)), 400),
         )
 
@@ -40,8 +41,9 @@ class Fault(Struct, frozen=True):
         return cls(name, message, f"{stack}{name}: {message}\n" if stack else "", f"queuety.{name}")
 
     @classmethod
-    def worker_lost(cls, message: str) -> Self:
-        return cls(WorkerLost.__name__, message, type_path="queuety.WorkerLost")
+    def worker_lost(cls, message: str, stack: str | None = None) -> Self:
+        name = WorkerLost.__name__
+        return cls(name, message, f"{stack}{name}: {message}\n" if stack else "", f"queuety.{name}")
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.type_name, self.message) if part)
@@ -85,12 +87,16 @@ def _message_of(exception: BaseException) -> str:
         return "<its __str__ raised>"
 
 
-def _traceback_of(exception: BaseException) -> str:
+def frames_of_the_job(exception: BaseException) -> TracebackType | None:
     frames = exception.__traceback__
-    if frames is None:
-        return ""
-    while frames.tb_next and _only_leads_to_the_job(frames.tb_frame):
+    while frames and frames.tb_next and _only_leads_to_the_job(frames.tb_frame):
         frames = frames.tb_next
+    return frames
+
+
+def _traceback_of(exception: BaseException) -> str:
+    if (frames := frames_of_the_job(exception)) is None:
+        return ""
     try:
         return "".join(tracebacks.format_exception(type(exception), exception, frames))
     except BaseException:  # so are __notes__, __bool__ and __getattr__
@@ -99,4 +105,4 @@ def _traceback_of(exception: BaseException) -> str:
 
 def _only_leads_to_the_job(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
-    return str(module).partition(".")[0] in ("queuety", "importlib", "threading")
+    return str(module).partition(".")[0] in ("queuety", "importlib", "threading", "contextlib")

@@ -22,7 +22,7 @@ _OLD_OPTIONS = {
     *("concurrency_limit", "cost_units", "more_limits", "more_timeout", "tries", "catch", "trace"),
     *("tick", "receiver"),
 }
-_SAFE_TO_IGNORE = {"fair_key", "fair_weight", "backoff_jitter"}
+_SAFE_TO_IGNORE = {"fair_key", "fair_weight", "backoff_jitter", "metadata", "schedule"}
 _NOTE_THAT_CHANGES_A_VALUE = re.compile(rb'"(?:zone|fold|unset|call)":')
 _BRANCH = b',"is_branch":true}'
 

@@ -1,6 +1,6 @@
 """Jobs and their figures, as users read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -43,6 +43,7 @@ class JobRecord:
     failures: list[Failure]
     batch_id: int | None = None
     workflow_id: int | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

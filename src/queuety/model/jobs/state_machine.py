@@ -64,6 +64,7 @@ class Change(Struct, gc=False):
     has_expired: bool = False
     must_run_alone: bool = False
     has_hook: bool = False
+    is_reported: bool = False  # its fault, to the app's own logging
     is_for_a_parent: bool = False  # it is cancelled because a job ahead of it will never complete
     dependents: Sequence[int] = ()  # that stop waiting for it, filled in when they are locked
     hook_ids: Sequence[int] = ()  # filled in when the hooks are queued
@@ -153,6 +154,7 @@ def on_retry(job: StoredJob) -> Change:
 
 def _after_failure(job: StoredJob, outcome: Outcome) -> Change:
     change = Change(job, State.BURIED, None, outcome.seconds, str(outcome.fault), outcome.fault)
+    change.is_reported = outcome.is_reported
     if outcome.verdict is Verdict.GAVE_UP or job.attempts >= job.max_attempts:
         change.has_hook = outcome.has_hook
     else:

@@ -33,6 +33,8 @@ class JobSpec(Struct, gc=False):
     subject: object = None  # the job instance or payload as given, for sinks that only record
     # The job that dispatched it for later, which may be its duplicate.
     may_follow: int | None = None
+    hashes_payload: bool = False  # in its unique key, which may then give the payload away
+    alias_keys: Sequence[str] = ()  # what its unique key would be under its former names
 
     @property
     def is_one_row(self) -> bool:

@@ -8,8 +8,8 @@ from msgspec import Raw, Struct
 
 from queuety.model.jobs.owners import Owner
 from queuety.model.jobs.submission import JobSpec
-from queuety.model.options import JobTemplate
-from queuety.model.schedules.ticks import Timing
+from queuety.model.options import JobTemplate, ScheduleNote
+from queuety.model.schedules.ticks import Every, Timing
 
 Overlap = Literal["allow", "skip", "buffer"]
 
@@ -25,12 +25,18 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
     unique_until_start: bool = False
     module: str | None = None  # that declares it, unless it was added at run time
     is_unnamed: bool = False  # declared with no name, so it takes one as it is stored
+    hashes_payload: bool = False  # until it is stored: see `JobSpec`
 
     def job_for(self, tick: int) -> JobSpec:
         spec = JobSpec(self.job, bytes(self.payload), Owner.SCHEDULE, schedule_id(self.name))
         spec.delay, spec.unique_key = self.delay, self.unique_key
         spec.unique_until_start = self.unique_until_start
-        return spec.with_stored_options(tick=tick)
+        return spec.with_stored_options(tick=tick, schedule=self._note())
+
+    def _note(self) -> ScheduleNote:
+        if isinstance(timing := self.timing, Every):
+            return ScheduleNote(self.name, every=timing.seconds)
+        return ScheduleNote(self.name, cron=timing.expression, zone=timing.zone)
 
     def admits(self, live_jobs: int) -> bool:
         return self.overlap == "allow" or live_jobs < (2 if self.overlap == "buffer" else 1)

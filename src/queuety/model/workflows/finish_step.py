@@ -19,7 +19,14 @@ from queuety.model.workflows.plans import (
 )
 from queuety.model.workflows.run_storage import RunStorage
 from queuety.model.workflows.runs import ActiveStep, PartKind, Run, RunFailed, WorkflowStatus
-from queuety.model.workflows.state_json import Updates, as_list, fields_of, is_too_deep, merged
+from queuety.model.workflows.state_json import (
+    Updates,
+    as_list,
+    fields_of,
+    is_too_deep,
+    merged,
+    recode_values,
+)
 
 Results = dict[int, bytes]  # by the numbers of their jobs, in order
 
@@ -59,7 +66,7 @@ def made_so_far(storage: RunStorage, run: Run) -> bytes:
     """The state, with as much as can be kept of what an unfinished step's jobs have returned."""
     state, node, results = storage.state(run), run.node, _results(storage, run)
     if isinstance(node, Parallel):
-        updates = merge_branches(state, _branches(run, results))
+        updates = merge_branches(state, _branches(storage, run, results))
     elif isinstance(node, ForEach):
         updates = _collected(node, results)
     else:
@@ -99,10 +106,13 @@ def _failed_item(storage: RunStorage, run: Run, active_step: ActiveStep) -> str:
         or active_step.problem_item is None
     ):
         return ""
+    where = f" on {node.key}[{active_step.problem_item}]"
+    if storage.keyring:  # an error is not encrypted
+        return where
     item = json.decode(fields_of(storage.state(run))[node.key], type=list[Raw])[
         active_step.problem_item
     ]
-    return f" on {node.key}[{active_step.problem_item}] = {shortened(bytes(item).decode())}"
+    return f"{where} = {shortened(bytes(item).decode())}"
 
 
 def _results(storage: RunStorage, run: Run) -> Results:
@@ -132,12 +142,15 @@ def _after_jobs(storage: RunStorage, run: Run, results: Results) -> StepResult:
 def _after_branches(storage: RunStorage, run: Run, node: Parallel, results: Results) -> StepResult:
     if any(result.startswith(b"[") for result in results.values()):
         raise RunFailed(f"a branch of {node.name} returned a Goto, which only a single step may")
-    return StepResult(merge_branches(storage.state(run), _branches(run, results)))
+    return StepResult(merge_branches(storage.state(run), _branches(storage, run, results)))
 
 
-def _branches(run: Run, results: Results) -> list[Branch]:
+def _branches(storage: RunStorage, run: Run, results: Results) -> list[Branch]:
     given = run.progress.active_step.given if run.progress.active_step else {}
-    return [Branch(_updates(it), given.get(number, {})) for number, it in results.items()]
+    return [
+        Branch(_updates(it), recode_values(given.get(number, {}), storage.keyring.decrypt))
+        for number, it in results.items()
+    ]
 
 
 def _collected(node: ForEach, results: Results) -> Updates:

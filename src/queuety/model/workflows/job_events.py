@@ -11,7 +11,7 @@ from queuety.model.workflows import pause_resume_retry
 from queuety.model.workflows.plans import ForEach
 from queuety.model.workflows.run_storage import RunStorage
 from queuety.model.workflows.runs import ActiveStep, PartKind, Run, WorkflowStatus
-from queuety.model.workflows.state_json import without_given
+from queuety.model.workflows.state_json import recode_values, without_given
 
 _MISSING = "a job was deleted or ended with SQL"
 
@@ -89,8 +89,10 @@ def _on_step_job_end(
     if change.state is State.COMPLETED:
         has_run = job.state is State.RUNNING  # or it was skipped for overlapping another
         result = (has_run and change.result) or b"null"
+        result = storage.keyring.decrypt(result)
         if job.owner_kind is Owner.STEP:
             result, given = without_given(result)
+            given = recode_values(given, storage.keyring.encrypt)
             active_step.given |= {job.owner_part or 0: given} if given else {}
         if active_step.succeeded < active_step.needed:
             storage.put(run, PartKind.RESULT, job.owner_part or 0, result)

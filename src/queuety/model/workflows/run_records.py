@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, get_args
 
+from queuety.model.encryption import Keyring
 from queuety.model.errors import UnreadableRow
 from queuety.model.stored_json import decode
 from queuety.model.times import from_stored, if_stored, shown
@@ -38,10 +39,12 @@ class RunRecord:
     state: dict[str, Any]
 
 
-def run_record(run: Run, created_at: int, state: bytes, child: RunRecord | None) -> RunRecord:
+def run_record(
+    run: Run, created_at: int, state: bytes, keyring: Keyring, child: RunRecord | None
+) -> RunRecord:
     progress, error = run.progress, run.progress.error
     try:
-        values = decode(state, dict[str, Any], "its state")
+        values = decode(keyring.decrypt(state), dict[str, Any], "its state")
     except UnreadableRow as problem:
         values, error = {}, error or f"run {run.id}: {problem}"
     return RunRecord(

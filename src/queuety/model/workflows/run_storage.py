@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+from queuety.model.encryption import Keyring
 from queuety.model.jobs.submission import JobSpec
 from queuety.model.workflows.plans import WorkflowPlan
 from queuety.model.workflows.runs import PartKind, Run
@@ -17,6 +18,9 @@ class RunStorage(Runs, Protocol):
 
     @property
     def now(self) -> int: ...
+
+    @property
+    def keyring(self) -> Keyring: ...
 
     def add_run(self, plan: WorkflowPlan, parent: Run | None) -> Run: ...
 

@@ -70,7 +70,7 @@ class ActiveStep(Struct, omit_defaults=True, forbid_unknown_fields=True):
     needs_jobs: bool = field(default=False, name="is_mending")
     until: int | None = None
     child: int | None = None
-    given: dict[int, dict[str, Raw]] = {}  # by number, as `Branch.given`
+    given: dict[int, dict[str, Raw]] = {}  # by number, as `Branch.given`, but each as it is stored
 
     def has(self, number: int | None) -> bool:
         return number is not None and self.first <= number < self.first + self.count
@@ -108,6 +108,7 @@ class RunProgress(Struct, omit_defaults=True):
     # writes the row, so it never leaves one that is wrong.
     plan_digest: str | None = None
     state_digest: str | None = None
+    key_ids: tuple[str, ...] = ()  # that its state, plan and parts may be encrypted with
 
 
 class Run:

@@ -1,6 +1,6 @@
 """A run's state: a JSON object, whose values are never decoded unless they must be."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Raw, json
 
@@ -13,6 +13,10 @@ fields_of = json.Decoder(dict[str, Raw]).decode
 
 def merged(state: bytes, updates: Updates) -> bytes:
     return json.encode({**fields_of(state), **updates}) if updates else state
+
+
+def recode_values(values: Updates, recode: Callable[[bytes], bytes]) -> dict[str, Raw]:
+    return {key: Raw(recode(bytes(it))) for key, it in values.items()}
 
 
 def as_list(values: Iterable[bytes]) -> Raw:

@@ -49,6 +49,7 @@ class Transaction(StatementRunner):
     ) -> None:
         super().__init__(engine, cursor, clock_offset, is_borrowed, commits_itself)
         self.engine = engine
+        self.keyring = engine.keyring
         self.wakes_workers = False  # as it commits, since they may have new work
         self.uncommitted: str | None = None  # the token under which the jobs that it adds wait
         self.run_storage: object = None  # the workflow runs that it has locked

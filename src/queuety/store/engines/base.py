@@ -22,6 +22,7 @@ from sqlalchemy import (
     select,
 )
 
+from queuety.model.encryption import keyring_of
 from queuety.model.errors import OptionError, SettingsError
 from queuety.settings import Settings
 from queuety.store.engines.foreign_connections import ForeignConnection
@@ -62,6 +63,7 @@ class Engine(ABC):
 
     def __init__(self, settings: Settings, for_worker: bool) -> None:
         self.prefix = settings.table_prefix
+        self.keyring = keyring_of(settings.encryption_keys)
         self._texts: dict[ClauseElement, str] = {}
 
     # Connections

@@ -19,6 +19,7 @@ from queuety.model.times import SECOND, to_stored
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow import deadlines
 from queuety.store.jobs import locks, unique_keys
+from queuety.store.jobs.insert_and_delete import encrypted
 from queuety.store.jobs.transitions import transition
 from queuety.store.sql.expressions import Blob, OneOf, Param, now
 from queuety.store.sql.tables import TEMPLATE_COLUMNS, jobs
@@ -76,7 +77,8 @@ def _replace(tx: Transaction, pairs: Sequence[tuple[StoredJob, JobSpec]]) -> Non
             state = State.WAITING if job.state is State.WAITING else State.SCHEDULED
             changes.append(Change(job, state, wait=wait))
     transition(tx, changes)
-    tx.execute_many(_REPLACE, (_columns(spec) | {"id": job.id} for job, spec in pairs))
+    specs = zip(pairs, encrypted(tx, [spec for _, spec in pairs]), strict=True)
+    tx.execute_many(_REPLACE, (_columns(spec) | {"id": job.id} for (job, _), spec in specs))
     expiring = (job for job, spec in pairs if dispatched_options(spec.template.options).expires)
     if ids := [job.id for job in expiring]:
         deadlines.restart(tx, ids, no_sooner_than=tx.now())

@@ -9,7 +9,7 @@ from queuety.model.jobs.states import State
 from queuety.model.options import dispatched_options
 from queuety.store.db.transaction import Transaction
 from queuety.store.jobs.insert_and_delete import insert_rows
-from queuety.store.reports.job_records import with_notes
+from queuety.store.reports.job_records import for_hooks
 
 
 def queue_hooks(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
@@ -20,11 +20,11 @@ def queue_hooks(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
     ]
     if not wanted:
         return ()
-    records, hooks = with_notes(tx, [change.job.id for change, _, _ in wanted]), []
+    records, hooks = for_hooks(tx, [change.job.id for change, _, _ in wanted]), []
     for change, fault, handlers in wanted:
         job, options = change.job, dispatched_options(change.job.options)
         burial = BuriedJob(records[job.id], fault, options.catch, job.owner_kind)
-        hooks += [hook_job(handler, burial, options.trace) for handler in handlers]
+        hooks += [hook_job(handler, burial, options) for handler in handlers]
     ids = iter(insert_rows(tx, hooks))
     for change, _, handlers in wanted:
         change.hook_ids = [next(ids) for _ in handlers]

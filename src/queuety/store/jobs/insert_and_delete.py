@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import delete
 
 from queuety.model.flow.rules import Flow, flow_of
+from queuety.model.jobs.encrypted_options import encrypted_template
 from queuety.model.jobs.old_workers import as_stored
 from queuety.model.jobs.owners import INTERNAL
 from queuety.model.jobs.states import State
@@ -42,6 +43,7 @@ def insert_rows(
     tx: Transaction, specs: Sequence[JobSpec], waiting_on: Sequence[int] = ()
 ) -> list[int]:
     """`waiting_on` has the number of each job's unfinished parents, unless none has any."""
+    specs = encrypted(tx, specs)
     flows = {
         at: flow
         for at, spec in enumerate(specs)
@@ -59,9 +61,24 @@ def insert_rows(
 def send_rows(tx: Transaction, specs: Sequence[JobSpec]) -> None:
     """Insert jobs whose ids are not needed."""
     if len(specs) == 1 and not flow_of(specs[0].template.options):
+        specs = encrypted(tx, specs)
         tx.engine.send_job(tx, _rows_of(tx, specs)[0], specs[0].payload)
     elif specs:
         insert_rows(tx, specs)
+
+
+def encrypted(tx: Transaction, specs: Sequence[JobSpec]) -> Sequence[JobSpec]:
+    """A hook's copies are encrypted one by one, and a delivery's payload has no users' data."""
+    if not (keyring := tx.keyring):
+        return specs
+    return [
+        replace(
+            it,
+            template=encrypted_template(it.template, keyring),
+            payload=it.payload if it.owner_kind in INTERNAL else keyring.encrypt(it.payload),
+        )
+        for it in specs
+    ]
 
 
 def remove_jobs(tx: Transaction, ids: list[int]) -> None:

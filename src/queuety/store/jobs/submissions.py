@@ -14,6 +14,7 @@ from queuety.store.db.transaction import Transaction
 from queuety.store.flow import debounce
 from queuety.store.jobs import (
     dependencies,
+    stored_keys,
     transitions,
     unique_keys,
     unique_successors,
@@ -29,7 +30,8 @@ def insert(tx: Transaction, submission: Submission) -> list[int]:
     """Return each job's id or, for a unique job with a live duplicate, the duplicate's."""
     if not submission.edges and not any(spec.unique_key or spec.after for spec in submission.jobs):
         return insert_rows(tx, submission.jobs)
-    specs = debounce.with_last_payloads(tx, submission.jobs)
+    keys = stored_keys.choose(tx, submission.jobs)
+    specs = debounce.with_last_payloads(tx, stored_keys.with_keys(submission.jobs, keys))
     parents = dependencies.lock_parents(tx, specs)
     keyed = {spec.unique_key: spec for spec in specs if spec.unique_key}
     debounced = {key: spec for key, spec in keyed.items() if spec.is_debounced}
@@ -57,6 +59,12 @@ def insert(tx: Transaction, submission: Submission) -> list[int]:
     transitions.cancel_waiting(tx, behind_cancelled)
     holders |= taken
     return [id_at.get(at) or holders[spec.unique_key or ""] for at, spec in enumerate(specs)]
+
+
+def prepare_keys(tx: Transaction, submission: Submission) -> None:
+    """See `unique_keys.prepare`."""
+    keys = stored_keys.choose(tx, submission.jobs)
+    unique_keys.prepare(tx, {keys.get(it, it) for it in submission.unique_keys})
 
 
 def keep_keys(tx: Transaction, holders: Iterable[JobSpec]) -> None:

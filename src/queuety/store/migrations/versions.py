@@ -7,7 +7,12 @@ from sqlalchemy import func, select
 
 from queuety.model.errors import SchemaTooNew
 from queuety.store.db.transaction import Transaction
-from queuety.store.migrations import m001_jobs, m002_workers_and_cancellations, m003_flow_control
+from queuety.store.migrations import (
+    m001_jobs,
+    m002_workers_and_cancellations,
+    m003_flow_control,
+    m004_encryption,
+)
 from queuety.store.migrations.steps import CreateTables, Step
 from queuety.store.sql.tables import schema
 
@@ -21,6 +26,7 @@ MIGRATIONS = [
     Migration([CreateTables(m001_jobs.statements, schema.name)], oldest_code=1),
     Migration(m002_workers_and_cancellations.STEPS, oldest_code=1),
     Migration(m003_flow_control.STEPS, oldest_code=1),
+    Migration(m004_encryption.STEPS, oldest_code=1),
 ]
 
 Pending = dict[int, Sequence[Step]]  # the versions that are not recorded, and their steps to do

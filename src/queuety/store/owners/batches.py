@@ -17,6 +17,7 @@ from queuety.model.batches import (
     stored_batch_plan,
 )
 from queuety.model.errors import NotFound, UnreadableRow
+from queuety.model.jobs.encrypted_options import recode_templates
 from queuety.model.jobs.owners import Owner
 from queuety.model.jobs.state_machine import Change, StoredJob
 from queuety.model.jobs.states import LIVE, State
@@ -70,6 +71,7 @@ class _Row(Struct):
 
 
 def add(tx: Transaction, plan: BatchPlan, total: int) -> int:
+    plan = recode_templates(plan, tx.keyring.encrypt) if tx.keyring else plan
     batch_id = tx.add(_ADD, plan=json.encode(plan), **asdict(BatchCounts(total, total)))
     if not total:
         _save(tx, _lock(tx, [batch_id]))

@@ -1,6 +1,7 @@
 """Starting, cancelling and waking what is composed of jobs."""
 
 from queuety.model.batches import BatchRecord
+from queuety.model.jobs.state_machine import Change
 from queuety.store.db.transaction import Transaction
 from queuety.store.jobs import cancellations
 from queuety.store.jobs.transitions import transition
@@ -20,6 +21,21 @@ def cancel_deliveries(tx: Transaction, webhook_id: int) -> bool:
     changes, is_complete = webhooks.cancellations(tx, webhook_id)
     transition(tx, changes)
     return is_complete
+
+
+def end_hopeless_deliveries(tx: Transaction) -> list[Change]:
+    """Some of those whose webhook is disabled, or whose receiver has been failing for too long."""
+    changes = [
+        change
+        for it in webhooks.every(tx)
+        for change in (
+            webhooks.undelivered_of_disabled(tx, it.id)[0]
+            if it.is_disabled
+            else webhooks.overdue(tx, it.id)
+        )
+    ]
+    transition(tx, changes)
+    return changes
 
 
 def wake_due(tx: Transaction) -> bool:

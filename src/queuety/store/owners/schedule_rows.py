@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 from sqlalchemy import select, update
 
 from queuety.model import stored_json
-from queuety.model.errors import UnreadableRow
+from queuety.model.errors import MissingKey, UnreadableRow
 from queuety.model.jobs import old_workers
+from queuety.model.jobs.encrypted_options import Recode, recode_options
 from queuety.model.jobs.state_machine import Change, StoredJob
 from queuety.model.jobs.states import LIVE, State
 from queuety.model.schedules.schedule import Schedule, ScheduleState, schedule_id
@@ -57,27 +58,29 @@ class UnreadableSchedule(NamedTuple):
 
 def read_all(tx: Transaction) -> list[ScheduleRow]:
     """It leaves out any that cannot be read."""
-    return sorted(_rows(tx.rows(_ALL)), key=lambda row: row.schedule.name)
+    return sorted(_rows(tx, tx.rows(_ALL)), key=lambda row: row.schedule.name)
 
 
 def unreadable(tx: Transaction) -> list[UnreadableSchedule]:
-    found = (_row(*row) for row in tx.rows(_ALL) if row[1] is not None or row[2] is not None)
+    found = (_row(tx, *row) for row in tx.rows(_ALL) if row[1] is not None or row[2] is not None)
     return [it for it in found if isinstance(it, UnreadableSchedule)]
 
 
 def due(tx: Transaction) -> list[ScheduleRow]:
-    return _rows(tx.rows(_DUE))
+    return _rows(tx, tx.rows(_DUE))
 
 
 def wait_for(tx: Transaction, ids: Collection[int]) -> dict[int, ScheduleRow]:
     """Only Queuety's own short transactions lock these, and none that holds a job waits here."""
-    return {row.id: row for row in _rows(tx.rows(_LOCK, ids=sorted(ids)))} if ids else {}
+    return {row.id: row for row in _rows(tx, tx.rows(_LOCK, ids=sorted(ids)))} if ids else {}
 
 
 def save(tx: Transaction, *rows: ScheduleRow, redefine: bool = False) -> None:
     each = [_state_columns(row) for row in rows]
     if redefine:
-        each = [it | {"definition": _definition(row)} for it, row in zip(each, rows, strict=True)]
+        each = [
+            it | {"definition": _definition(tx, row)} for it, row in zip(each, rows, strict=True)
+        ]
     tx.engine.update_each(tx, _REDEFINE if redefine else _SAVE, each)
 
 
@@ -132,10 +135,18 @@ def _state_columns(row: ScheduleRow) -> dict[str, object]:
     return {"id": row.id, "wake_at": wake_at, "state": encode_over(row.state, row.stored[1])}
 
 
-def _definition(row: ScheduleRow) -> bytes:
-    # An old worker may tick it too.
-    job = old_workers.as_stored(row.schedule.job, bytes(row.schedule.payload))
-    return encode_over(replace(row.schedule, job=job), row.stored[0])
+def recoded(schedule: Schedule, recode: Recode) -> Schedule:
+    job = replace(schedule.job, options=recode_options(schedule.job.options, recode))
+    return replace(schedule, job=job, payload=Raw(recode(bytes(schedule.payload))))
+
+
+def definition_of(schedule: Schedule, stored: bytes | None) -> bytes:
+    job = old_workers.as_stored(schedule.job, bytes(schedule.payload))  # one may tick it too
+    return encode_over(replace(schedule, job=job), stored)
+
+
+def _definition(tx: Transaction, row: ScheduleRow) -> bytes:
+    return definition_of(recoded(row.schedule, tx.keyring.encrypt), row.stored[0])
 
 
 def _owners_of_jobs(lines: Mapping[int, ScheduleState]) -> _JobsAndOwners:
@@ -157,13 +168,15 @@ def _with_buffered_jobs(tx: Transaction, ids: Collection[int]) -> dict[int, Sche
     return {row_id: it for row_id, it in states.items() if len(it.jobs) > 1}
 
 
-def _rows(found: Iterable[tuple[int, bytes | None, bytes | None]]) -> list[ScheduleRow]:
+def _rows(
+    tx: Transaction, found: Iterable[tuple[int, bytes | None, bytes | None]]
+) -> list[ScheduleRow]:
     """Without any that cannot be read, or that this transaction is only now adding."""
-    return [it for row in found if isinstance(it := _row(*row), ScheduleRow)]
+    return [it for row in found if isinstance(it := _row(tx, *row), ScheduleRow)]
 
 
 def _row(
-    row_id: int, definition: bytes | None, stored_state: bytes | None
+    tx: Transaction, row_id: int, definition: bytes | None, stored_state: bytes | None
 ) -> ScheduleRow | UnreadableSchedule:
     state = None
     try:
@@ -171,9 +184,12 @@ def _row(
         schedule = decode(definition, Schedule, "its definition")
         if schedule_id(schedule.name) != row_id:
             raise stored_json.unreadable("its definition", "it has the name of another schedule")
+        schedule = recoded(schedule, tx.keyring.decrypt)
     except UnreadableRow as error:
         name = text_field(definition, "name") or ""
         name = name if schedule_id(name) == row_id else str(row_id)
+        if isinstance(error, MissingKey):
+            state = None  # so that it is not replaced by a plain one
         return UnreadableSchedule(row_id, name, str(error), state, stored_state)
     job = replace(schedule.job, handler=old_workers.without_suffix(schedule.job.handler))
     return ScheduleRow(row_id, replace(schedule, job=job), state, (definition, stored_state))

@@ -5,19 +5,20 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from sqlalchemy import delete, func, select
 
 from queuety.model import validators
 from queuety.model.errors import JobStateError, NotFound, OptionError, UnreadableRow
 from queuety.model.jobs.state_machine import Change, cancelled_because
 from queuety.model.jobs.states import State
-from queuety.model.jobs.submission import Submission
+from queuety.model.jobs.submission import JobSpec, Submission
 from queuety.model.schedules.schedule import Schedule, ScheduleState, belongs_to_app, schedule_id
 from queuety.model.schedules.stored_names import with_stored_names
 from queuety.model.schedules.ticks import Timing
 from queuety.model.times import SECOND
 from queuety.store.db.transaction import Transaction
-from queuety.store.jobs import locks, submissions, unique_keys
+from queuety.store.jobs import keyed_hashes, locks, stored_keys, submissions, unique_keys
 from queuety.store.jobs.transitions import transition
 from queuety.store.owners import schedule_rows
 from queuety.store.owners.schedule_rows import ScheduleRow, UnreadableSchedule
@@ -51,6 +52,7 @@ def sync(
     is_skipped: Callable[[Schedule], bool],
 ) -> Synced:
     """Store what is declared. Remove what this app has dropped, unless a running worker has it."""
+    declared = _with_stored_keys(tx, declared)
     stored = {row.id: row for row in schedule_rows.read_all(tx)}
     bad = {it.id: it for it in schedule_rows.unreadable(tx)} if declared else {}
     while True:
@@ -146,7 +148,7 @@ def add(tx: Transaction, schedule: Schedule) -> ScheduleRow:
     row_id = schedule_id(schedule.name)
     if _make_room(tx, [row_id]) or row_id in [it.id for it in schedule_rows.unreadable(tx)]:
         raise OptionError(f"there is already a schedule {schedule.name!r}; remove it first")
-    return _define(tx, [schedule], {}, (), None)[0]
+    return _define(tx, _with_stored_keys(tx, [schedule]), {}, (), None)[0]
 
 
 def remove(tx: Transaction, name: str) -> str | None:
@@ -236,6 +238,16 @@ def _is_too_far(row: ScheduleRow, clock: int) -> bool:
         return tick > clock and row.schedule.timing.is_too_far(tick, clock)
     except (OptionError, UnreadableRow):  # which is reported when it is due
         return False
+
+
+def _with_stored_keys(tx: Transaction, declared: Sequence[Schedule]) -> list[Schedule]:
+    keys = keyed_hashes.keyed(tx, {it.unique_key or "" for it in declared if it.hashes_payload})
+
+    def changed(it: Schedule) -> Schedule:
+        (spec,) = stored_keys.with_keys([JobSpec(it.job, b"", unique_key=it.unique_key)], keys)
+        return replace(it, job=spec.template, unique_key=spec.unique_key, hashes_payload=False)
+
+    return [changed(it) if it.hashes_payload else it for it in declared]
 
 
 def _unreadable(tx: Transaction, name: str) -> UnreadableSchedule | None:

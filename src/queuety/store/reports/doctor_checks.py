@@ -246,7 +246,11 @@ def _of_overdue_schedules(tx: Transaction) -> Iterator[Problem]:
 def _of_webhooks(tx: Transaction) -> Iterator[Problem]:
     for it in webhooks.every(tx):
         count, error = tx.rows(_UNDELIVERED, id=it.id)[0]
-        if error:
+        if it.is_disabled:
+            problem = f"webhook {it.id} is disabled, since its receiver answered 410"
+            remedy = f"run `queuety webhook enable {it.id}`, or `queuety webhook remove {it.id}`"
+            yield Problem("disabled_webhook", problem, remedy)
+        elif error:
             problem = f"webhook {it.id} has {plural(count, 'undelivered message')}: {error}"
             remedy = f"fix its receiver and retry them, or run `queuety webhook remove {it.id}`"
             yield Problem("failing_webhook", problem, remedy)

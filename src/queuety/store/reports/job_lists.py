@@ -11,10 +11,13 @@ from msgspec.structs import astuple
 from sqlalchemy import Select, func, select
 
 from queuety.model import validators
+from queuety.model.encryption import is_encrypted
+from queuety.model.errors import UnreadableRow
 from queuety.model.jobs.faults import Fault
 from queuety.model.jobs.records import JobRecord
 from queuety.model.jobs.states import JobStatus, State, states_of
 from queuety.model.reports.text_search import TextSearch
+from queuety.model.secret_values import masked
 from queuety.store.db.database import Database
 from queuety.store.db.transaction import Transaction
 from queuety.store.reports import job_records
@@ -259,6 +262,13 @@ class _Searched(NamedTuple):
     size: int  # of what was read, in bytes
 
 
+def _readable(tx: Transaction, stored: bytes) -> bytes:
+    try:
+        return masked(tx.keyring.decrypt(stored)) if is_encrypted(stored) else stored
+    except UnreadableRow:
+        return b""
+
+
 def _search_some(tx: Transaction, search: TextSearch, newest_first: list[int]) -> _Searched:
     """Search as many of these jobs as fit in memory together, and at least one."""
     last = tx.engine.job_past_total(tx, newest_first, _SIZE, _BYTES_AT_ONCE) or 0
@@ -274,8 +284,8 @@ def _search_some(tx: Transaction, search: TextSearch, newest_first: list[int]) -
         if (
             is_in_text(handler)
             or is_in_text(error)
-            or search.is_in_json(result)
-            or search.is_in_payload(payload)
+            or search.is_in_json(result and _readable(tx, result))
+            or search.is_in_payload(_readable(tx, payload))
         ):
             matches.add(job_id)
     return _Searched([it for it in ids if it in matches], newest_first[len(ids) :], size)

@@ -5,15 +5,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 from sqlalchemy import Select, case, func, null, select
 
-from queuety.model.errors import DatabaseError, JobNotFound, UnknownField, UnreadableRow
+from queuety.model.encryption import Keyring, is_encrypted
+from queuety.model.errors import (
+    DatabaseError,
+    JobNotFound,
+    MissingKey,
+    ResultError,
+    UnknownField,
+    UnreadableRow,
+)
 from queuety.model.jobs.owners import OF_A_BATCH, OF_A_RUN, Owner
 from queuety.model.jobs.payload_notes import BYTES_NEEDED, payload_start, without_notes
 from queuety.model.jobs.records import Failure, JobRecord
+from queuety.model.jobs.shown_values import shown_json, shown_value
 from queuety.model.jobs.state_machine import why_unstartable
 from queuety.model.jobs.states import JobStatus, Priority, State
 from queuety.model.limits.usage import LimitedJob
@@ -81,6 +90,9 @@ _SUMMARIES = _WHOLE.with_only_columns(
         payload=func.substr(jobs.c.payload, 1, BYTES_NEEDED),
     )
 )
+_SMALL_PAYLOADS = select(jobs.c.id, jobs.c.payload).where(
+    OneOf(jobs.c.id, "ids"), func.length(jobs.c.payload) <= 100_000
+)
 _STATUS_AND_QUEUE = select(job_state, jobs.c.queue).where(jobs.c.id == Param("id"))
 _PARENTS = (
     select(
@@ -106,13 +118,34 @@ def get_job(tx: Transaction, job_id: int) -> JobRecord:
     raise JobNotFound(job_id)
 
 
-def with_notes(tx: Transaction, ids: Sequence[int]) -> dict[int, JobRecord]:
-    """With each payload as it is stored, so that the job can be rebuilt from it."""
+def for_hooks(tx: Transaction, ids: Sequence[int]) -> dict[int, JobRecord]:
+    """With each payload as it is stored, to rebuild the job from. That takes no key."""
+
+    def copy_of(stored: bytes | None) -> Any:
+        if stored is not None and is_encrypted(encrypted := tx.keyring.encrypt(stored)):
+            return msgspec.Raw(encrypted)
+        return shown_value(stored, tx.keyring)
+
     rows = _rows(tx, _WHOLE, ids)
     return {
-        row.id: replace(record, payload=_decoded(row.payload))
-        for row, record in zip(rows, _records(tx, rows), strict=True)
+        row.id: replace(
+            it, payload=copy_of(row.payload), progress=copy_of(row.progress), result=None
+        )
+        for row, it in zip(rows, _records(tx, rows), strict=True)
     }
+
+
+def with_result(tx: Transaction, job_id: int) -> JobRecord:
+    """For whoever waits for it, so with its secrets. Raises if that cannot be decrypted."""
+    for row in tx.structs(_Row, _BY_ID, id=job_id):
+        (record,) = _records(tx, [row])
+        if row.result is None or not is_encrypted(row.result):
+            return record
+        try:
+            return replace(record, result=msgspec.json.decode(tx.keyring.decrypt(row.result)))
+        except UnreadableRow as error:
+            raise ResultError(f"the result of job {job_id}: {error}", job_id=job_id) from None
+    raise JobNotFound(job_id)
 
 
 def whole(tx: Transaction, ids: Sequence[int]) -> list[JobRecord]:
@@ -150,16 +183,28 @@ def _records(tx: Transaction, rows: list[_Row], is_summary: bool = False) -> lis
         parents[job_id][parent_id] = None if state is None else State(state)
     failures = {} if is_summary else failures_of(tx, ids)
     in_the_way = _in_the_way(tx, rows)
+    starts = _payload_starts(tx, rows) if is_summary else {}
     return [
         _record(
             row,
-            payload_start(row.payload) if is_summary else without_notes(_decoded(row.payload)),
+            tx.keyring,
+            starts[row.id] if is_summary else without_notes(shown_value(row.payload, tx.keyring)),
             parents[row.id],
             failures.get(row.id, []),
             _waiting_for(row, parents[row.id], in_the_way.get(row.id)),
         )
         for row in rows
     ]
+
+
+def _payload_starts(tx: Transaction, rows: list[_Row]) -> dict[int, str]:
+    """An encrypted one must be read whole, which is not done for a large one."""
+    starts = {it.id: "" if is_encrypted(it.payload) else payload_start(it.payload) for it in rows}
+    ids = [row.id for row in rows if is_encrypted(row.payload)]
+    starts |= dict.fromkeys(ids, "(encrypted)")
+    for job_id, stored in tx.rows(_SMALL_PAYLOADS, ids=ids) if ids and tx.keyring else ():
+        starts[job_id] = payload_start(shown_json(stored, tx.keyring)[:BYTES_NEEDED])
+    return starts
 
 
 def _in_the_way(tx: Transaction, rows: list[_Row]) -> dict[int, str | None]:
@@ -179,8 +224,15 @@ def _in_the_way(tx: Transaction, rows: list[_Row]) -> dict[int, str | None]:
 
 
 def _record(
-    row: _Row, payload: Any, parents: _Parents, failures: list[Failure], waiting_for: str | None
+    row: _Row,
+    keyring: Keyring,
+    payload: Any,
+    parents: _Parents,
+    failures: list[Failure],
+    waiting_for: str | None,
 ) -> JobRecord:
+    metadata = dispatched_options(row.options).metadata
+    shown_metadata = shown_value(metadata.encode(), keyring) if metadata else {}
     return JobRecord(
         id=row.id,
         handler=row.handler,
@@ -195,13 +247,14 @@ def _record(
         started_at=if_stored(row.started_at),
         finished_at=if_stored(row.finished_at),
         depends_on=list(parents),
-        result=_decoded(row.result),
+        result=shown_value(row.result, keyring),
         error=row.error,
-        progress=_decoded(row.progress),
+        progress=cast(Any, shown_value(row.progress, keyring)),
         waiting_for=waiting_for,
         failures=failures,
         batch_id=row.owner_id if row.owner_kind in OF_A_BATCH else None,
         workflow_id=row.owner_id if row.owner_kind in OF_A_RUN else None,
+        metadata=shown_metadata if isinstance(shown_metadata, dict) else {},
     )
 
 
@@ -235,7 +288,7 @@ def _why_unreadable(row: _Row) -> str | None:
 
 def _which_worker(row: _Row) -> str:
     kind, _, reason = (row.error or "").partition(": ")
-    if kind == UnreadableRow.__name__:
+    if kind in (UnreadableRow.__name__, MissingKey.__name__):
         return f"a worker that can read it: {reason}"
     if kind == DatabaseError.__name__:
         return f"another try: {reason}"
@@ -259,13 +312,6 @@ def _other_reason_to_wait(row: _Row) -> str:
     if row.owner_kind is Owner.SCHEDULE:
         return "its schedule's job before it to end"
     return f"the paused run {row.owner_id} to be resumed"
-
-
-def _decoded(stored: bytes | None) -> Any:
-    try:
-        return None if stored is None else msgspec.json.decode(stored)
-    except (msgspec.DecodeError, RecursionError, UnicodeError):
-        return repr(stored)  # a damaged row must still be there to inspect
 
 
 _JOB = select(jobs.c.worker_id, job_stop_as, is_due, jobs.c.options).where(jobs.c.id == Param("id"))

@@ -84,6 +84,7 @@ runs = _table(
 run_parts = _table("run_parts", "run_id part_kind number data", part_kind="shelf")
 rollups = _table("rollups", "id level counted_at data")
 webhooks = _table("webhooks", "id removed_at definition")
+hash_secrets = _table("hash_secrets", "key_id secret")
 schema = _table("schema", "version oldest_code")
 
 

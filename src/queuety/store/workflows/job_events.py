@@ -9,7 +9,7 @@ from queuety.model.errors import UnreadableRow
 from queuety.model.jobs.attempts import ClaimedJob
 from queuety.model.jobs.owners import Owner
 from queuety.model.jobs.state_machine import Change, StoredJob
-from queuety.model.jobs.states import COMPLETED
+from queuety.model.jobs.states import COMPLETED, LIVE
 from queuety.model.workflows import job_events
 from queuety.model.workflows.digests import Digested
 from queuety.store.db.transaction import Busy, Transaction
@@ -40,10 +40,10 @@ def on_job_changes(tx: Transaction, changes: Sequence[Change]) -> Sequence[Chang
     for change in changes:
         if row := storage.rows.by_id.get(change.job.owner_id or 0):
             job_events.on_job_change(storage, row.run, change)
-        elif change.state is COMPLETED and (
-            why := storage.rows.unreadable.get(change.job.owner_id or 0)
-        ):
-            raise UnreadableRow(why)
+        elif why := storage.rows.unreadable.get(change.job.owner_id or 0):
+            must_be_told = (change.state in LIVE) != (change.job.state in LIVE)
+            if change.state is COMPLETED or (must_be_told and storage.rows.lacks_a_key):
+                raise UnreadableRow(why)
     return storage.react(ids & storage.rows.by_id.keys())
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from queuety.model.errors import UnreadableRow
+from queuety.model.errors import MissingKey, UnreadableRow
 from queuety.model.jobs.submission import NewRun, NewSignal
 from queuety.model.workflows import end_run, pause_resume_retry, signals, start_step
 from queuety.model.workflows.run_storage import RunStorage
@@ -68,6 +68,8 @@ def resume(tx: Transaction, run_id: int) -> bool:
 def cancel(tx: Transaction, run_id: int) -> bool:
     try:
         return _command(tx, run_id, end_run.cancel)
+    except MissingKey:  # a process that has the key can still run its compensations
+        raise
     except UnreadableRow as error:
         return forced_cancel.cancel(tx, run_id, str(error))
 
@@ -88,7 +90,7 @@ def lock(tx: Transaction, run_id: int) -> Run:
 def _command(tx: Transaction, run_id: int, asked: Callable[[RunStorage, Run], T]) -> T:
     storage, run = DatabaseRunStorage.of(tx), lock(tx, run_id)
     if problem := storage.rows.unreadable.get(run_id):
-        raise UnreadableRow(problem)
+        raise (MissingKey if storage.rows.lacks_a_key else UnreadableRow)(problem)
     answer = asked(storage, run)
     transition(tx, storage.react([run_id]))
     return answer

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Raw, json
 from sqlalchemy import delete, insert, select
@@ -11,6 +12,8 @@ from queuety.model.workflows.runs import PartKind
 from queuety.store.db.transaction import Transaction
 from queuety.store.sql.expressions import Blob, Param
 from queuety.store.sql.tables import run_parts
+
+WITH_USERS_DATA = (PartKind.RESULT, PartKind.UNDO, PartKind.SIGNAL)
 
 _PACK_BYTES = 1 << 20
 
@@ -39,6 +42,7 @@ class RunParts:
     def take(self, run_id: int, part_kind: PartKind, number: int) -> bytes:
         if (data := self._unwritten[run_id, part_kind].pop(number, None)) is None:
             data = self._tx.scalar(_ONE, run_id=run_id, part_kind=part_kind.value, number=number)
+            data = self._tx.keyring.decrypt(data)
             self._tx.send(_REMOVE_ONE, run_id=run_id, part_kind=part_kind.value, number=number)
         return data
 
@@ -46,7 +50,8 @@ class RunParts:
         unwritten = self._unwritten[run_id, part_kind]
         if len(unwritten) == expected:
             return unwritten
-        stored = dict(self._tx.rows(_ALL, run_id=run_id, part_kind=part_kind.value))
+        rows = self._tx.rows(_ALL, run_id=run_id, part_kind=part_kind.value)
+        stored = {number: self._tx.keyring.decrypt(data) for number, data in rows}
         if part_kind is PartKind.RESULT:
             stored = {n: bytes(it) for pack in stored.values() for n, it in _unpack(pack).items()}
         return stored | unwritten
@@ -56,12 +61,15 @@ class RunParts:
             self._tx.send(_REMOVE_ALL, run_id=run_id, part_kind=part_kind.value)
 
     def write(self) -> None:
-        rows = [
+        rows: list[dict[str, Any]] = [
             {"run_id": run_id, "part_kind": part_kind.value, "number": number, "data": data}
             for (run_id, part_kind), things in self._unwritten.items()
             for number, data in (_packs(things) if part_kind is PartKind.RESULT else things.items())
         ]
         self._unwritten.clear()
+        for row in rows if self._tx.keyring else ():
+            if row["part_kind"] in WITH_USERS_DATA:
+                row["data"] = self._tx.keyring.encrypt(row["data"])
         self._tx.execute_many(_ADD, rows)
 
 

@@ -154,7 +154,7 @@ def records_of(
     def record_of(run: Run) -> RunRecord:
         child = record_of(reader.run(run.child_id)) if run.child_id else None
         state = states.get(run.id, b"{}")
-        record = run_record(run, reader.created_at[run.id], state, child)
+        record = run_record(run, reader.created_at[run.id], state, tx.keyring, child)
         error = compensation_status.current_error(run, timelines.get(run.id, ()))
         error = error if run.progress.error else record.error
         return replace(record, error=error, waiting_for=obstacles.get(run.id, record.waiting_for))

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct, json
 from sqlalchemy import Update, func, insert, select, update
 
-from queuety.model.errors import UnreadableRow
+from queuety.model.errors import MissingKey, UnreadableRow
+from queuety.model.jobs.encrypted_options import recode_templates
 from queuety.model.stored_json import encode_over
 from queuety.model.workflows.advance_run import wake_at
 from queuety.model.workflows.digests import digest_of
@@ -17,6 +18,7 @@ from queuety.store.sql.expressions import Blob, OneOf, Param, hot, now
 from queuety.store.sql.tables import runs
 from queuety.store.workflows.large_values import PLAN_COLUMNS, states, with_plans
 from queuety.store.workflows.row_padding import padded_plan, padded_progress
+from queuety.store.workflows.run_keys import RunKeys
 
 STATUS_NUMBERS = {status: number for number, status in enumerate(WorkflowStatus)}
 
@@ -47,7 +49,8 @@ class RunRow(Struct):
     family: int
     stored_plan: bytes
     stored_progress: bytes
-    state: bytes | None  # a large one is read only if it is needed
+    state: bytes | None  # as it is stored. A large one is read only if it is needed
+    plain_state: bytes | None = None
     has_new_state: bool = False
     was_woken: bool = False  # so its time is stored anew, even if it had nothing to do
 
@@ -58,7 +61,9 @@ class LockedRuns:
     def __init__(self, tx: Transaction) -> None:
         self.by_id: dict[int, RunRow] = {}
         self.unreadable: dict[int, str] = {}  # each with why it, or one of its family, is so
+        self.lacks_a_key = False  # for one of those
         self._tx = tx
+        self._keys = RunKeys(tx)
         self._now = 0
         self._busy: dict[int, int] = {}  # each with its family
 
@@ -87,22 +92,28 @@ class LockedRuns:
     def add(self, plan: WorkflowPlan, parent: Run | None, unique_key: str | None) -> Run:
         parent_id, root_id = (parent.id, self.by_id[parent.id].family) if parent else (None, None)
         relatives = {"parent_id": parent_id, "root_id": root_id}
+        self._keys.require(progress := RunProgress())
+        plan = recode_templates(plan, self._tx.keyring.encrypt) if self._tx.keyring else plan
         blobs = {"plan": json.encode(plan), "empty": b"{}"}
         run_id = self._tx.add(
             _ADD, unique_key=unique_key, created_at=self.now, **relatives, **blobs
         )
-        run = Run(run_id, parent_id, plan, RunProgress(plan_digest=digest_of(blobs["plan"])))
+        progress.plan_digest = digest_of(blobs["plan"])
+        run = Run(run_id, parent_id, plan, progress)
         self.by_id[run_id] = RunRow(run, root_id or run_id, blobs["plan"], b"", b"{}")
         return run
 
     def state(self, run_id: int) -> bytes:
         if (row := self.by_id[run_id]).state is None:
             row.state = bytes(self._tx.scalar(_STATE, id=run_id))
-        return row.state
+        if row.plain_state is None:
+            row.plain_state = self._tx.keyring.decrypt(row.state)
+        return row.plain_state
 
     def set_state(self, run_id: int, state: bytes) -> None:
-        if (row := self.by_id[run_id]).state != state:
-            row.state, row.has_new_state, row.run.progress.state_digest = state, True, None
+        if state != ((row := self.by_id[run_id]).plain_state or row.state):
+            row.state, row.plain_state = self._tx.keyring.encrypt(state), state
+            row.has_new_state, row.run.progress.state_digest = True, None
 
     def write(self) -> None:
         updates: dict[Update, list[dict[str, object]]] = defaultdict(list)
@@ -121,11 +132,14 @@ class LockedRuns:
         for run_id, plan, progress, parent_id, root_id, state, clock in rows:
             self._now = self._now or int(clock)
             try:
-                locked.append(run := stored_run(run_id, parent_id, plan.data, progress))
+                run = stored_run(run_id, parent_id, plan.data, progress)
+                self._keys.require(run.progress, f"run {run_id}: ")
+                locked.append(run)
                 run.progress.plan_digest = plan.digest
                 self.by_id[run_id] = RunRow(run, root_id or run_id, plan.data, progress, state)
             except UnreadableRow as error:
                 self.unreadable[run_id] = str(error)
+                self.lacks_a_key |= isinstance(error, MissingKey)
         return locked
 
     def _drop_unreadable_families(self, locked: list[Run]) -> None:
@@ -156,7 +170,7 @@ class LockedRuns:
         """With the values that it needs beyond those of `_changed`."""
         if not row.has_new_state:
             return _SAVE, {}
-        state = self.state(row.run.id)
+        state = row.state or b""
         if self._tx.engine.rewrites_resized_rows and row.run.progress.plan_digest:
             return _SAVE_WITH_PLAN, {"state": state, "plan": padded_plan(row.stored_plan, state)}
         return _SAVE_WITH_STATE, {"state": state}
@@ -183,11 +197,13 @@ class LockedRuns:
 
 def unreadable_among(tx: Transaction, ids: Iterable[int]) -> dict[int, str]:
     """Each with the reason. It locks none of them."""
-    found = {}
+    found, keys = {}, RunKeys(tx)
     rows = with_plans(tx, tx.rows(_READ, ids=list(ids)))
     for run_id, plan, progress, parent_id in rows:
         try:
-            stored_run(run_id, parent_id, plan.data, progress)
+            keys.require(
+                stored_run(run_id, parent_id, plan.data, progress).progress, f"run {run_id}: "
+            )
         except UnreadableRow as error:
             found[run_id] = str(error)
     return found

@@ -34,6 +34,7 @@ class DatabaseRunStorage:
         self.rows = LockedRuns(tx)
         self.unique_key: str | None = None  # for the next run that has no parent
         self.failures: list[str] = []  # for the worker's log
+        self.keyring = tx.keyring
         self._tx = tx
         self._parts = RunParts(tx)
         self._new_jobs: list[JobSpec] = []

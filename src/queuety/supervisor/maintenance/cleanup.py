@@ -2,9 +2,12 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
 
+from queuety.model.jobs.states import State
+from queuety.model.text import plural
 from queuety.store import repairs
 from queuety.store.db.database import Database, Work
 from queuety.store.jobs import manual_actions, unique_keys
@@ -17,6 +20,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 log = logging.getLogger("queuety")
+
+SELDOM_SECONDS = 60.0
 
 _FOLD_SECONDS = 2.0
 _QUIET_SECONDS = 10.0
@@ -46,7 +51,7 @@ class Purging:
             retention.purge_page, self._older_than, self._reached
         )
         self.is_done = count < manual_actions.PAGE and not has_more
-        return _QUIET_SECONDS if self.is_done else _rest_after(began)
+        return _QUIET_SECONDS if self.is_done else rest_after(began)
 
 
 def purge(database: Database, older_than: float) -> int:
@@ -62,7 +67,7 @@ def purge_rate_events(database: Database) -> float:
     return (
         _QUIET_SECONDS
         if database.write(rate_events.purge_page) < rate_events.PAGE
-        else _rest_after(began)
+        else rest_after(began)
     )
 
 
@@ -70,13 +75,22 @@ def fold_metrics(database: Database, days: float) -> float:
     """One step of folding, and of forgetting the minutes that are older than that."""
     began = time.monotonic()
     has_more = database.write(metrics.fold_page, days * 86400)
-    return _rest_after(began) if has_more else _FOLD_SECONDS
+    return rest_after(began) if has_more else _FOLD_SECONDS
 
 
 def cancel_stray_deliveries(database: Database) -> float:
     for webhook_id in database.read(webhooks.removed):
         database.write(cancel_and_wake.cancel_deliveries, webhook_id)
     return _QUIET_SECONDS
+
+
+def end_hopeless_deliveries(database: Database) -> float:
+    """One step. The pause that it returns is short if there may be more."""
+    began, has_any = time.monotonic(), database.read(webhooks.every)
+    changes = database.write(cancel_and_wake.end_hopeless_deliveries) if has_any else []
+    for error, count in Counter(it.error for it in changes if it.state is State.BURIED).items():
+        log.error("buried %s: %s", plural(count, "webhook message"), error)
+    return rest_after(began) if changes else SELDOM_SECONDS
 
 
 def purge_untaken_keys(database: Database) -> float:
@@ -92,7 +106,7 @@ def retry_buried(database: Database) -> int:
         if last is None:
             return total
         after = last
-        time.sleep(_rest_after(began))
+        time.sleep(rest_after(began))
 
 
 def repair(database: Database) -> None:
@@ -116,10 +130,10 @@ def in_pages(
     for start in range(0, len(jobs), size):
         began = time.monotonic()
         results.append(database.write(action, jobs[start : start + size]))
-        time.sleep(_rest_after(began))
+        time.sleep(rest_after(began))
     return results
 
 
-def _rest_after(began: float) -> float:
+def rest_after(began: float) -> float:
     """As long as the page took, so that on SQLite everyone else gets the lock too."""
     return min(time.monotonic() - began, _LONGEST_REST)

@@ -7,18 +7,22 @@ succeed, so that its writes could have too.
 
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from queuety.model.heartbeats import probation_for
+from queuety.model.jobs.state_machine import Change
 from queuety.model.text import plural
 from queuety.store import uncommitted_jobs, workers
 from queuety.store.db.database import Database
 from queuety.store.workers import SilentWorker
 from queuety.supervisor.bad_rows import BadRows
+from queuety.supervisor.job_log import report_here
 from queuety.supervisor.maintenance.cleanup import repair
 from queuety.supervisor.maintenance.heartbeat import Heartbeat
 
 log = logging.getLogger("queuety")
+
+OnFailure = Callable[[Change], None]
 
 _PROBE_SECONDS = 0.2
 _LONGEST_GAP = 1.0  # between our writes; any longer, and others may have been shut out too
@@ -26,8 +30,9 @@ _QUIET_SECONDS = 1.0
 
 
 class Recovery:
-    def __init__(self, database: Database, heartbeat: Heartbeat) -> None:
+    def __init__(self, database: Database, heartbeat: Heartbeat, on_failure: OnFailure) -> None:
         self.recovered = 0
+        self._on_failure = on_failure
         self.on_probation: dict[SilentWorker, float] = {}  # each with when that began
         self._database = database
         self._heartbeat = heartbeat
@@ -59,7 +64,11 @@ class Recovery:
         return _PROBE_SECONDS
 
     def _recover(self, silent: SilentWorker) -> None:
-        if count := len(self._bad_rows.write(workers.recover, silent)):
+        changes = self._bad_rows.write(workers.recover, silent)
+        for change in changes:
+            if change.fault:
+                self._on_failure(change)
+        if count := len(changes):
             self.recovered += count
             log.warning("recovered %s from a worker that had gone silent", plural(count, "job"))
 
@@ -70,35 +79,39 @@ class AbandonedDispatches:
     A lease must be seen to have run out twice, since after an outage every one has.
     """
 
-    def __init__(self, database: Database, stale_timeout: float) -> None:
+    def __init__(self, database: Database, stale_timeout: float, on_failure: OnFailure) -> None:
         self._database = database
+        self._on_failure = on_failure
         self._probation = probation_for(stale_timeout)
         self._expired: set[str] = set()
 
     def step(self) -> float:
         earlier, self._expired = self._expired, set()  # if this fails, all start again
         tokens = self._database.read(uncommitted_jobs.abandoned)
-        _bury_abandoned(self._database, tokens & earlier)
+        _bury_abandoned(self._database, tokens & earlier, self._on_failure)
         self._expired = tokens - earlier
         return self._probation
 
 
-def _bury_abandoned(database: Database, tokens: Collection[str]) -> int:
-    if count := sum(database.write(uncommitted_jobs.bury, token) for token in tokens):
+def _bury_abandoned(database: Database, tokens: Collection[str], on_failure: OnFailure) -> int:
+    changes = [it for token in tokens for it in database.write(uncommitted_jobs.bury, token)]
+    for change in changes:
+        on_failure(change)
+    if count := len(changes):
         log.warning("buried %s whose transaction was never reported", plural(count, "job"))
     return count
 
 
 def recover_now(database: Database, stale_timeout: float) -> int:
     """Watch the silent workers through their probation, and return how many jobs were recovered."""
-    while _bury_abandoned(database, database.read(uncommitted_jobs.abandoned)):
+    while _bury_abandoned(database, database.read(uncommitted_jobs.abandoned), report_here):
         pass
     repair(database)
     silent_workers = database.read(workers.silent_workers)
     if not silent_workers:
         return 0
     heartbeat = Heartbeat(database, (), stale_timeout)
-    recovery = Recovery(database, heartbeat)
+    recovery = Recovery(database, heartbeat, report_here)
     try:
         while (pause := recovery.step(only=silent_workers)) and recovery.on_probation:
             time.sleep(pause)

@@ -11,6 +11,7 @@ from typing import Any
 from queuety.runner import pipes, protocol
 from queuety.runner.interrupts import INTERRUPT_SIGNAL
 from queuety.runner.protocol import Order, Parser, Report
+from queuety.runner.stack_dumps import DUMP_SIGNAL, stack_in
 from queuety.runner.stop_signals import STOP_SIGNALS
 from queuety.supervisor.processes import orphan_killer
 from queuety.supervisor.processes.memory import MemoryGauge
@@ -27,7 +28,10 @@ class RunnerProcess:
         their_orders, self.orders = os.pipe()
         self.reports, their_reports = os.pipe()
         self._tickets, self._ticket_writer = pipes.ticket_pipe()
-        theirs = (their_orders, their_reports, self._tickets)
+        self._stacks, their_stacks = os.pipe()
+        os.set_blocking(self._stacks, False)
+        os.set_blocking(their_stacks, False)
+        theirs = (their_orders, their_reports, self._tickets, their_stacks)
         self._popen = spawn_python(
             ["-u", "-m", "queuety.runner", *map(str, theirs)],
             pass_fds=theirs,
@@ -35,6 +39,7 @@ class RunnerProcess:
         )
         os.close(their_orders)
         os.close(their_reports)
+        os.close(their_stacks)
         os.set_blocking(self.orders, False)
         os.set_blocking(self.reports, False)
         self.pid = self._popen.pid
@@ -42,7 +47,7 @@ class RunnerProcess:
         self.unsent = bytearray()
         self.has_open_pipe = True
         self.filled_its_pipe = False  # whether its pipe may have filled up before it was last read
-        self._open = {self.orders, self.reports, self._tickets, self._ticket_writer}
+        self._open = {self.orders, self.reports, self._tickets, self._ticket_writer, self._stacks}
         self._parser = Parser[Report](Report)
 
     def send(self, order: Order) -> None:
@@ -79,6 +84,15 @@ class RunnerProcess:
 
     def interrupt(self) -> None:
         self._popen.send_signal(INTERRUPT_SIGNAL)
+
+    def ask_for_stack(self) -> None:
+        self._popen.send_signal(DUMP_SIGNAL)
+
+    def last_stack(self, *, of_a_crash: bool) -> str | None:
+        """Once it has ended, and only once."""
+        with suppress(BlockingIOError):
+            return stack_in(os.read(self._stacks, _READ_SIZE), of_a_crash=of_a_crash)
+        return None
 
     def dismiss(self) -> None:
         """Let the runner exit by itself, running the app's exit handlers."""

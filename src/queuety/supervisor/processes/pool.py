@@ -19,6 +19,7 @@ from queuety.runner.protocol import Ready, Setup, StartFailed
 from queuety.settings import Settings
 from queuety.supervisor.claim_planning import Capacity, ClaimedBatch
 from queuety.supervisor.estimates import Estimates
+from queuety.supervisor.failure_relay import FailureRelay
 from queuety.supervisor.outbox import Outbox
 from queuety.supervisor.processes.child_processes import OrphanKiller, RunnerProcess
 from queuety.supervisor.processes.memory import megabytes_left
@@ -67,6 +68,7 @@ class Pool:
     def __init__(self, scaling: Scaling, flags: Mapping[str, object], wakeup: WakeupPipe) -> None:
         self.slots = scaling.slots
         self.outbox = Outbox()
+        self.failures = FailureRelay(wakeup.wake)
         self.estimates = Estimates()
         self.runners: dict[int, RunnerMonitor] = {}
         self.ready: Ready | None = None  # from the first runner to have imported the app
@@ -91,7 +93,8 @@ class Pool:
 
     @property
     def is_idle(self) -> bool:
-        return all(runner.is_idle for runner in self.runners.values())
+        will_report = self.failures.waiting and self._size and not self._awaits_repair
+        return not will_report and all(runner.is_idle for runner in self.runners.values())
 
     @property
     def room_to_grow(self) -> int:
@@ -210,6 +213,7 @@ class Pool:
         while self.runners and time.monotonic() < give_up_at:
             self.poll(until=give_up_at)
         self._orphan_killer.close()
+        self.failures.give_up()
 
     def poll(self, until: float) -> None:
         """Wait for reports until then at the latest, and act on them and on every deadline."""
@@ -237,6 +241,8 @@ class Pool:
             self._next_deadline = min(self._next_deadline, check_at)
         if self.outbox.dry_runs.waiting:
             self._start_dry_runs()
+        if self.failures.waiting:
+            self._pass_on_failures()
         self._orphan_killer.replace_if_dead()
         self._shrink(now)
         self._replenish()
@@ -266,6 +272,13 @@ class Pool:
             seconds = self.estimates.lookahead.horizon  # so that no job is claimed behind them
             self.deliver(ClaimedBatch(lightest.runner, jobs, seconds), start_by=sys.float_info.max)
 
+    def _pass_on_failures(self) -> None:
+        offers = (it for it in self.capacities() if not self.runners[it.runner].reporting)
+        if lightest := min(offers, key=lambda it: it.load, default=None):
+            self.runners[lightest.runner].report_failures(self.failures.take())
+        elif self._awaits_repair:
+            self.failures.give_up()
+
     def _note_start(self, runner: RunnerMonitor) -> None:
         start_report = runner.start_report
         if runner.is_outdated:
@@ -280,6 +293,7 @@ class Pool:
                 self._lock_watch = LockWatch(lock)
             if self.ready is None or self._was_reloaded:
                 self.ready = start_report
+                self.failures.app_logs_to_console = start_report.logs_to_console
                 # Replacements must agree with us, whatever has been edited by then.
                 self._flags = dataclasses.asdict(start_report.settings)
 
@@ -287,6 +301,7 @@ class Pool:
         del self.runners[runner.number]
         expected = runner.is_stopping
         runner.settle_after_exit(ending)
+        self.failures.put_back(runner.reporting)
         self._orphan_killer.forget(runner.process.pid)
         if runner.start_report is None and not expected:
             self._failed_starts += 1

@@ -15,10 +15,12 @@ from queuety.runner.isolation.sqlite_write_lock import Writer
 from queuety.runner.pipes import LAST_TICKET, MAX_TICKETS
 from queuety.runner.protocol import (
     Calling,
+    FailuresReported,
     Finished,
     Interrupted,
     ProgressReport,
     Ready,
+    ReportFailures,
     RunJobs,
     Started,
     StartFailed,
@@ -29,6 +31,7 @@ from queuety.runner.run_states import SentStates
 from queuety.settings import Settings
 from queuety.supervisor.claim_planning import MOST_PER_CLAIM, Capacity, ClaimedBatch
 from queuety.supervisor.estimates import Estimates
+from queuety.supervisor.failure_relay import Unreported
 from queuety.supervisor.outbox import Outbox
 from queuety.supervisor.processes.child_processes import RunnerProcess
 
@@ -36,6 +39,7 @@ SAMPLE_SECONDS = 0.1  # between looks at its memory
 
 _OVERDUE = 5  # horizons, after which what is left of a batch is taken back, and planned again
 _SILENCE_SECONDS = 5.0  # between jobs; any longer, and the runner is frozen
+_REPORTING_SECONDS = 60.0  # for the app's log handlers, which may send mail
 _EXIT_SECONDS = 5.0  # for the app's stop hooks and exit handlers
 _WAITING_SECONDS = 1.0  # for which a job counts as waiting after it has said so
 _LONGEST_READ_DELAY = 0.045
@@ -54,6 +58,7 @@ class RunnerMonitor(ABC):
         self.start_report: Ready | StartFailed | None = None
         self.jobs: dict[int, ClaimedJob] = {}  # by ticket: sent, and not yet reported
         self.awaits_hooks_of: set[int] = set()  # jobs being buried, each of which keeps its slot
+        self.reporting: list[Unreported] = []  # sent for it to report, and not yet answered
         self.retiring = False
         self.has_started_up = False
         self.is_outdated = False  # it has the code of before a reload
@@ -83,7 +88,7 @@ class RunnerMonitor(ABC):
 
     @property
     def is_idle(self) -> bool:
-        return not (self.jobs or self.awaits_hooks_of or self._last_outcomes)
+        return not (self.jobs or self.awaits_hooks_of or self._last_outcomes or self.reporting)
 
     @property
     def is_stopping(self) -> bool:
@@ -148,7 +153,8 @@ class RunnerMonitor(ABC):
         return f"the app, in process {writer.pid},"
 
     def capacity(self, settings: Settings) -> Capacity | None:
-        if self.retiring or not isinstance(self.start_report, Ready):
+        is_reporting = self.reporting and self._slots == 1
+        if self.retiring or is_reporting or not isinstance(self.start_report, Ready):
             return None
         job_count = len(self.jobs) + len(self.awaits_hooks_of)
         free = self._slots - job_count
@@ -185,6 +191,10 @@ class RunnerMonitor(ABC):
         self.process.send(RunJobs(jobs, tickets.start, start_by, batch.hooks_of, states))
         return True
 
+    def report_failures(self, failures: list[Unreported]) -> None:
+        self.reporting, self._between_jobs_since = failures, time.monotonic()
+        self.process.send(ReportFailures([it.attempt for it in failures]))
+
     def read_reports(self) -> None:
         now = time.monotonic()
         for report in self.process.receive():
@@ -204,6 +214,8 @@ class RunnerMonitor(ABC):
                     self._outbox.note_awaited(report.ready)
             elif isinstance(report, Interrupted | WantsPermit):
                 self._note_own_report(report)
+            elif isinstance(report, FailuresReported):
+                self.reporting, self._between_jobs_since = [], now
             elif isinstance(report, Ready | StartFailed):
                 self.start_report, self._between_jobs_since = report, now
 
@@ -264,7 +276,6 @@ class RunnerMonitor(ABC):
         """The process is dead: pin that on the job that caused it, and on no other."""
         self.read_reports()
         self.process.kill()  # whatever it left behind
-        self.process.close()
         if fault := self._fault_of_waiting:
             for ticket in [it for it in self._running if self.jobs[it].id in self._waited_at]:
                 self._outbox.add(self._failure(self._running.pop(ticket), fault))
@@ -274,6 +285,7 @@ class RunnerMonitor(ABC):
             self._outbox.add(self._cut_short(self._running[ticket], Verdict.GIVEN_BACK))
         for job in self.jobs.values():
             self._outbox.give_back(job)
+        self.process.close()
 
     @abstractmethod
     def _stop(self, ticket: int, now: float, grace: float) -> None: ...
@@ -365,7 +377,8 @@ class RunnerMonitor(ABC):
         return self._failure(started, fault, may_retry=started.policy.retries_timeouts)
 
     def _crash(self, started: Started, ending: str) -> Outcome:
-        return self._failure(started, Fault.worker_lost(f"the job's process {ending}"))
+        stack = self.process.last_stack(of_a_crash=True)
+        return self._failure(started, Fault.worker_lost(f"the job's process {ending}", stack))
 
     def _watch_backlog(self, now: float) -> float:
         """Take back what is waiting behind slow jobs, so that another runner can have it."""
@@ -387,8 +400,9 @@ class RunnerMonitor(ABC):
         }
 
     def _is_frozen(self, now: float) -> bool:
-        is_silent = not self._running and now > self._between_jobs_since + _SILENCE_SECONDS
-        return is_silent and bool(self.jobs)
+        patience = _REPORTING_SECONDS if self.reporting else _SILENCE_SECONDS
+        is_silent = not self._running and now > self._between_jobs_since + patience
+        return is_silent and bool(self.jobs or self.reporting)
 
     def _dismiss(self, now: float) -> None:
         if self.start_report is None:

@@ -84,6 +84,7 @@ class SingleSlotMonitor(RunnerMonitor):
         if (current := self._current) and not self.is_stopping:
             if now < deadline_of(current):
                 return deadline_of(current)
+            self.process.ask_for_stack()  # in case it cannot be interrupted
             self._interrupt_at = now
             self._schedule_kill(kill_at=now + grace)
         if now >= self._interrupt_at and self.jobs:
@@ -95,7 +96,7 @@ class SingleSlotMonitor(RunnerMonitor):
         if not (current := self._current):
             return []
         if self.is_stopping and time.monotonic() >= deadline_of(current):
-            return [self._timeout(current, ending)]
+            return [self._timeout(current, ending, self.process.last_stack(of_a_crash=False))]
         return [] if self._killed else [self._crash(current, ending)]
 
     def _megabytes_taken(self, seconds: float) -> float:

@@ -329,6 +329,7 @@ class MySQL(ServerEngine):
     def _require_room(self, packet: int) -> None:
         """Refuse now, rather than when a worker holds a result that it can never store."""
         needed = (self._max_payload_bytes + HOOK_OVERHEAD_BYTES) * 4 // 3
+        needed = needed * 4 // 3 if self.keyring else needed  # an encrypted value is in base64
         if needed > packet:
             raise SettingsError(
                 f"{self.label}: max_payload_bytes of {self._max_payload_bytes:,} needs a "

@@ -1,0 +1,125 @@
+"""Where each kind of row keeps users' data.
+
+Each function passes all such values of a row through `recode`, and returns the row's new columns.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from msgspec import Raw, json
+from msgspec.structs import replace
+from sqlalchemy import TableClause
+
+from queuety.model.batches import stored_batch_plan
+from queuety.model.encryption import Keyring
+from queuety.model.errors import MissingKey
+from queuety.model.jobs import old_workers
+from queuety.model.jobs.encrypted_options import (
+    Recode,
+    recode_options,
+    recode_templates,
+    recode_text,
+)
+from queuety.model.jobs.owners import Owner
+from queuety.model.options import JobTemplate
+from queuety.model.schedules.schedule import Schedule
+from queuety.model.stored_json import decode, encode_over, raw_fields
+from queuety.model.webhooks import Webhook
+from queuety.model.workflows.compensation_stack import Undo
+from queuety.model.workflows.plans import stored_plan
+from queuety.model.workflows.runs import PartKind, RunProgress
+from queuety.model.workflows.state_json import recode_values
+from queuety.store.owners import schedule_rows
+from queuety.store.sql import tables
+
+Row = dict[str, Any]
+
+
+class RowKind(NamedTuple):
+    name: str
+    table: TableClause
+    blobs: tuple[str, ...]
+    recode: Callable[[Row, Recode], Row]
+    others: tuple[str, ...] = ()  # columns that it also needs
+
+
+def _job(row: Row, recode: Recode) -> Row:
+    new: Row = {name: recode(row[name]) for name in ("result", "progress") if row[name]}
+    new["options"] = recode_options(row["options"], recode)
+    if row["owner_kind"] == Owner.BURIAL:
+        return new | {"payload": _hook_payload(row["payload"], recode)}
+    if row["owner_kind"] == Owner.WEBHOOK:
+        return new
+    named = JobTemplate(row["handler"], "", 0, 1, True)
+    payload = recode(row["payload"])
+    return new | {"payload": payload, "handler": old_workers.as_stored(named, payload).handler}
+
+
+def _hook_payload(stored: bytes, recode: Recode) -> bytes:
+    burial = raw_fields(stored)
+    job = decode(burial.get("job"), dict[str, Raw], "its payload")
+    copies = {it: job[it] for it in ("payload", "progress") if bytes(job[it]) != b"null"}
+    return json.encode(burial | {"job": job | recode_values(copies, recode)})
+
+
+def _run(row: Row, recode: Recode) -> Row:
+    progress = decode(row["progress"], RunProgress, "its progress")
+    plan = stored_plan(row["plan"].rstrip(b" "))
+    if step := progress.active_step:
+        step.given = {number: recode_values(it, recode) for number, it in step.given.items()}
+    return {
+        "state": recode(row["state"]),
+        "plan": json.encode(recode_templates(plan, recode)),
+        "progress": encode_over(progress, row["progress"]),
+    }
+
+
+def with_key(progress: bytes, key_id: str) -> bytes:
+    """For a run whose values, and those of its parts, have all been encrypted anew."""
+    it = decode(progress, RunProgress, "its progress")
+    return encode_over(
+        replace(it, key_ids=(key_id,), plan_digest=None, state_digest=None), progress
+    )
+
+
+def recode_part(kind: int, data: bytes, recode: Recode, keyring: Keyring) -> bytes:
+    data = recode(data)
+    if kind == PartKind.UNDO:  # whose job has encrypted options of its own
+        with suppress(MissingKey):
+            undo = decode(keyring.decrypt(data), Undo, "a compensation")
+            if (changed := recode_templates(undo, recode)) != undo:
+                return keyring.encrypt(json.encode(changed))
+    return data
+
+
+def _batch(row: Row, recode: Recode) -> Row:
+    return {"plan": json.encode(recode_templates(stored_batch_plan(row["plan"]), recode))}
+
+
+def _schedule(row: Row, recode: Recode) -> Row:
+    it = schedule_rows.recoded(decode(row["definition"], Schedule, "its definition"), recode)
+    return {"definition": schedule_rows.definition_of(it, row["definition"])}
+
+
+def _webhook(row: Row, recode: Recode) -> Row:
+    it = decode(row["definition"], Webhook, "its definition")
+    it = replace(it, secret=recode_text(it.secret, recode))
+    return {"definition": encode_over(it, row["definition"])}
+
+
+RUNS = RowKind("workflow runs", tables.runs, ("state", "plan", "progress"), _run)
+# Jobs come last, since the others hand values on to new jobs.
+KINDS = (
+    RowKind("webhooks", tables.webhooks, ("definition",), _webhook),
+    RowKind("schedules", tables.schedules, ("definition",), _schedule),
+    RowKind("batches", tables.batches, ("plan",), _batch),
+    RUNS,
+    RowKind(
+        "jobs",
+        tables.jobs,
+        ("payload", "result", "progress", "options"),
+        _job,
+        ("handler", "owner_kind"),
+    ),
+)

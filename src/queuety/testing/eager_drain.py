@@ -1,0 +1,93 @@
+"""`drain()` as `eager()` needs it: a failure is final, and no rate limit holds a job back."""
+
+import math
+from contextvars import ContextVar
+
+from queuety.definitions.app.finder import Finder
+from queuety.definitions.definition import Definition
+from queuety.definitions.invoke.runner_hooks import RunnerHooks
+from queuety.model.control_flow import RetryJob
+from queuety.model.errors import DefinitionError
+from queuety.model.jobs.attempts import ClaimedJob, Outcome, Verdict
+from queuety.model.jobs.faults import errors_in
+from queuety.runner.executor import Executor
+from queuety.runner.interrupts import Interrupter
+from queuety.runner.isolation.context_vars import InitialContext
+from queuety.runner.loaded_app import LoadedApp
+from queuety.settings import Settings
+from queuety.store.db.database import Database
+from queuety.store.jobs import next_due
+from queuety.supervisor.drain import Drain
+
+# The names of the jobs that are running here, each inside the one before.
+running_names: ContextVar[tuple[str, ...]] = ContextVar("queuety_eager_jobs", default=())
+
+
+class EagerApp:
+    """What lasts from one drain to the next."""
+
+    def __init__(self) -> None:
+        self.definitions: dict[str, Definition] = {}  # which a test may have made in a function
+        self.finder: Finder | None = None
+        self.hooks = RunnerHooks()
+
+
+class EagerDrain(Drain):
+    def __init__(self, database: Database, settings: Settings, app: EagerApp) -> None:
+        self.errors: list[BaseException] = []
+        self._shared = app
+        self._was_throttled = False
+        super().__init__(database, settings, None)
+
+    def run_only(self, ids: list[int]) -> None:
+        self._work(lambda: self._run_only(self._executor, ids))
+
+    def run(self) -> int:
+        return self._work(self._run_past_rate_limits)
+
+    def _run_past_rate_limits(self) -> None:
+        before = None
+        while before != self._attempts:
+            before = self._attempts
+            self._run_what_is_due()
+            wait = self._database.read(next_due.read).next_review
+            if self._was_throttled or wait == math.inf:
+                return
+            self._database.travel(wait)
+            self._run_what_is_due()
+
+    def _load_app(self, settings: Settings, context: InitialContext) -> LoadedApp:
+        shared = self._shared
+        shared.finder = shared.finder or context.run(lambda: Finder(settings.app))
+        shared.finder.local = shared.definitions
+        return LoadedApp(settings, shared.finder, context, shared.hooks)
+
+    def _new_executor(self) -> Executor:
+        return _EagerExecutor(self._app, self)
+
+    def _execute(self, executor: Executor, job: ClaimedJob) -> Outcome:
+        outcome = super()._execute(executor, job)
+        self._was_throttled |= bool(outcome.throttle)
+        if outcome.verdict is Verdict.UNKNOWN and outcome.fault:
+            self.errors.append(DefinitionError(outcome.fault.message))
+            outcome.verdict, outcome.is_reported = Verdict.GAVE_UP, True
+        return outcome
+
+
+class _EagerExecutor(Executor):
+    def __init__(self, app: LoadedApp, drain: EagerDrain) -> None:
+        super().__init__(app, drain, Interrupter(), may_be_killed=False)
+        self._errors = drain.errors
+
+    def execute(self, job: ClaimedJob) -> Outcome:
+        running_names.set((*running_names.get(), job.handler))
+        return super().execute(job)
+
+    def _verdict(self, error: BaseException) -> Verdict:
+        return Verdict.FAILED if isinstance(errors_in(error)[0], RetryJob) else Verdict.GAVE_UP
+
+    def _report(self, job: ClaimedJob, outcome: Outcome) -> None:
+        outcome.wait = 0.0
+        if self._error and (outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts):
+            self._errors.append(self._error)
+        super()._report(job, outcome)
