@@ -10,6 +10,7 @@ from measures import (
     dashboard,
     dispatch,
     drain,
+    encryption,
     flow,
     footprint,
     growth,
@@ -28,7 +29,7 @@ from trials import Bench
 PARTS = {
     part.__name__.removeprefix("measures."): part
     for part in (
-        *(limited, flow, drain, metering, dispatch, latency, work, waiting, footprint),
+        *(limited, flow, drain, metering, encryption, dispatch, latency, work, waiting, footprint),
         *(blocked, kinds, workflows, growth, dashboard, migration),
     )
 }

@@ -19,6 +19,7 @@ from queuety.builders import schedules
 from queuety.cli import main
 from queuety.default_client import default_client
 from queuety.settings import process_settings
+from queuety.submit.carried_context import carriers
 from queuety.web import Dashboard
 
 TESTS = Path(__file__).parent
@@ -78,6 +79,7 @@ def fresh_process(tmp_path, monkeypatch):
     monkeypatch.setattr(schedules, "_declared", {})
     process_settings.__init__()
     yield
+    carriers.clear()
     if default_client._latest:
         default_client._latest.close()
     default_client.__init__()  # or the next test on this database would inherit a moved clock

@@ -18,7 +18,8 @@ def test_djangos_own_test_runner_passes_the_checks(manage, driver):
     """On SQLite its database is in memory. On a server it must be able to drop it afterwards."""
     if driver == "mysqlclient" and not find_spec("MySQLdb"):
         pytest.skip("mysqlclient is not installed")
-    modules = [f"django_site.checks.{name}" for name in ("transactions", "tasks_api", "draining")]
+    names = ("transactions", "tasks_api", "draining", "eager")
+    modules = [f"django_site.checks.{name}" for name in names]
     output = manage("test", "--noinput", *modules, SITE_DRIVER=driver).succeed(90)
     assert f"Ran {count_checks(*modules)} tests" in output
 
@@ -28,6 +29,14 @@ def test_the_transaction_checks_pass_on_a_file_too(manage, database):
     entry = json.dumps(as_djangos(database) | {"TEST": {"NAME": "on disk?.db"}})
     module = "django_site.checks.transactions"
     output = manage("test", module, SITE_DATABASE=entry).succeed()
+    assert f"Ran {count_checks(module)} tests" in output
+
+
+def test_the_dashboard_is_served_behind_the_admins_login(manage):
+    module = "django_site.checks.dashboard"
+    output = manage("test", "--noinput", module, "--settings=django_site.admin_settings").succeed(
+        90
+    )
     assert f"Ran {count_checks(module)} tests" in output
 
 
@@ -76,4 +85,11 @@ def test_mistakes_in_the_settings_are_named(manage, database):
     assert misspelt.wait() == 1
     assert "'kil_grace' in Django's QUEUETY setting; did you mean 'kill_grace'" in misspelt.output
     manage("check", SITE_DATABASE="{}").succeed()
+    for words, ours, problem in (
+        (["check"], {"carry": ["timezone"]}, "did you mean 'time_zone'"),
+        (["check"], {"carry": ["tenant"]}, "needs django_tenants"),
+        (["queuety", "drain"], {"eager": True}, "eager is on"),
+    ):
+        refused = manage(*words, SITE_QUEUETY=json.dumps(ours))
+        assert refused.wait() == 1 and problem in refused.output
     assert "queuety.W001" in deferred.succeed()

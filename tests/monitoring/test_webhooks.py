@@ -3,6 +3,8 @@ import re
 import ssl
 import subprocess
 import threading
+import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -24,7 +26,7 @@ class Receiver(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Hearing)
         self.url = f"http://127.0.0.1:{self.server_port}/hook?from=queuety"
-        self.status = 204
+        self.status, self.retry_after = 204, None
         self.requests = []
 
     def heard(self):
@@ -38,6 +40,8 @@ class Hearing(BaseHTTPRequestHandler):
         self.server.requests.append((self.path, dict(self.headers), body))
         self.send_response(self.server.status)
         self.send_header("location", "/elsewhere")
+        if self.server.retry_after is not None:
+            self.send_header("retry-after", self.server.retry_after)
         self.end_headers()
 
     do_GET = do_POST
@@ -153,6 +157,74 @@ def test_a_failing_receiver_is_left_alone_for_a_while(receiver, subscribe, cli):
     assert "webhook 1 has 30 undelivered messages: DeliveryFailed" in cli("doctor").out
 
 
+def test_gone_disables_the_webhook_until_it_is_enabled(receiver, subscribe, cli, caplog):
+    subscribe("job.completed")
+    receiver.status = 410
+    queuety.batch([nothing.job()] * 5)
+    queuety.drain()
+    nothing.dispatch()
+    queuety.drain()
+    assert len(receiver.requests) == 1
+    assert sorted(it.status for it in deliveries()) == ["buried"] + ["cancelled"] * 4
+    assert "answered 410, so the webhook is disabled" in caplog.text
+    assert "disabled" in cli("webhook", "list").out
+    assert "queuety webhook enable 1" in cli("doctor").out
+    assert "webhook enable 1" in cli("webhook", "add", "job.completed", receiver.url).err
+
+    receiver.status = 200
+    assert cli("webhook", "enable", 1).out == "enabled webhook 1\n"
+    assert cli("webhook", "enable", 2).err == "queuety: there is no webhook 2\n"
+    nothing.dispatch()
+    queuety.drain()
+    assert deliveries()[0].status == "completed"
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("header", "least", "most"),
+    [
+        ("3600", 3590, 3610),
+        (lambda: formatdate(time.time() + 600, usegmt=True), 590, 610),
+        ("1", 4, 7),
+        ("soon", 4, 7),
+        ("999999999", 86390, 86410),
+    ],
+)
+def test_retry_after_is_obeyed(receiver, subscribe, header, least, most):
+    subscribe("job.completed")
+    receiver.status, receiver.retry_after = 429, header() if callable(header) else header
+    nothing.dispatch()
+    queuety.drain()
+    (delivery,) = deliveries()
+    assert least < (delivery.available_at - delivery.created_at).total_seconds() < most
+    assert (delivery.attempts, "answered 429" in delivery.error) == (1, True)
+
+
+def test_a_dead_receivers_backlog_is_buried_on_time(receiver, subscribe, travel, caplog):
+    subscribe("job.completed")
+    receiver.status = 503
+    queuety.batch([nothing.job()] * 60)
+    queuety.drain()
+    travel(36 * 3600)
+    queuety.drain()
+    assert {it.status for it in deliveries()} == {"pending"}
+    travel(2 * 3600)
+    queuety.drain()
+    late = [it for it in deliveries() if "not delivered in a day and a half" in (it.error or "")]
+    assert len(late) >= 40 and {it.status for it in late} == {"buried"}
+    assert not [it for it in deliveries() if it.status == "pending" and not it.attempts]
+    assert f"buried {len(late)} webhook messages" in caplog.text
+
+    queuety.retry_buried()
+    queuety.drain()
+    queuety.drain()  # by now the retried ones are blocked again, and must not be buried for it
+    receiver.status = 200
+    for _ in range(2):
+        travel(3600)
+        queuety.drain()
+    assert {queuety.get_job(it.id).status for it in late if not it.attempts} == {"completed"}
+
+
 @on_sqlite
 def test_https_needs_a_certificate_that_is_trusted(database, cli, travel, monkeypatch):
     request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=receiver"]
@@ -177,7 +249,7 @@ def test_https_needs_a_certificate_that_is_trusted(database, cli, travel, monkey
 def test_removing_one_cancels_what_it_has_not_delivered(receiver, subscribe, cli):
     subscribe("job.buried", flags=["--queue", "hooks"])
     assert json.loads(cli("webhook", "list", "--format=json").out) == [
-        {"id": 1, "event": "job.buried", "url": receiver.url, "queue": "hooks"}
+        {"id": 1, "event": "job.buried", "url": receiver.url, "queue": "hooks", "status": "enabled"}
     ]
     queuety.bury(nothing.dispatch().id())
     assert cli("webhook", "remove", 1).out == "removed webhook 1\n"

@@ -154,7 +154,7 @@ def test_a_probation_starts_again_after_a_gap_in_our_own_writes(travel):
     store = default_client._open()
     Heartbeat(store, (), stale_timeout=1).beat()
     travel(60)
-    recovery = Recovery(store, Heartbeat(store, (), stale_timeout=1))
+    recovery = Recovery(store, Heartbeat(store, (), stale_timeout=1), on_failure=print)
     recovery.step()
     time.sleep(1.1)  # the whole probation, but nobody can say that the database was there
     recovery.step()

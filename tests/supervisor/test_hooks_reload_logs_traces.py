@@ -179,4 +179,7 @@ def test_a_jobs_span_continues_the_trace_that_dispatched_it(processes, slots):
     assert parent["parent_id"] == request["context"]["span_id"]
     assert child["parent_id"] == hook["parent_id"] == parent["context"]["span_id"]
     assert parent["attributes"]["messaging.message.id"] == "1"
+    assert parent["attributes"]["messaging.operation.name"] == "process"
+    assert child["attributes"]["error.type"].endswith(".TimeoutException")
+    assert "error.type" not in parent["attributes"]
     assert child["status"] == {"status_code": "ERROR", "description": "TimeoutException"}

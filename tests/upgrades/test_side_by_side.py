@@ -8,6 +8,7 @@ from support.events import events, labels, until
 from upgrades import side_by_side_jobs as app
 
 import queuety
+from queuety.model.encryption import new_key
 
 pytestmark = pytest.mark.no_tables
 
@@ -33,6 +34,17 @@ def test_a_released_worker_runs_only_what_it_reads_rightly(database, release, pr
     versions = sorted(it["version"] for it in json.loads(cli("workers", "--format", "json").out))
     assert (versions[0], versions[1] > "0.2") == ("0.1.0", True)
     assert "version 0.1.0" in web.page("/").text
+
+
+def test_a_released_worker_leaves_encrypted_jobs_alone(sqlite, release, cli):
+    release.worker(app=APP)
+    queuety.configure(encryption_keys=new_key())
+    job = app.plain.enqueue(1)
+    until(lambda: queuety.get_job(job).error)
+    assert (queuety.get_job(job).attempts, labels("ran")) == (0, [])
+    with pytest.raises(queuety.QueuetyError, match=r"while a worker of queuety 0\.1 runs"):
+        queuety.workflow("both").parallel([app.branch, app.branch]).dispatch()
+    assert "0.1 is running" in cli("keys", "rotate").err
 
 
 def test_nor_does_it_run_such_a_job_of_a_schedule_that_it_ticks(sqlite, release, cli):

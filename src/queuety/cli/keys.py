@@ -5,7 +5,7 @@ import time
 import click
 
 from queuety.cli.output import format_option, print_rows, say, say_aside
-from queuety.cli.shared_flags import client_command
+from queuety.cli.shared_flags import client_command, command
 from queuety.default_client import default_client as client
 from queuety.model.encryption import new_key
 from queuety.model.text import plural
@@ -14,8 +14,8 @@ _MOST_NAMED = 10
 _SECONDS_BETWEEN_LINES = 2.0
 
 
-@click.command("generate")
-def generate() -> None:
+@command("generate")
+def generate(flags: object) -> None:
     """Print a new key for encryption_keys."""
     click.echo(new_key())
 

@@ -84,6 +84,7 @@ _named: dict[str, Definition] = {}
 _origins: dict[str, Origin] = {}
 # A class's qualified name is not final until its decorators have run, so it is named later.
 _unnamed: list[tuple[Definition, Origin]] = []
+in_a_test: dict[str, Definition] = {}  # under `eager()`, even those made inside a function
 _by_alias: dict[str, Definition] = {}
 _with_unread_aliases: list[str] = []
 
@@ -108,7 +109,7 @@ def add(definition: Definition, in_place_of: Definition | None = None) -> None:
 
 def find(name: str) -> Definition | None:
     """By its name or by an alias."""
-    return definitions().get(name) or by_alias().get(name)
+    return in_a_test.get(name) or definitions().get(name) or by_alias().get(name)
 
 
 def by_alias() -> dict[str, Definition]:

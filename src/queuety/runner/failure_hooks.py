@@ -13,6 +13,7 @@ from queuety.model.jobs.failure_hooks import CATCH_HOOK, BuriedJob
 from queuety.model.jobs.old_workers import without_suffix
 from queuety.model.jobs.payload_notes import without_notes
 from queuety.model.secret_values import masked
+from queuety.model.stored_json import raw_fields
 from queuety.runner.job_data import JobData
 from queuety.runner.loaded_app import LoadedApp
 from queuety.runner.step_calls import bind
@@ -21,37 +22,31 @@ from queuety.runner.step_calls import bind
 LastException = tuple[int, int, BaseException]
 
 
-class _Copies(Struct):
-    """As they are stored, since they may be encrypted."""
-
-    payload: Raw
-    progress: Raw
-
-
 class _HookPayload(Struct):
-    job: _Copies
+    job: dict[str, Raw]  # whose payload and progress may be encrypted
 
 
 def buried_payload(hook: ClaimedJob) -> bytes:
-    return bytes(json.decode(hook.payload, type=_HookPayload).job.payload)
+    return bytes(json.decode(hook.payload, type=_HookPayload).job["payload"])
 
 
 def find_hook(
     hook: ClaimedJob, data: JobData, app: LoadedApp, last: LastException | None
 ) -> Callable[[], object]:
     """This imports its code, and calls none of it."""
-    burial = json.decode(hook.payload, type=BuriedJob)
+    fields = json.decode(hook.payload, type=_HookPayload).job
+    progress = Raw(app.keyring.decrypt(bytes(fields["progress"])))
+    opened = {"job": fields | {"payload": None, "progress": progress}}
+    burial = json.decode(json.encode(raw_fields(hook.payload) | opened), type=BuriedJob)
     job = replace(burial.job, handler=without_suffix(burial.job.handler))
     is_real = last is not None and last[:2] == (job.id, job.attempts)
     exception = last[2] if last and is_real else burial.fault.stand_in(job.id)
     if hook.handler != CATCH_HOOK:
         definition = app.definition(job.handler, burial.owner_kind)
         return partial(_call_failed, definition, burial, data, exception)
-    progress = bytes(json.decode(hook.payload, type=_HookPayload).job.progress)
     record = replace(
         job,
         payload=without_notes(json.decode(masked(data.payload))),
-        progress=json.decode(app.keyring.decrypt(progress)),
         metadata=json.decode(data.metadata or b"{}"),
     )
     catch = app.catch_handler(without_suffix(burial.catch or ""))

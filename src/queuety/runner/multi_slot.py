@@ -41,7 +41,7 @@ from queuety.runner.protocol import (
     Waiting,
     refusal_of_greenlets,
 )
-from queuety.submit.carried_context import flush_traces
+from queuety.submit.carried_context import flush_traces, may_be_kept_by_the_thread
 
 log = logging.getLogger("queuety")
 
@@ -149,7 +149,8 @@ class MultiSlotRunner:
         self._busy[ticketed.ticket] = slot
         slot.ticket, slot.interrupter.fired = ticketed.ticket, False
         context = self._app.context.copy()
-        if not ((definition := self._app.seen.get(ticketed.job.handler)) and definition.is_async):
+        definition = self._app.seen.get(ticketed.job.handler)
+        if not (definition and definition.is_async) or may_be_kept_by_the_thread():
             self._threads.run(partial(context.run, self._run_on_thread, slot, ticketed))
         elif asyncio._get_running_loop():
             context.run(self._make_task, slot, ticketed)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 from msgspec import Raw, Struct, json
 
 from queuety.introspection.known_types import CODEC_ERRORS
-from queuety.model import validators
+from queuety.model import framework, validators
 from queuety.model.errors import DefinitionError, PayloadError, UnknownHandler
 from queuety.model.jobs.payload_notes import NO_NOTE, Note
 from queuety.model.options import Trace
@@ -88,6 +88,12 @@ def carry(
     if (known := carriers.get(name)) and _origin(known.capture) != _origin(capture):
         raise DefinitionError(f"two carried values have the name {name!r}; rename one of them")
     carriers[name] = Carrier(capture, restore, HintedValue(hint), in_unique_keys)
+
+
+def may_be_kept_by_the_thread() -> bool:
+    """Whether a carried value may be on the connection of a framework, which each thread has."""
+    on_thread = (getattr(it.capture, "func", None) is not _get for it in carriers.values())
+    return bool(carriers and framework.installed) and any(on_thread)
 
 
 def is_tracing() -> bool:

@@ -4,7 +4,6 @@ import math
 from contextvars import ContextVar
 
 from queuety.definitions.app.finder import Finder
-from queuety.definitions.definition import Definition
 from queuety.definitions.invoke.runner_hooks import RunnerHooks
 from queuety.model.control_flow import RetryJob
 from queuety.model.errors import DefinitionError
@@ -27,7 +26,6 @@ class EagerApp:
     """What lasts from one drain to the next."""
 
     def __init__(self) -> None:
-        self.definitions: dict[str, Definition] = {}  # which a test may have made in a function
         self.finder: Finder | None = None
         self.hooks = RunnerHooks()
 
@@ -59,7 +57,6 @@ class EagerDrain(Drain):
     def _load_app(self, settings: Settings, context: InitialContext) -> LoadedApp:
         shared = self._shared
         shared.finder = shared.finder or context.run(lambda: Finder(settings.app))
-        shared.finder.local = shared.definitions
         return LoadedApp(settings, shared.finder, context, shared.hooks)
 
     def _new_executor(self) -> Executor:

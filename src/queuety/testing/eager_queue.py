@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 
 from msgspec.structs import replace
 
 import queuety.store as store
+from queuety.definitions import registry
 from queuety.definitions.definition import Definition
 from queuety.model import framework
 from queuety.model.batches import BatchRecord
@@ -30,7 +31,6 @@ class _EagerSink:
     def __init__(self) -> None:
         self.unraised: list[BaseException] = []  # of jobs that were sent on nobody's behalf
         self.app = EagerApp()
-        self.cleanup = ExitStack()
         self._stored: DatabaseSink | None = None
         self._is_empty = True
         self._lock = threading.Lock()
@@ -50,7 +50,7 @@ class _EagerSink:
 
     def stored_jobs(self) -> DatabaseSink:
         with self._lock:
-            self._stored = self._stored or self.cleanup.enter_context(temporary_sink(self.settings))
+            self._stored = self._stored or temporary_sink(self.settings)
             return self._stored
 
     def submit(self, submission: Submission) -> list[int]:
@@ -87,21 +87,28 @@ class _EagerSink:
         self._run([])  # its callbacks
         return self.read_batch(batch_id)
 
+    def close(self) -> None:
+        self.app.hooks.stop()
+        registry.in_a_test.clear()
+        if self._stored:
+            self._stored.close()
+
     def _due_now(self, spec: JobSpec) -> JobSpec:
         """Unless it is a running job's next run, which would never end."""
         name = spec.template.handler
         if isinstance(definition := getattr(spec.subject, "__queuety__", None), Definition):
-            self.app.definitions[name] = definition
+            registry.in_a_test[name] = definition
         return spec if name in running_names.get() else replace(spec, delay=0.0, at=None)
 
     def _run(self, inside_a_job: list[int], has_caller: bool = True) -> None:
         """Inside a job, others are left for the outermost drain, or the stack would overflow."""
         sink = self.stored_jobs()
         drain = EagerDrain(sink.open(), sink.settings, self.app)
-        if not running_names.get():
-            drain.run()
-        elif inside_a_job:
-            drain.run_only(inside_a_job)
+        with intercepting(self):  # again, in case its transaction has outlasted the block
+            if not running_names.get():
+                drain.run()
+            elif inside_a_job:
+                drain.run_only(inside_a_job)
         if drain.errors and has_caller:
             raise drain.errors[0]
         self.unraised += drain.errors
@@ -124,14 +131,13 @@ def running_eagerly() -> Iterator[list[BaseException]]:
     """It gives the exceptions that had no caller to go to."""
     send_unsent_jobs()
     sink = _EagerSink()
-    with sink.cleanup, intercepting(sink):
+    with intercepting(sink):
         try:
             yield sink.unraised
         finally:
             send_unsent_jobs()
             send_each(sealed_jobs())  # which waits for those that another thread is running
-            sink.app.hooks.stop()
-            sink._stored = None
+            sink.close()
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from msgspec import json
@@ -61,7 +61,7 @@ class _Recorder:
         """A temporary file, made when first needed, so that they behave as real jobs do."""
         with self._lock:
             if self._stored is None:
-                sink = self.cleanup.enter_context(temporary_sink(self.settings))
+                sink = self.cleanup.enter_context(closing(temporary_sink(self.settings)))
                 sink.open().write(
                     lambda tx: [store.jobs.submissions.insert(tx, it) for it in self._taken]
                 )

@@ -1,11 +1,13 @@
 """A real queue for one test, and its clock."""
 
+import shutil
+import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from urllib.parse import quote
 
 from queuety.client import Queuety
@@ -54,12 +56,13 @@ def _travel_back(sink: DatabaseSink, seconds: float) -> None:
     (latest if is_same else sink).travel(-seconds)
 
 
-@contextmanager
-def temporary_sink(settings: Settings) -> Iterator[DatabaseSink]:
-    with TemporaryDirectory(prefix="queuety-test-") as folder:
-        url = f"sqlite:///{quote(folder)}/queuety.db"
-        with closing(DatabaseSink(replace(settings, database_url=url, auto_migrate=True))) as sink:
-            yield sink
+def temporary_sink(settings: Settings) -> DatabaseSink:
+    """Its file lasts as long as it does, since a transaction may end after the test's block."""
+    folder = mkdtemp(prefix="queuety-test-")
+    url = f"sqlite:///{quote(folder)}/queuety.db"
+    sink = DatabaseSink(replace(settings, database_url=url, auto_migrate=True))
+    weakref.finalize(sink, shutil.rmtree, folder, ignore_errors=True)
+    return sink
 
 
 @contextmanager

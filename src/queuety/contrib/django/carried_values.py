@@ -1,4 +1,4 @@
-"""Having Django's active language and time zone travel with jobs."""
+"""Having Django's active language, time zone and tenant travel with jobs."""
 
 from collections.abc import Collection
 from contextlib import AbstractContextManager
@@ -35,7 +35,7 @@ def _in_time_zone(zone: str | float | None) -> AbstractContextManager[object]:
     return timezone.override(fixed_offset(timedelta(seconds=zone)))
 
 
-NAMES = ("language", "time_zone")
+NAMES = ("language", "time_zone", "tenant")
 
 
 def carry_only(names: Collection[str]) -> None:
@@ -45,3 +45,7 @@ def carry_only(names: Collection[str]) -> None:
         carry("django.language", _language, _in_language)
     if "time_zone" in names:
         carry("django.time_zone", _time_zone, _in_time_zone)
+    if "tenant" in names:
+        from queuety.contrib.django.tenants import carry_tenant
+
+        carry_tenant()

@@ -7,7 +7,7 @@ from typing import Any, cast
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from queuety.contrib.django import carried_values
+from queuety.contrib.django.carried_values import NAMES
 from queuety.contrib.django.database_entries import DatabaseEntry, place_of
 from queuety.contrib.django.detect_tests import is_testing
 from queuety.contrib.django.job_discovery import job_modules
@@ -109,8 +109,10 @@ def _alias(given: object) -> str:
 
 def _carried(given: object) -> list[str]:
     names = [*map(str, validators.one_or_many(given))]
-    for name in set(names).difference(carried_values.NAMES):
-        raise SettingsError(f"carry in {SOURCE} takes 'language' and 'time_zone', not {name!r}")
+    for name in set(names).difference(NAMES):
+        raise SettingsError(f"carry in {SOURCE} has {name!r}; {validators.suggestion(name, NAMES)}")
+    if "tenant" in names and "django_tenants" not in settings.INSTALLED_APPS:
+        raise SettingsError(f"to carry 'tenant', {SOURCE} needs django_tenants in INSTALLED_APPS")
     return names
 
 

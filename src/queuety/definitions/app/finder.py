@@ -20,11 +20,10 @@ class Finder:
 
     def __init__(self, app: Sequence[str]) -> None:
         self.packages, self.skipped = import_app(app)
-        self.local: dict[str, Definition] = {}  # in a test, those that no import would find
         self._project = Path.cwd().resolve()
 
     def definition(self, name: str) -> Definition:
-        if definition := self.local.get(name) or registry.find(name):
+        if definition := registry.find(name):
             return definition
         self._import_home_of(name)
         if definition := registry.find(name):

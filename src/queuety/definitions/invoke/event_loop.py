@@ -22,6 +22,7 @@ from queuety.model.errors import DefinitionError, DispatchError
 from queuety.model.framework import framework_hooks, with_framework_hooks
 from queuety.model.thread_support import patched_by
 from queuety.submit.async_dispatch import send_unsent_jobs_async
+from queuety.submit.carried_context import may_be_kept_by_the_thread
 
 _Coroutine = Coroutine[Any, Any, object]
 
@@ -177,11 +178,11 @@ def run_on_loop(code: _Coroutine, location: ExecutionLocation | None) -> object:
     if asyncio._get_running_loop() is loop:
         code.close()
         raise DispatchError("this would block the event loop for ever; await it with queuety.aio")
-    is_a_runners_job = bool(framework_hooks and location)  # which gets connections of its own
+    gets_own_connections = bool(framework_hooks and location) and not may_be_kept_by_the_thread()
     location = location or ExecutionLocation()
     caller_thread = CallerThread(location)
     loop_task = LoopTask(loop, caller_thread)
-    shares_connections = not is_a_runners_job and _is_called_from_sync_code()
+    shares_connections = not gets_own_connections and _is_called_from_sync_code()
 
     async def report_back() -> None:
         for each in framework.installed if shares_connections else ():

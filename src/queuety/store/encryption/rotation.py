@@ -56,7 +56,8 @@ def look(tx: Transaction, kind: RowKind, after: int) -> Page:
 
 def rotate(tx: Transaction, kind: RowKind, ids: Sequence[int]) -> tuple[int, dict[int, str]]:
     """Return how many rows were done, and why some cannot be. Locked ones are passed over."""
-    keyring, rows, parts, problems = tx.keyring, [], [], {}
+    keyring, done, parts, problems = tx.keyring, 0, [], {}
+    by_column = defaultdict(list)  # a payload and a result may be too much for one statement
 
     def again(value: bytes) -> bytes:
         is_done = key_id_in(value) == keyring.ids[0]
@@ -64,17 +65,20 @@ def rotate(tx: Transaction, kind: RowKind, ids: Sequence[int]) -> tuple[int, dic
 
     for row in _read(tx, kind, _statements(kind).lock, ids):
         try:
-            new = row | _recoded(tx, kind, row, again)
+            new = _recoded(tx, kind, row, again)
         except UnreadableRow as error:
             problems[row["id"]] = str(error)
             continue
         if kind is RUNS:
             new["progress"] = with_key(new["progress"], keyring.ids[0])
         parts += new.pop("parts")
-        rows.append(new)
-    tx.execute_many(_statements(kind).save, rows)
+        for name in (name for name in new if new[name] != row[name]):
+            by_column[name].append({"id": row["id"], "value": new[name]})
+        done += 1
+    for name, rows in by_column.items():
+        tx.execute_many(_statements(kind).save[name], rows)
     tx.execute_many(_SAVE_PART, parts)
-    return len(rows), problems
+    return done, problems
 
 
 def _keys_in(tx: Transaction, kind: RowKind, row: Row) -> set[str | None]:
@@ -112,7 +116,7 @@ class _Statements(NamedTuple):
     sizes: Select[Any]
     read: Select[Any]
     lock: Select[Any]
-    save: Update
+    save: dict[str, Update]
 
 
 @cache
@@ -124,11 +128,12 @@ def _statements(kind: RowKind) -> _Statements:
         sizes.append(of_parts.where(run_parts.c.run_id == c.id).scalar_subquery())
     size: Any = sum(func.coalesce(it, 0) for it in sizes)
     read = select(c.id, *(c[it] for it in (*kind.blobs, *kind.others))).where(OneOf(c.id, "ids"))
-    values = {it: Blob(it) for it in kind.blobs} | {it: Param(it) for it in kind.others}
+    values = dict.fromkeys(kind.others, Param("value")) | dict.fromkeys(kind.blobs, Blob("value"))
+    one = update(table).where(c.id == Param("id"))
     return _Statements(
         select(func.count()).select_from(table),
         select(c.id, size).where(c.id > Param("after")).order_by(c.id).limit(_PAGE_ROWS),
         read,
         read.with_for_update(skip_locked=True),
-        update(table).where(c.id == Param("id")).values(values),
+        {name: one.values({name: value}) for name, value in values.items()},
     )

@@ -28,7 +28,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from queuety.model.errors import SettingsError
-from queuety.model.jobs.failure_hooks import HOOK_OVERHEAD_BYTES
+from queuety.model.jobs.failure_hooks import largest_hook
 from queuety.settings import Settings
 from queuety.store.db.transaction import Busy
 from queuety.store.engines.base import Index, Location, T, blob_positions, wrong_connection
@@ -328,8 +328,7 @@ class MySQL(ServerEngine):
 
     def _require_room(self, packet: int) -> None:
         """Refuse now, rather than when a worker holds a result that it can never store."""
-        needed = (self._max_payload_bytes + HOOK_OVERHEAD_BYTES) * 4 // 3
-        needed = needed * 4 // 3 if self.keyring else needed  # an encrypted value is in base64
+        needed = largest_hook(self._max_payload_bytes, is_encrypted=bool(self.keyring)) * 4 // 3
         if needed > packet:
             raise SettingsError(
                 f"{self.label}: max_payload_bytes of {self._max_payload_bytes:,} needs a "

@@ -1,0 +1,120 @@
+"""Eager mode, the clock, and the language and time zone, in Django's tests."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from django.test import TestCase, TransactionTestCase, override_settings
+from django.utils import timezone, translation
+
+import queuety
+from django_site.orders import jobs
+from django_site.orders.models import Order
+
+
+def placed():
+    return list(Order.objects.order_by("id").values_list("label", flat=True))
+
+
+@queuety.task
+def duplicate() -> None:
+    with transaction.atomic():
+        Order.objects.create(id=Order.objects.get().id, label="again")
+
+
+@queuety.task
+def locale() -> list[str]:
+    return [
+        translation.get_language(),
+        timezone.now().astimezone(timezone.get_current_timezone()).tzname(),
+    ]
+
+
+class Eager:
+    def test_a_job_runs_as_it_is_sent(self):
+        jobs.place.dispatch("a")
+        jobs.place_async.dispatch("b")
+        assert placed() == ["a", "b"]
+
+    def test_or_as_its_block_commits(self):
+        with transaction.atomic():
+            jobs.place.dispatch("a")
+            with suppress(KeyError), transaction.atomic():
+                jobs.place.dispatch("undone")
+                raise KeyError
+            with transaction.atomic():
+                jobs.place.dispatch("b")
+            assert placed() == []
+        assert placed() == ["a", "b"]
+        with suppress(KeyError), transaction.atomic():
+            jobs.place.dispatch("undone")
+            raise KeyError
+        jobs.place.dispatch("c")
+        assert placed() == ["a", "b", "c"]
+
+    def test_its_exception_comes_after_the_commit(self):
+        with self.assertRaises(IntegrityError), transaction.atomic():
+            Order.objects.create(label="a")
+            duplicate.dispatch()
+        assert placed() == ["a"]
+
+    def test_no_test_sees_anothers_jobs(self):
+        queuety.enqueue(jobs.place.job("a"), unique_for=3600)
+        assert (placed(), len(queuety.list_jobs())) == (["a"], 1)
+
+    def test_nor_does_this_one(self):
+        self.test_no_test_sees_anothers_jobs()
+
+    async def test_in_async_code_too(self):
+        await jobs.place_async.dispatch("a")
+        await jobs.place.dispatch("b")
+        assert await Order.objects.acount() == 2
+
+
+@override_settings(QUEUETY=settings.QUEUETY | {"eager": True})
+class EagerInATestCase(Eager, TestCase):
+    pass
+
+
+@override_settings(QUEUETY=settings.QUEUETY | {"eager": True})
+class EagerWithRealCommits(Eager, TransactionTestCase):
+    pass
+
+
+class Travel:
+    def test_the_clock_moves_for_one_test(self):
+        job = queuety.enqueue(jobs.place.job("a"), delay=3600)
+        assert abs(queuety.get_job(job).created_at - timezone.now()) < timedelta(minutes=5)
+        assert queuety.drain() == 0
+        queuety.testing.travel(3601)
+        assert (queuety.drain(), placed()) == (1, ["a"])
+
+    def test_and_again(self):
+        self.test_the_clock_moves_for_one_test()
+
+
+class TravelInATestCase(Travel, TestCase):
+    pass
+
+
+class TravelWithRealCommits(Travel, TransactionTestCase):
+    pass
+
+
+@override_settings(QUEUETY=settings.QUEUETY | {"carry": ["language", "time_zone"]}, TIME_ZONE="UTC")
+class Carried(TestCase):
+    def test_the_language_and_the_time_zone(self):
+        with translation.override("de"), timezone.override("Asia/Tokyo"):
+            named = locale.enqueue()
+        with timezone.override(timezone.get_fixed_timezone(90)):
+            fixed = locale.enqueue()
+        usual = locale.enqueue()
+        with translation.override("fr"), timezone.override("Asia/Kolkata"):
+            queuety.drain()
+            assert translation.get_language() == "fr"
+        assert [it.wait() for it in (named, fixed, usual)] == [
+            ["de", "JST"],
+            ["en-us", "UTC+01:30"],
+            ["en-us", "UTC"],
+        ]
