@@ -77,7 +77,9 @@ def manage(database, processes, monkeypatch):
     for name in ("HOST", "PORT", "USER", "PASSWORD"):
         monkeypatch.setenv(f"PG{name}", str(entry[name]))
     monkeypatch.setenv("PGDATABASE", database.name)
-    return lambda *words, **env: processes.start(sys.executable, "manage.py", *words, **env)
+    yield lambda *words, **env: processes.start(sys.executable, "manage.py", *words, **env)
+    processes.end()
+    database.execute("DROP SCHEMA IF EXISTS acme, beta CASCADE")
 
 
 def test_its_own_tests_pass(manage):
@@ -107,7 +109,9 @@ def test_each_job_runs_as_its_tenant(manage, processes, database, inbox, sentry,
     post("beta", "/invoices/1/payments", cents=1, card="stolen-4242")
     post("beta", "/invoices/1/payments", cents=2000, card="tok_visa")
     worker = manage("queuety", "work", "--workers", 1, "--concurrency", slots)
-    until(lambda: balances() == [800, 3000] and len(inbox) >= 3 and sentry)
+    until(lambda: balances() == [800, 3000])
+    until(lambda: len(inbox) >= 3)
+    until(lambda: sentry)
     database.execute("UPDATE beta.invoices_invoice SET cents = 2001")
     post("beta", "/balance")  # from an async view
     until(lambda: balances() == [800, 1])
@@ -131,7 +135,7 @@ def test_each_job_runs_as_its_tenant(manage, processes, database, inbox, sentry,
     page = f"/jobs/jobs/{event['tags']['queuety.id']}"
     assert "stolen" not in alert + json.dumps(event) + worker.output + web.page(page).html
     assert web.post(*web.page(page).form("Retry"), **FORM).status == 200
-    until(lambda: len(sentry) == 2)
+    until(lambda: len(sentry) == 2 and worker.output.count("was buried") == 2)
 
 
 def serve(manage, processes, server):

@@ -22,7 +22,10 @@ def check_in(schedule: ScheduleNote, tick: int | None, status: str) -> None:
 def _config(schedule: ScheduleNote) -> Any:
     """None if it ticks more often than once a minute, which a monitor cannot follow."""
     if schedule.cron:
-        timing = {"schedule": {"type": "crontab", "value": schedule.cron}}
+        *seconds, cron = schedule.cron.split(maxsplit=int(len(schedule.cron.split()) == 6))
+        if not all(map(str.isdigit, seconds)):
+            return None
+        timing = {"schedule": {"type": "crontab", "value": cron}}
         return timing | {"timezone": schedule.zone or "UTC"}
     if (minutes := (schedule.every or 0) / 60) < 1:
         return None
