@@ -82,6 +82,11 @@ def remove_type_hint(parameter):
     del parameter[colon : colon + 3]  # the colon, a space and the hint
 
 
+def hide_factories(app, kind, name, target, options, signature, returns):
+    """Sphinx cannot parse a signature with a dataclass's `<factory>`."""
+    return signature and signature.replace("<factory>", "..."), returns
+
+
 def add_front_page(app, error):
     if not error:
         redirect = f'<meta http-equiv="refresh" content="0; url={root_doc}.html">\n'
@@ -89,6 +94,7 @@ def add_front_page(app, error):
 
 
 def setup(app):
+    app.connect("autodoc-process-signature", hide_factories)
     app.connect("object-description-transform", hide_internal_types)
     app.connect("object-description-transform", link_by_public_names)
     app.connect("build-finished", add_front_page)

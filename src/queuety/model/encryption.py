@@ -6,13 +6,13 @@ so no text of a user's is stored with that start.
 """
 
 import binascii
-import hashlib
 import os
 import re
 from functools import lru_cache
 from typing import Any
 
 from queuety.model.errors import ChangedValue, MissingKey
+from queuety.model.hashing import hex_digest
 
 PREFIX = rb'"\/encrypted:'
 
@@ -36,7 +36,7 @@ def key_bytes(key: str) -> bytes:
 
 
 def id_of(key: str) -> str:
-    return hashlib.sha256(b"queuety key id\0" + key_bytes(key)).hexdigest()[:_ID_LENGTH]
+    return hex_digest(b"queuety key id\0" + key_bytes(key), _ID_LENGTH // 2)
 
 
 def is_encrypted(stored: bytes | None) -> bool:
