@@ -226,6 +226,20 @@ def test_a_dead_receivers_backlog_is_buried_on_time(receiver, subscribe, travel,
 
 
 @on_sqlite
+def test_a_short_failure_after_a_long_wait_buries_nothing(receiver, subscribe, travel):
+    subscribe("job.completed", flags=["--queue", "hooks"])
+    queuety.batch([nothing.job()] * 30)
+    queuety.drain("default")
+    travel(2 * 86400)
+    receiver.status = 503
+    queuety.drain()
+    receiver.status = 200
+    travel(301)
+    queuety.drain()
+    assert {it.status for it in deliveries()} == {"completed"}
+
+
+@on_sqlite
 def test_https_needs_a_certificate_that_is_trusted(database, cli, travel, monkeypatch):
     request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=receiver"]
     files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "key.pem", "-out", "cert.pem"]

@@ -9,11 +9,12 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from encrypted_jobs import Login, echo, fail, plant, sign_in, tenant
-from pydantic import SecretStr
+from pydantic import SecretStr, field_serializer
 from support.events import events, until
 from support.servers import find_program
 
 import queuety
+from queuety.builders import schedules
 from queuety.default_client import default_client
 from queuety.model.encryption import id_of
 from queuety.model.jobs.attempts import Outcome, Verdict
@@ -203,6 +204,89 @@ def test_values_of_the_largest_size_fit_at_default_settings(database, cli):
     assert cli("keys", "rotate").code == 0
     use(NEW)
     assert queuety.wait(job_id) == events("hook")[0]["text"] == text
+
+
+def test_a_run_that_went_on_under_the_new_key_no_longer_needs_the_old(database, cli):
+    use(OLD)
+    flow = queuety.workflow("order").wait_for_signal("first").wait_for_signal("second")
+    run_id = flow.dispatch({"text": PLANTED})
+    use(NEW, OLD)
+    queuety.signal(run_id, "first", {"n": 1})
+    assert counts(cli)[id_of(OLD)] == 1
+    use(NEW)
+    assert id_of(OLD) in queuety.find_workflow(run_id).error and id_of(OLD) in cli("doctor").out
+    use(NEW, OLD)
+    cli("keys", "rotate")
+    use(NEW)
+    queuety.signal(run_id, "second")
+    assert queuety.find_workflow(run_id).wait(5) == {"text": PLANTED, "n": 1}
+
+
+def test_a_start_with_the_wrong_key_costs_no_uniqueness(database, cli):
+    ids = {}
+    for key in (OLD, NEW):
+        use(key)
+        ids[key] = queuety.enqueue(echo.job(key), unique=True)
+    for keys in ([NEW, OLD], [NEW]):
+        use(*keys)
+        assert {it: queuety.enqueue(echo.job(it), unique=True) for it in ids} == ids
+        cli("keys", "rotate")
+
+
+@on_sqlite
+def test_a_schedules_job_stays_unique_as_encryption_begins(database):
+    queuety.schedule(echo.job("a"), every=60, unique=True, queue="later")
+    for keys in ([], [], [NEW], [NEW]):
+        use(*keys)
+        queuety.drain("default")
+        queuety.testing.travel(61)
+    assert len(queuety.list_jobs()) == 1
+
+
+@on_sqlite
+def test_a_worker_without_the_key_does_not_store_a_schedule_again(database, cli, monkeypatch):
+    use(NEW)
+    for texts, keys in ((["first", PLANTED], [NEW]), ([PLANTED], [NEW]), ([PLANTED], [])):
+        use(*keys)
+        monkeypatch.setattr(schedules, "_declared", {})
+        for text in texts:
+            queuety.schedule(echo.job(text), every=60)
+        queuety.drain()
+    assert not holds(dump(database), PLANTED)
+
+
+@on_sqlite
+def test_an_error_of_pydantics_does_not_quote_the_payload(database, caplog):
+    class Strict(Login):
+        region: str
+
+    def receive(login: Strict):
+        pass
+
+    use(NEW)
+    job_id = queuety.enqueue("strict", {"login": {"user": PLANTED, "password": "p" * 60}})
+    queuety.task(name="strict")(receive)
+    queuety.drain()
+    assert "region" in queuety.get_job(job_id).error
+    assert not re.search("plant|pppp", dump(database).decode("latin-1") + caplog.text)
+
+
+@on_sqlite
+@pytest.mark.parametrize("when", ["json", "always"])
+def test_a_secret_that_its_model_shows_is_masked_too(database, when):
+    class Shown(Login):
+        @field_serializer("password", when_used=when)
+        def show(self, value):
+            return value.get_secret_value()
+
+    @queuety.task(name=f"shown_{when}")
+    def receive(login: Shown) -> int:
+        return len(login.password.get_secret_value())
+
+    use(NEW)
+    job = receive.enqueue(Shown(user="ada", password="sesame"))
+    queuety.drain()
+    assert (job.wait(), queuety.get_job(job).payload["login"]["password"]) == (6, "**********")
 
 
 def test_a_callers_transaction_can_be_the_first_to_hash(database):

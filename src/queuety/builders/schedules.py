@@ -101,6 +101,7 @@ def described(
         spec.unique_key,
         spec.unique_until_start,
         hashes_payload=spec.hashes_payload,
+        alias_keys=tuple(spec.alias_keys),
     )
 
 

@@ -28,7 +28,7 @@ def status(style: str) -> None:
     from queuety.supervisor.maintenance.key_rotation import rows_by_key
 
     database = client._open()
-    counts, ids = rows_by_key(database), database.engine.keyring.ids
+    (counts, unreadable), ids = rows_by_key(database), database.engine.keyring.ids
     uses = dict.fromkeys(ids, "decrypts") | dict.fromkeys(ids[:1], "encrypts")
     columns = {kind.name: kind.name.split()[-1] for kind in reversed(KINDS)}
     rows = [
@@ -37,6 +37,8 @@ def status(style: str) -> None:
         for key in dict.fromkeys([*ids, *sorted(filter(None, counts)), None])
     ]
     print_rows(rows, ["key", "use", *columns.values()], style, "")
+    if unreadable:
+        say_aside(f"not counted: {plural(unreadable, 'damaged row')}; run `queuety doctor`")
 
 
 @client_command("rotate")

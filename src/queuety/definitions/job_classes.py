@@ -1,7 +1,7 @@
 """`Job`, the base of job classes, and the definition that each subclass gets."""
 
 import inspect
-from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence, Set
 from functools import cached_property
 from typing import Any, ClassVar, ParamSpec, Protocol, TypeVar, Unpack, overload
 
@@ -50,7 +50,7 @@ class ClassDefinition(Definition):
     @cached_property
     def aliases(self) -> tuple[str, ...]:
         given = vars(self.target).get("aliases")  # not inherited, like `job_name`
-        if not isinstance(given, str | list | tuple | set) or "aliases" in self._parameters:
+        if not isinstance(given, Sequence | Set) or "aliases" in self._parameters:
             return ()
         return checked_aliases(self.name, given)
 

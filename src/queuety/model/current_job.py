@@ -9,6 +9,7 @@ from msgspec import json
 from queuety.model.jobs.attempts import ClaimedJob
 from queuety.model.jobs.owners import OF_A_BATCH, OF_A_RUN
 from queuety.model.options import DEFAULT_QUEUE, dispatched_options
+from queuety.model.secret_values import Secrets
 from queuety.model.times import if_stored
 
 
@@ -20,8 +21,8 @@ class Reporter:
     def report_wait(self, job: ClaimedJob, ready: list[int] | None) -> None:
         """The job is in `wait`, and needs these to run. None if the awaited job is running."""
 
-    def secrets(self) -> list[str]:
-        """Those in the running job's payload."""
+    def secrets(self) -> Secrets:
+        """What no error of the running job may show."""
         return []
 
     def as_reported(self, error: BaseException) -> BaseException:

@@ -8,6 +8,7 @@ so no text of a user's is stored with that start.
 import binascii
 import os
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -50,7 +51,7 @@ def key_id_in(stored: bytes) -> str | None:
     return stored[len(PREFIX) : _BODY_AT - 1].decode("ascii", "replace")
 
 
-def missing_key(key_id: str) -> MissingKey:
+def _missing_key(key_id: str) -> MissingKey:
     return MissingKey(f"it is encrypted with the key {key_id}, which is not in encryption_keys")
 
 
@@ -71,6 +72,11 @@ class Keyring:
     def __bool__(self) -> bool:
         return bool(self._start)
 
+    def require(self, key_ids: Iterable[str], about: str = "") -> None:
+        for key_id in key_ids:
+            if key_id not in self.ids:
+                raise MissingKey(f"{about}{_missing_key(key_id)}")
+
     def encrypt(self, data: bytes) -> bytes:
         """One that is encrypted already stays as it is."""
         if not (start := self._start) or data.startswith(PREFIX):
@@ -84,7 +90,7 @@ class Keyring:
         if stored[: len(PREFIX)] != PREFIX:
             return stored
         if (cipher := self._ciphers.get(start := stored[:_BODY_AT])) is None:
-            raise missing_key(key_id_in(stored) or "")
+            raise _missing_key(key_id_in(stored) or "")
         try:
             body = binascii.a2b_base64(stored[_BODY_AT:-1], strict_mode=True)
             plain: bytes = cipher.decrypt(body[:_NONCE_BYTES], body[_NONCE_BYTES:], start)

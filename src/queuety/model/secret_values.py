@@ -12,6 +12,11 @@ from msgspec import json
 MARK = b"\t"
 MASK = "**********"  # as pydantic shows a secret
 
+# pydantic's errors quote their input, and cut it short, so a secret would not be found in it.
+QUOTED_INPUT = re.compile(r"(?<=input_value=).*(?=, input_type=)")
+
+Secrets = Sequence[str | re.Pattern[str]]
+
 _SECRET = re.compile(rb'\t("(?:[^"\\]++|\\.)*+"|[^,\]}]++)')
 
 
@@ -26,7 +31,7 @@ def secrets_in(stored: bytes) -> list[str]:
     return sorted(spellings, key=len, reverse=True)
 
 
-def without_secrets(text: str, secrets: Sequence[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, MASK)
+def without_secrets(text: str, secrets: Secrets) -> str:
+    for it in secrets:
+        text = text.replace(it, MASK) if isinstance(it, str) else it.sub(MASK, text)
     return text

@@ -8,7 +8,7 @@ import dataclasses
 import math
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from copy import copy
 from datetime import date, datetime, time, timedelta
@@ -66,25 +66,42 @@ class TooBig(Mismatch):
 def dump_model(model: Any, **options: Any) -> Any:
     options = {"mode": "json", "by_alias": True, "round_trip": True} | options
     dumped = _dumped(model, options)
-    if _takes_secrets.get() and _MASK in _write(dumped):
-        return _unmasked(dumped, _dumped(model, options | {"mode": "python"}))
+    if _takes_secrets.get() and (values := [*_secret_values(model, MAX_DEPTH)]):
+        return _with_marks(dumped, _dumped(model, options | {"mode": "python"}), values)
     return dumped
 
 
-def _unmasked(dumped: Any, live: Any) -> Any:
+def _secret_values(value: Any, depth: int) -> Iterator[object]:
+    if is_secret(value):
+        yield value.get_secret_value()
+    elif depth and type(value) not in known_types.ALWAYS_PLAIN:
+        if known_types.is_pydantic(value.__class__) or dataclasses.is_dataclass(value):
+            value = getattr(value, "__dict__", {})
+        if isinstance(value, Mapping | list | tuple | set | frozenset):
+            for part in value.values() if isinstance(value, Mapping) else value:
+                yield from _secret_values(part, depth - 1)
+
+
+def _with_marks(dumped: Any, live: Any, values: list[object]) -> Any:
     """`live` is the same dump as Python objects, in which the secrets still have their values."""
     if is_secret(live) and dumped == MASK:
-        return _marked(live)
+        return _marked(live.get_secret_value())
+    if isinstance(dumped, str) and (is_secret(live) or (dumped and dumped in values)):
+        return _marked(dumped)  # which the model's own serializer has shown
     if isinstance(dumped, dict) and isinstance(live, Mapping) and len(dumped) == len(live):
-        return dict(zip(dumped, map(_unmasked, dumped.values(), live.values()), strict=True))
-    if isinstance(dumped, list) and known_types.is_collection(live.__class__):
-        return [*map(_unmasked, dumped, live)] if len(dumped) == len(live) else dumped
+        parts = zip(dumped.items(), live.values(), strict=True)
+        return {key: _with_marks(it, its, values) for (key, it), its in parts}
+    is_many = isinstance(dumped, list) and known_types.is_collection(live.__class__)
+    if is_many and len(dumped) == len(live):
+        return [_with_marks(it, its, values) for it, its in zip(dumped, live, strict=True)]
     return dumped
 
 
-def _marked(secret: Any) -> Raw:
-    value = secret.get_secret_value()
-    stored = encode(value.decode() if isinstance(value, bytes) else value)
+def _marked(value: object) -> Raw:
+    try:
+        stored = encode(value.decode() if isinstance(value, bytes) else value)
+    except UnicodeDecodeError:
+        raise Mismatch("is a secret whose bytes are not UTF-8; encode them, as in base64") from None
     if stored[:1] in b"[{":
         raise Mismatch("is a secret that holds several values; make each of them a secret")
     return Raw(MARK + stored)
@@ -153,7 +170,10 @@ def is_secret(value: object) -> bool:
 def secret_refused() -> Mismatch:
     if _takes_secrets.get():
         return Mismatch("is a secret, and would arrive as one only if its type hint said so")
-    return Mismatch("is a secret, which only a payload or a result can hold, with encryption_keys")
+    return Mismatch(
+        "is a secret, which needs encryption_keys, and must be a result or an argument of a task or a "
+        "job class that is not dispatched by name"
+    )
 
 
 def unlike_a_dict(value: object) -> str:
@@ -320,9 +340,9 @@ class _Encoder:
             return id(value)
         return self.reduce(known_types.adapter_for(value.__class__).dump_python(value, mode="json"))
 
-    def _secret(self, value: object) -> object:
+    def _secret(self, value: Any) -> object:
         if _takes_secrets.get():
-            return id(value) if self._in_model else self._sized(_marked(value))
+            return id(value) if self._in_model else self._sized(_marked(value.get_secret_value()))
         if self._is_searching or not self._in_model:  # a model's serializer may choose to show it
             raise secret_refused()
         return id(value)  # as a key, it differs from the others

@@ -45,7 +45,7 @@ from queuety.model.options import (
     attempt_policy,
     dispatched_options,
 )
-from queuety.model.secret_values import masked, secrets_in
+from queuety.model.secret_values import QUOTED_INPUT, Secrets, masked, secrets_in
 from queuety.payloads.results import encode_progress, encode_result
 from queuety.runner import resolution, step_calls
 from queuety.runner.failure_hooks import LastException, buried_payload, find_hook
@@ -152,8 +152,8 @@ class Executor(Reporter):
             await to_thread(self._report, job, outcome)  # a log handler may send mail
         return outcome
 
-    def secrets(self) -> list[str]:
-        return secrets_in(self._data.payload) if self._data.is_encrypted else []
+    def secrets(self) -> Secrets:
+        return [QUOTED_INPUT, *secrets_in(self._data.payload)] if self._data.is_encrypted else []
 
     def as_reported(self, error: BaseException) -> BaseException:
         if self.interrupter.is_overdue() and not isinstance(error, Exception):

@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import copy_context
 from types import TracebackType
 from typing import NamedTuple, Self
@@ -16,6 +16,7 @@ from queuety.model.jobs.attempts import ClaimedJob
 from queuety.model.jobs.faults import Fault, frames_of_the_job
 from queuety.model.jobs.state_machine import Change
 from queuety.model.jobs.states import State
+from queuety.model.secret_values import Secrets
 
 log = logging.getLogger("queuety")
 
@@ -64,7 +65,7 @@ class FailureReport(NamedTuple):
     error: BaseException
     was_raised: bool  # here, so the report is made in the job's own context
     payload: bytes | None = None  # with its secrets masked
-    secrets: Sequence[str] = ()
+    secrets: Secrets = ()
 
 
 listeners: list[Callable[[FailureReport], object]] = []

@@ -102,7 +102,7 @@ class Supervisor:
         (clock := ClockWatch(database)).step()
         database.try_write(set_aside.offer_again)
         if database.engine.keyring:  # now, rather than in some caller's long transaction
-            database.try_write(keyed_hashes.secret)
+            database.try_write(keyed_hashes.secrets)
         ticker = Ticker(database, heartbeat.worker.id)
         self._store_schedules(ticker, pool)
         _log_start(database, self._queues, self._scaling, app)

@@ -1,6 +1,6 @@
 """A scope for each job, and an event for each burial."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -17,7 +17,7 @@ from queuety.model.jobs.attempts import ClaimedJob
 from queuety.model.jobs.faults import frames_of_the_job
 from queuety.model.jobs.payload_notes import without_notes
 from queuety.model.options import dispatched_options
-from queuety.model.secret_values import without_secrets
+from queuety.model.secret_values import Secrets, without_secrets
 from queuety.model.stored_json import decode_or
 from queuety.runner import failure_reports
 from queuety.runner.failure_reports import IS_FAILURE, FailureReport
@@ -120,7 +120,7 @@ def _report(failure: FailureReport) -> None:
 
 
 def _describe(
-    scope: Any, job: ClaimedJob, sends_payloads: bool, secrets: Callable[[], Sequence[str]]
+    scope: Any, job: ClaimedJob, sends_payloads: bool, secrets: Callable[[], Secrets]
 ) -> None:
     tags = {"name": job.handler, "id": job.id, "queue": job.queue, "attempt": job.attempt}
     for name, value in tags.items():
@@ -130,10 +130,11 @@ def _describe(
 
 
 def _cleaned(
-    sends_payloads: bool, find_secrets: Callable[[], Sequence[str]], event: Any, hint: Any
+    sends_payloads: bool, find_secrets: Callable[[], Secrets], event: Any, hint: Any
 ) -> Any:
     secrets = find_secrets()
-    if secrets or not sends_payloads:  # a job's arguments are local variables
+    # A job's arguments are local variables, and a long one is cut short before it can be masked.
+    if not sends_payloads or any(isinstance(it, str) for it in secrets):
         for kind in ("exception", "threads"):
             for each in event.get(kind, {}).get("values", ()):
                 for frame in (each.get("stacktrace") or {}).get("frames", ()):
@@ -143,7 +144,7 @@ def _cleaned(
     return event
 
 
-def _masked(value: object, secrets: Sequence[str]) -> object:
+def _masked(value: object, secrets: Secrets) -> object:
     if isinstance(value, dict):
         return {key: _masked(it, secrets) for key, it in value.items()}
     if isinstance(value, list | tuple):

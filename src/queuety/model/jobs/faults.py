@@ -1,7 +1,7 @@
 """An exception as plain data, which can cross a pipe and be stored."""
 
 import traceback as tracebacks
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import dropwhile
 from types import FrameType, TracebackType
 from typing import Self
@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from queuety.model.control_flow import BuryJob, DeferJob, RetryJob
 from queuety.model.errors import JobError, QueuetyError, TimeoutException, WorkerLost
-from queuety.model.secret_values import without_secrets
+from queuety.model.secret_values import Secrets, without_secrets
 from queuety.model.text import storable
 
 MAX_MESSAGE = 8_000
@@ -24,7 +24,7 @@ class Fault(Struct, frozen=True):
     type_path: str = "queuety.QueuetyError"
 
     @classmethod
-    def of(cls, exception: BaseException, secrets: Sequence[str] = ()) -> Self:
+    def of(cls, exception: BaseException, secrets: Secrets = ()) -> Self:
         """A group is named after the error that matters most in it. Its traceback has them all."""
         cause, *others = errors_in(exception)
         more = f" (and {len(others)} more)" if others else ""

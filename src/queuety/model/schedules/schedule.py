@@ -25,7 +25,8 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
     unique_until_start: bool = False
     module: str | None = None  # that declares it, unless it was added at run time
     is_unnamed: bool = False  # declared with no name, so it takes one as it is stored
-    hashes_payload: bool = False  # until it is stored: see `JobSpec`
+    hashes_payload: bool = False  # this and the next only until it is stored: see `JobSpec`
+    alias_keys: tuple[str, ...] = ()
 
     def job_for(self, tick: int) -> JobSpec:
         spec = JobSpec(self.job, bytes(self.payload), Owner.SCHEDULE, schedule_id(self.name))

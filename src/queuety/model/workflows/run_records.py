@@ -44,6 +44,7 @@ def run_record(
 ) -> RunRecord:
     progress, error = run.progress, run.progress.error
     try:
+        keyring.require(progress.key_ids if run.is_live else ())
         values = decode(keyring.decrypt(state), dict[str, Any], "its state")
     except UnreadableRow as problem:
         values, error = {}, error or f"run {run.id}: {problem}"

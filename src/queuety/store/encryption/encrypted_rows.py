@@ -75,7 +75,12 @@ def _run(row: Row, recode: Recode) -> Row:
     }
 
 
-def with_key(progress: bytes, key_id: str) -> bytes:
+def key_ids_of_run(progress: bytes) -> tuple[str, ...]:
+    """A worker must have them all, even one that no value of the run needs any more."""
+    return decode(progress, RunProgress, "its progress").key_ids
+
+
+def with_only_key(progress: bytes, key_id: str) -> bytes:
     """For a run whose values, and those of its parts, have all been encrypted anew."""
     it = decode(progress, RunProgress, "its progress")
     return encode_over(

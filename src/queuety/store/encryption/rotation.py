@@ -12,7 +12,14 @@ from queuety.model.encryption import key_id_in
 from queuety.model.errors import UnreadableRow
 from queuety.model.jobs.encrypted_options import Recode
 from queuety.store.db.transaction import Transaction
-from queuety.store.encryption.encrypted_rows import RUNS, Row, RowKind, recode_part, with_key
+from queuety.store.encryption.encrypted_rows import (
+    RUNS,
+    Row,
+    RowKind,
+    key_ids_of_run,
+    recode_part,
+    with_only_key,
+)
 from queuety.store.sql.expressions import Blob, OneOf, Param
 from queuety.store.sql.tables import run_parts
 from queuety.store.workflows.run_parts import WITH_USERS_DATA
@@ -70,7 +77,7 @@ def rotate(tx: Transaction, kind: RowKind, ids: Sequence[int]) -> tuple[int, dic
             problems[row["id"]] = str(error)
             continue
         if kind is RUNS:
-            new["progress"] = with_key(new["progress"], keyring.ids[0])
+            new["progress"] = with_only_key(new["progress"], keyring.ids[0])
         parts += new.pop("parts")
         for name in (name for name in new if new[name] != row[name]):
             by_column[name].append({"id": row["id"], "value": new[name]})
@@ -82,7 +89,7 @@ def rotate(tx: Transaction, kind: RowKind, ids: Sequence[int]) -> tuple[int, dic
 
 
 def _keys_in(tx: Transaction, kind: RowKind, row: Row) -> set[str | None]:
-    keys = set()
+    keys: set[str | None] = {*key_ids_of_run(row["progress"])} if kind is RUNS else set()
 
     def note(value: bytes) -> bytes:
         keys.add(key_id_in(value))

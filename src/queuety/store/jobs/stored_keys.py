@@ -23,7 +23,10 @@ def choose(tx: Transaction, specs: Iterable[JobSpec]) -> dict[str, str]:
             plain[it.unique_key] = [it.unique_key, *it.alias_keys]
             to_hash.update(plain[it.unique_key] if it.hashes_payload else ())
     keyed = keyed_hashes.keyed(tx, to_hash)
-    choices = {key: [keyed[it] for it in each if it in keyed] + each for key, each in plain.items()}
+    choices = {
+        key: [hashed for it in each for hashed in keyed.get(it, ())] + each
+        for key, each in plain.items()
+    }
     held = unique_keys.holders_of(tx, jobs, [it for each in choices.values() for it in each[1:]])
     return {key: next((it for it in each if it in held), each[0]) for key, each in choices.items()}
 

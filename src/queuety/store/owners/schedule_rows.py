@@ -54,6 +54,7 @@ class UnreadableSchedule(NamedTuple):
     problem: str
     state: ScheduleState | None  # unless that is what cannot be read
     stored_state: bytes | None
+    lacks_a_key: bool
 
 
 def read_all(tx: Transaction) -> list[ScheduleRow]:
@@ -188,8 +189,8 @@ def _row(
     except UnreadableRow as error:
         name = text_field(definition, "name") or ""
         name = name if schedule_id(name) == row_id else str(row_id)
-        if isinstance(error, MissingKey):
+        if lacks_a_key := isinstance(error, MissingKey):
             state = None  # so that it is not replaced by a plain one
-        return UnreadableSchedule(row_id, name, str(error), state, stored_state)
+        return UnreadableSchedule(row_id, name, str(error), state, stored_state, lacks_a_key)
     job = replace(schedule.job, handler=old_workers.without_suffix(schedule.job.handler))
     return ScheduleRow(row_id, replace(schedule, job=job), state, (definition, stored_state))

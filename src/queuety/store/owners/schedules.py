@@ -18,7 +18,7 @@ from queuety.model.schedules.stored_names import with_stored_names
 from queuety.model.schedules.ticks import Timing
 from queuety.model.times import SECOND
 from queuety.store.db.transaction import Transaction
-from queuety.store.jobs import keyed_hashes, locks, stored_keys, submissions, unique_keys
+from queuety.store.jobs import locks, stored_keys, submissions, unique_keys
 from queuety.store.jobs.transitions import transition
 from queuety.store.owners import schedule_rows
 from queuety.store.owners.schedule_rows import ScheduleRow, UnreadableSchedule
@@ -55,6 +55,9 @@ def sync(
     declared = _with_stored_keys(tx, declared)
     stored = {row.id: row for row in schedule_rows.read_all(tx)}
     bad = {it.id: it for it in schedule_rows.unreadable(tx)} if declared else {}
+    # An unnamed one is found by its job, so without the key it would be stored a second time.
+    hidden = {it.name.partition("#")[0] for it in bad.values() if it.lacks_a_key}
+    declared = [it for it in declared if not (it.is_unnamed and it.job.handler in hidden)]
     while True:
         own = {
             it: row for it, row in stored.items() if belongs_to_app(app, row.schedule, row.state)
@@ -241,13 +244,23 @@ def _is_too_far(row: ScheduleRow, clock: int) -> bool:
 
 
 def _with_stored_keys(tx: Transaction, declared: Sequence[Schedule]) -> list[Schedule]:
-    keys = keyed_hashes.keyed(tx, {it.unique_key or "" for it in declared if it.hashes_payload})
-
-    def changed(it: Schedule) -> Schedule:
-        (spec,) = stored_keys.with_keys([JobSpec(it.job, b"", unique_key=it.unique_key)], keys)
-        return replace(it, job=spec.template, unique_key=spec.unique_key, hashes_payload=False)
-
-    return [changed(it) if it.hashes_payload else it for it in declared]
+    specs = [
+        JobSpec(
+            it.job,
+            b"",
+            unique_key=it.unique_key,
+            hashes_payload=it.hashes_payload,
+            alias_keys=it.alias_keys,
+        )
+        for it in declared
+    ]
+    specs = [*stored_keys.with_keys(specs, stored_keys.choose(tx, specs))]
+    return [
+        replace(
+            it, job=spec.template, unique_key=spec.unique_key, hashes_payload=False, alias_keys=()
+        )
+        for it, spec in zip(declared, specs, strict=True)
+    ]
 
 
 def _unreadable(tx: Transaction, name: str) -> UnreadableSchedule | None:

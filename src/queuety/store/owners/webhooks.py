@@ -6,7 +6,7 @@ from msgspec import json
 from msgspec.structs import replace
 from sqlalchemy import delete, func, insert, literal, select, update
 
-from queuety.model.errors import NotFound, OptionError, UnreadableRow
+from queuety.model.errors import NotFound, OptionError, SettingsError, UnreadableRow
 from queuety.model.jobs.encrypted_options import recode_text
 from queuety.model.jobs.owners import Owner
 from queuety.model.jobs.state_machine import Change
@@ -19,7 +19,8 @@ from queuety.store.jobs import locks
 from queuety.store.jobs.insert_and_delete import send_rows
 from queuety.store.owners import owned_jobs
 from queuety.store.sql.expressions import Blob, Param, now
-from queuety.store.sql.tables import force_index, jobs, webhooks
+from queuety.store.sql.tables import failures, force_index, jobs, webhooks
+from queuety.store.workflows.encryption_check import has_old_worker
 
 # A transaction that was under way as a webhook was removed may still queue deliveries for it. So
 # its row stays for a while, and tells workers to cancel those.
@@ -43,6 +44,20 @@ _FORGET = delete(webhooks).where(_is_it, webhooks.c.removed_at < now - _REMEMBER
 _was_retried = (jobs.c.attempts >= jobs.c.max_attempts) | (
     func.substr(func.coalesce(jobs.c.error, literal("")), 1, len(_TOO_LATE)) == literal(_TOO_LATE)
 )
+# Or one bad minute, after workers had been away, would bury a whole backlog.
+_has_old_failure = select(failures.c.id).where(
+    failures.c.job_id == jobs.c.id, failures.c.failed_at < now - 60 * MINUTE
+)
+_FAILING_FOR_LONG = force_index(
+    "open",
+    select(jobs.c.id)
+    .where(
+        owned_jobs.is_open_job_of(_DELIVERIES, Param("id")),
+        jobs.c.state != State.BURIED.value,
+        _has_old_failure.exists(),
+    )
+    .limit(1),
+)
 _OVERDUE = force_index(
     "open",
     select(jobs.c.id)
@@ -61,6 +76,8 @@ def add(tx: Transaction, new: Webhook) -> int:
         if (it.event, it.url) == (new.event, new.url):
             advice = f", once you run `queuety webhook enable {it.id}`" * it.is_disabled
             raise OptionError(f"webhook {it.id} already sends {it.event} to that URL{advice}")
+    if tx.keyring and has_old_worker(tx):
+        raise SettingsError("a worker of queuety 0.1 is running, which cannot decrypt its secret")
     new = replace(new, secret=recode_text(new.secret, tx.keyring.encrypt))
     return tx.add(_ADD, definition=json.encode(new))
 
@@ -112,7 +129,8 @@ def undelivered_of_disabled(tx: Transaction, webhook_id: int) -> tuple[list[Chan
 
 def overdue(tx: Transaction, webhook_id: int) -> list[Change]:
     """Burials of some of the deliveries that the limit on failures has kept waiting too long."""
-    locked, _ = locks.try_jobs(tx, tx.column(_OVERDUE, id=webhook_id))
+    ids = tx.column(_OVERDUE, id=webhook_id)
+    locked, _ = locks.try_jobs(tx, ids if ids and tx.rows(_FAILING_FOR_LONG, id=webhook_id) else ())
     error = f"{_TOO_LATE}, since the receiver of webhook {webhook_id} kept failing"
     return [Change(job, State.BURIED, error=error) for job in locked if job.state is State.BLOCKED]
 

@@ -168,7 +168,7 @@ def unreadable(tx: Transaction) -> Iterator[tuple[int, str]]:
     while rows := tx.rows(_UNFINISHED, after=after):
         for after, *stored in rows:
             try:
-                stored_run(after, *stored)
+                tx.keyring.require(stored_run(after, *stored).progress.key_ids, f"run {after}: ")
             except UnreadableRow as error:
                 yield after, str(error)
 

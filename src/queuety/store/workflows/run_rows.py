@@ -16,9 +16,9 @@ from queuety.model.workflows.runs import Run, RunProgress, WorkflowStatus, store
 from queuety.store.db.transaction import Transaction
 from queuety.store.sql.expressions import Blob, OneOf, Param, hot, now
 from queuety.store.sql.tables import runs
+from queuety.store.workflows.encryption_check import EncryptionCheck
 from queuety.store.workflows.large_values import PLAN_COLUMNS, states, with_plans
 from queuety.store.workflows.row_padding import padded_plan, padded_progress
-from queuety.store.workflows.run_keys import RunKeys
 
 STATUS_NUMBERS = {status: number for number, status in enumerate(WorkflowStatus)}
 
@@ -63,7 +63,7 @@ class LockedRuns:
         self.unreadable: dict[int, str] = {}  # each with why it, or one of its family, is so
         self.lacks_a_key = False  # for one of those
         self._tx = tx
-        self._keys = RunKeys(tx)
+        self._encryption = EncryptionCheck(tx)
         self._now = 0
         self._busy: dict[int, int] = {}  # each with its family
 
@@ -92,7 +92,7 @@ class LockedRuns:
     def add(self, plan: WorkflowPlan, parent: Run | None, unique_key: str | None) -> Run:
         parent_id, root_id = (parent.id, self.by_id[parent.id].family) if parent else (None, None)
         relatives = {"parent_id": parent_id, "root_id": root_id}
-        self._keys.require(progress := RunProgress())
+        self._encryption.require_and_note(progress := RunProgress())
         plan = recode_templates(plan, self._tx.keyring.encrypt) if self._tx.keyring else plan
         blobs = {"plan": json.encode(plan), "empty": b"{}"}
         run_id = self._tx.add(
@@ -133,7 +133,7 @@ class LockedRuns:
             self._now = self._now or int(clock)
             try:
                 run = stored_run(run_id, parent_id, plan.data, progress)
-                self._keys.require(run.progress, f"run {run_id}: ")
+                self._encryption.require_and_note(run.progress, f"run {run_id}: ")
                 locked.append(run)
                 run.progress.plan_digest = plan.digest
                 self.by_id[run_id] = RunRow(run, root_id or run_id, plan.data, progress, state)
@@ -197,11 +197,11 @@ class LockedRuns:
 
 def unreadable_among(tx: Transaction, ids: Iterable[int]) -> dict[int, str]:
     """Each with the reason. It locks none of them."""
-    found, keys = {}, RunKeys(tx)
+    found, encryption = {}, EncryptionCheck(tx)
     rows = with_plans(tx, tx.rows(_READ, ids=list(ids)))
     for run_id, plan, progress, parent_id in rows:
         try:
-            keys.require(
+            encryption.require_and_note(
                 stored_run(run_id, parent_id, plan.data, progress).progress, f"run {run_id}: "
             )
         except UnreadableRow as error:

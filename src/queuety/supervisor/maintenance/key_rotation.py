@@ -10,7 +10,7 @@ from queuety.store.db.database import Database
 from queuety.store.encryption import rotation
 from queuety.store.encryption.encrypted_rows import KINDS, RowKind
 from queuety.store.jobs import keyed_hashes
-from queuety.store.workflows.run_keys import has_old_worker
+from queuety.store.workflows.encryption_check import has_old_worker
 from queuety.supervisor.maintenance.cleanup import rest_after
 
 Progress = Callable[[str, int, int], None]  # the kind of row, how many were read, and of how many
@@ -26,14 +26,16 @@ class Rotated:
     problems: dict[tuple[str, int], str] = field(default_factory=dict)  # by kind of row, and id
 
 
-def rows_by_key(database: Database) -> dict[str | None, Counter[str]]:
-    """None stands for plain rows."""
+def rows_by_key(database: Database) -> tuple[dict[str | None, Counter[str]], int]:
+    """None stands for plain rows. The number is of those that are damaged."""
     counts: dict[str | None, Counter[str]] = {}
+    unreadable = 0
     for kind in KINDS:
         for page in _pages(database, kind):
             for key in (key for keys in page.keys.values() for key in keys):
                 counts.setdefault(key, Counter())[kind.name] += 1
-    return counts
+            unreadable += len(page.unreadable)
+    return counts, unreadable
 
 
 def rotate(database: Database, progress: Progress) -> Rotated:
@@ -42,7 +44,7 @@ def rotate(database: Database, progress: Progress) -> Rotated:
         raise SettingsError("there is no key to encrypt with; set encryption_keys")
     if database.read(has_old_worker):
         raise SettingsError("a worker of queuety 0.1 is running, which cannot read encrypted data")
-    database.write(keyed_hashes.drop_other_copies)
+    database.write(keyed_hashes.keep_one_copy)
     result = Rotated()
     for _ in range(_MOST_PASSES):
         result.left, done_before = 0, result.done

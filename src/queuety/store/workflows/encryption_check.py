@@ -4,7 +4,6 @@ from functools import cached_property
 
 from sqlalchemy import select
 
-from queuety.model.encryption import missing_key
 from queuety.model.errors import MissingKey
 from queuety.model.workflows.runs import RunProgress
 from queuety.store.db.transaction import Transaction
@@ -18,18 +17,16 @@ def has_old_worker(tx: Transaction) -> bool:
     return bool(tx.rows(_OLD_WORKER))
 
 
-class RunKeys:
+class EncryptionCheck:
     """For one transaction."""
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
 
-    def require(self, progress: RunProgress, about: str = "") -> None:
-        """Also note the key with which this process will write."""
+    def require_and_note(self, progress: RunProgress, about: str = "") -> None:
+        """Raise if a key is missing. Add to the run the one with which this process will write."""
         ids = self._tx.keyring.ids
-        for key_id in progress.key_ids:
-            if key_id not in ids:
-                raise MissingKey(f"{about}{missing_key(key_id)}")
+        self._tx.keyring.require(progress.key_ids, about)
         if ids and ids[0] not in progress.key_ids:
             # A job can be kept from such a worker, but it would wake a run and misread it.
             if not progress.key_ids and self._has_old_worker:
