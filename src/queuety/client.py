@@ -11,6 +11,7 @@ from queuety.definitions import dispatch, dispatch_sync
 from queuety.definitions.chains import ChainBuilder, start_chain
 from queuety.definitions.dispatch import Dispatchable, JobInstance, start_dispatch
 from queuety.model import framework, validators
+from queuety.model.current_job import current_job
 from queuety.model.errors import DispatchError, JobNotFound, OptionError
 from queuety.model.jobs.states import JobStatus, State
 from queuety.model.limits.limit import LimitKind
@@ -326,7 +327,9 @@ class Queuety:
 
     def _begin_waiting(self, job_id: JobId, timeout: Duration | None) -> "Wait":
         limit = optional("timeout", validators.seconds, timeout)
-        if (fake := interceptor()) and (job := self.get_job(job_id)).status is JobStatus.PENDING:
+        fake = interceptor()
+        may_run_it = fake and fake.runs_jobs and current_job().id
+        if fake and not may_run_it and (job := self.get_job(job_id)).status is JobStatus.PENDING:
             if fake.runs_jobs:
                 raise DispatchError(f"under eager(), job {job.id} waits for {job.waiting_for}")
             raise DispatchError(f"no worker runs the jobs of a fake; drain() job {job.id} first")

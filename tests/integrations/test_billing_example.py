@@ -115,6 +115,8 @@ def test_each_job_runs_as_its_tenant(manage, processes, database, inbox, sentry,
     database.execute("UPDATE beta.invoices_invoice SET cents = 2001")
     post("beta", "/balance")  # from an async view
     until(lambda: balances() == [800, 1])
+    ((options,),) = database.execute("SELECT options FROM queuety_jobs ORDER BY id DESC LIMIT 1")
+    assert json.loads(options)["fair_key"] == "beta"
 
     assert [it["Subject"] for name in "ab" for it in inbox.to(f"{name}@example.com")] == [
         "Invoice 1 from acme: 9.00",

@@ -89,6 +89,19 @@ def test_a_value_keeps_its_type_and_can_be_part_of_unique_keys(sqlite):
     assert [it[1] for it in seen] == [*ids]
 
 
+def test_drain_does_not_lend_its_own_value_and_none_is_a_value(sqlite):
+    region = ContextVar("region", default="eu")
+    queuety.register("region", lambda payload: seen.append((region.get(), tenant.get())))
+    queuety.carry(tenant)
+    queuety.carry(region)
+    region.set(None)
+    queuety.enqueue("region")
+    as_tenant("beta", queuety.drain)
+    assert seen == [(None, None)]
+    with pytest.raises(queuety.DefinitionError, match="two carried values"):
+        queuety.carry(ContextVar("region"))
+
+
 def test_a_job_never_runs_without_its_context(sqlite):
     queuety.carry(tenant)
     job = as_tenant("acme", look.enqueue)

@@ -70,6 +70,57 @@ def test_so_do_crashes_and_kills(processes, job, kind, frame, slots):
     assert frame is None or frame in logged["frames"]
 
 
+MAIL = """
+    import logging, django, sample_jobs
+    from django.conf import settings
+    from django.utils.log import AdminEmailHandler
+
+    backend = "django.core.mail.backends.filebased.EmailBackend"
+    admins = [("Operations", "ops@example.com")]
+    settings.configure(SECRET_KEY="k", ADMINS=admins, EMAIL_BACKEND=backend, EMAIL_FILE_PATH="mail")
+    django.setup()
+    (handler := AdminEmailHandler()).setLevel("ERROR")
+    logging.getLogger("queuety").addHandler(handler)
+"""
+
+
+def test_djangos_mail_has_the_stack_of_a_crash(processes, tmp_path):
+    write("shop.py", MAIL)
+    queuety.enqueue(crash.job("segfault"), max_attempts=1)
+    assert "Logging error" not in processes.drain(app="shop")
+    (mail,) = (tmp_path / "mail").iterdir()
+    assert "in crash\n    ctypes.string_at(0)" in mail.read_text()
+
+
+SLOW = """
+    import logging, os, time, queuety
+    from support.events import note
+
+    class Slow(logging.Handler):
+        def emit(self, record):
+            note("logged")
+            if os.environ["QUEUETY_TEST_HANDLER"] == "crashes":
+                os._exit(1)
+            time.sleep(1.5)
+
+    logging.getLogger("queuety").addHandler(Slow(logging.ERROR))
+
+    @queuety.task(timeout=0.5, backoff=0)
+    def decline():
+        raise queuety.BuryJob("declined")
+"""
+
+
+@pytest.mark.parametrize(("slots", "handler"), [(1, "slow"), (4, "slow"), (1, "crashes")])
+def test_a_handler_cannot_change_the_outcome(processes, slots, handler):
+    write("shop.py", SLOW)
+    job_id = queuety.enqueue("shop.decline")
+    processes.drain("--concurrency", slots, app="shop", kill_grace=0.2, test_handler=handler)
+    job = queuety.get_job(job_id)
+    assert (job.status, job.attempts, job.error) == ("buried", 1, "BuryJob: declined")
+    assert len(events("logged")) == (1 if handler == "slow" else 4)
+
+
 def test_and_so_does_the_loss_of_a_worker(processes):
     job_id = queuety.enqueue(overrun.job("catch-all loop"), max_attempts=1)
     lost = processes.worker(app="shop", stale_timeout=1)

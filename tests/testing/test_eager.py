@@ -1,6 +1,7 @@
 """`eager()`: each job runs as it is sent."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 
@@ -111,6 +112,38 @@ def test_jobs_nest_but_never_without_end(queuety_eager):
     queuety.batch([outer.job()] * 60)
     page.enqueue(1)
     assert ran == ["inner", "inner done"] * 60 + [*range(1, 151)]
+
+
+def test_a_job_can_wait_for_its_own_next_run(queuety_eager):
+    @queuety.task
+    def factorial(n: int) -> int:
+        return n * factorial.enqueue(n - 1).wait() if n else 1
+
+    assert factorial.enqueue(4).wait() == 24
+
+
+def test_each_thread_gets_its_own_jobs_exception(queuety_eager):
+    @queuety.task
+    def check(n: int) -> int:
+        if n % 2:
+            raise ValueError(n)
+        return n
+
+    def send(n):
+        try:
+            return check.enqueue(n).wait()
+        except ValueError as error:
+            return -error.args[0]
+
+    with ThreadPoolExecutor(6) as threads:
+        assert [*threads.map(send, range(30))] == [-n if n % 2 else n for n in range(30)]
+
+
+def test_a_failure_does_not_block_its_sequence_and_is_not_logged(queuety_eager, caplog):
+    with pytest.raises(Declined):
+        queuety.enqueue(charge.job(), sequence="a")
+    assert queuety.wait(queuety.enqueue(record.job("next"), sequence="a")) == "next"
+    assert "Declined" not in caplog.text
 
 
 def test_limits_and_debounce_hold_nothing_back(queuety_eager):

@@ -39,7 +39,8 @@ def take_payment(invoice_id: int, cents: int, card: SecretStr) -> None:
     update_balance.enqueue()
 
 
-@queuety.task(debounce=1, debounce_max_wait=60)  # for each tenant, since that is carried
+# Each tenant's is debounced by itself, since the tenant is carried.
+@queuety.task(debounce=1, debounce_max_wait=60, fair_key=tenant)
 async def update_balance() -> None:
     sums = await Invoice.objects.aaggregate(open=Sum(F("cents") - F("paid_cents"), default=0))
     await Balance.objects.aupdate_or_create(id=1, defaults={"open_cents": sums["open"]})

@@ -79,9 +79,6 @@ class Framework(Protocol):
     def after_commit(self, call: Callable[[], object]) -> bool:
         """Call it when the app's open transaction has committed. False if there is none."""
 
-    def after_test(self, call: Callable[[], object]) -> None:
-        """Call it when the running test's data is taken back, if it ever is."""
-
     def connection_to_compare(self, database_url: str) -> AbstractContextManager[object]:
         """A new connection made by the framework, if that may lead elsewhere than the URL."""
 

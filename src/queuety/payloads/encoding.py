@@ -171,8 +171,8 @@ def secret_refused() -> Mismatch:
     if _takes_secrets.get():
         return Mismatch("is a secret, and would arrive as one only if its type hint said so")
     return Mismatch(
-        "is a secret, which needs encryption_keys, and must be a result or an argument of a task or a "
-        "job class that is not dispatched by name"
+        "is a secret, which needs encryption_keys, and must be a result or an argument of a task "
+        "or a job class that is not dispatched by name"
     )
 
 

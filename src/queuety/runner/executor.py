@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import Context, copy_context
 from functools import partial
 from threading import current_thread, main_thread
@@ -85,6 +85,9 @@ class Observer(Protocol):
     def progressed(self, job: ClaimedJob, data: bytes) -> None: ...
 
     def waits(self, job: ClaimedJob, ready: list[int] | None) -> None: ...
+
+    def reports(self, outcome: Outcome) -> None:
+        """The attempt has failed, and the app's handlers come next, which may be slow."""
 
 
 class Executor(Reporter):
@@ -301,6 +304,8 @@ class Executor(Reporter):
         with restoring:
             try:
                 yield
+                if self.interrupter.is_overdue():  # it has swallowed that, but its span has failed
+                    raise TimeoutException(timeout_message(self._policy.timeout))
             finally:
                 if self._ended_in is None:
                     self._ended_in = copy_context()
@@ -449,8 +454,16 @@ class Executor(Reporter):
         attempt = FailedAttempt(job, outcome.fault, is_burial, outcome.wait)
         payload = masked(self._data.payload) if self._data.payload else None
         failure = FailureReport(attempt, self.as_reported(error), True, payload, self.secrets())
+        self._observer.reports(outcome)
         outcome.is_reported = True
-        (copy_context() if self._ended_in is None else self._ended_in).run(report, failure)
+        context = copy_context() if self._ended_in is None else self._ended_in
+        context.run(self._report_as_the_job, failure)
+
+    def _report_as_the_job(self, failure: FailureReport) -> None:
+        with suppress(Exception), ExitStack() as stack:  # no error here may change the outcome
+            with suppress(Exception):  # this may be why it has failed
+                stack.enter_context(restored(self._data.context or b"{}"))
+            report(failure)
 
 
 def _take_over_traceback(timeout: TimeoutException, raised: BaseException) -> None:

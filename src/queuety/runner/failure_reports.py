@@ -22,6 +22,7 @@ log = logging.getLogger("queuety")
 
 IS_FAILURE = "_is_failure"  # an attribute of the log records that are made here
 
+_NO_POSITION = b"\xf8"  # for one instruction, so that readers go by the traceback's line
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 
 
@@ -76,7 +77,7 @@ def report(failure: FailureReport) -> None:
         try:
             tell(failure)
         except Exception:  # a broken handler must not change the job's outcome
-            _print_own_failure()
+            logging.Handler().handleError(failure.attempt.record())
 
 
 def report_from_elsewhere(attempt: FailedAttempt) -> None:
@@ -104,17 +105,11 @@ def _log(failure: FailureReport) -> None:
         log.handle(failure.attempt.record(failure.error))
 
 
-def _print_own_failure() -> None:
-    """As `logging` does for a handler."""
-    logging.Handler().handleError(
-        logging.makeLogRecord({"msg": "a job's failure was not reported"})
-    )
-
-
 def _frames_in(text: str) -> TracebackType | None:
     """Handlers and error trackers read a stack only from frames, so make some that have no code."""
     frames = None
     for file, line, name in reversed(_FRAME.findall(text)):
         code = compile("frame()", file, "eval").replace(co_name=name, co_qualname=name)
-        frames = TracebackType(frames, eval(code, {"frame": sys._getframe}, {}), -1, int(line))
+        code = code.replace(co_linetable=_NO_POSITION * (len(code.co_code) // 2))
+        frames = TracebackType(frames, eval(code, {"frame": sys._getframe}, {}), 0, int(line))
     return frames

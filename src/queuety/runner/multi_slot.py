@@ -35,6 +35,7 @@ from queuety.runner.protocol import (
     Order,
     ProgressReport,
     ReportFailures,
+    Reporting,
     RunJobs,
     Started,
     Stop,
@@ -74,6 +75,9 @@ class Slot:
 
     def waits(self, job: ClaimedJob, ready: list[int] | None) -> None:
         self._link.send(Waiting(job.id, ready))
+
+    def reports(self, outcome: Outcome) -> None:
+        self._link.send(Reporting(self.ticket, outcome))
 
 
 class MultiSlotRunner:

@@ -139,6 +139,13 @@ class OpenTransaction(Struct, array_like=True):
     possible_owners: list[int]  # the tickets of running jobs that may have begun it
 
 
+class Reporting(PipeMessage):
+    """The attempt has failed, and the app is being told. Its outcome stands, whatever follows."""
+
+    ticket: int
+    outcome: Outcome
+
+
 class Finished(PipeMessage):
     ticket: int
     outcome: Outcome
@@ -158,6 +165,7 @@ Report = (
     | Interrupted
     | ProgressReport
     | Waiting
+    | Reporting
     | Finished
     | FailuresReported
 )

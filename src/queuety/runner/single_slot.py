@@ -8,7 +8,7 @@ from time import monotonic
 
 from queuety.model.current_job import STAND_IN, only_job
 from queuety.model.flow.throttles import RecentThrottles
-from queuety.model.jobs.attempts import ClaimedJob
+from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.jobs.claim_tokens import needs_permit
 from queuety.model.options import AttemptPolicy
 from queuety.runner.executor import Executor
@@ -25,6 +25,7 @@ from queuety.runner.protocol import (
     Permit,
     ProgressReport,
     ReportFailures,
+    Reporting,
     RunJobs,
     Started,
     Waiting,
@@ -73,6 +74,9 @@ class SingleSlotRunner:
 
     def waits(self, job: ClaimedJob, ready: list[int] | None) -> None:
         self._link.send(Waiting(job.id, ready))
+
+    def reports(self, outcome: Outcome) -> None:
+        self._link.send(Reporting(self._ticket, outcome))
 
     def _run_batch(self, batch: RunJobs, orders: Iterator[Order]) -> None:
         link, executor, throttles = self._link, self._executor, self._throttles

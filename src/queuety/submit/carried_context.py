@@ -1,8 +1,10 @@
 """Context that travels with a job: it is captured at dispatch, and restored around the job."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, overload
 
@@ -27,6 +29,8 @@ class Carrier(NamedTuple):
     restore: Callable[[Any], AbstractContextManager[object]]
     value: HintedValue | None = None  # None for a trace, whose value is a dict of headers
     in_unique_keys: bool = False
+    variable: ContextVar[Any] | None = None
+    call_site: object = None  # of `carry`
     flush: Callable[[], object] = int  # for a process that is about to be killed
 
 
@@ -42,6 +46,7 @@ class _Stored(Struct, array_like=True, omit_defaults=True):
 
 
 NOTHING = Captured()
+_SET_TO_NONE = object()  # of a variable whose default is not None
 
 carriers: dict[str, Carrier] = {}  # a job must not run without what these have captured
 tracers: dict[str, Carrier] = {}  # a job can do without these, and they share its headers
@@ -80,20 +85,35 @@ def carry(
     captured. `hint` is its type, unless it is plain JSON. With `in_unique_keys`, jobs are
     duplicates only if they have the same value.
     """
-    if isinstance(what, ContextVar) and capture is None and restore is None:
-        what, capture, restore = what.name, partial(_get, what), partial(_holding, what)
+    variable = what if isinstance(what, ContextVar) else None
+    if variable and capture is None and restore is None:
+        what, capture, restore = variable.name, partial(_get, variable), partial(_holding, variable)
     if not (callable(capture) and callable(restore)):
         raise DefinitionError("carry takes a ContextVar, or a name with capture and restore")
     name = validators.checked("the name of a carried value", validators.name, what)
-    if (known := carriers.get(name)) and _origin(known.capture) != _origin(capture):
+    caller = sys._getframe(1)
+    call_site = os.path.realpath(caller.f_code.co_filename), caller.f_lineno
+    new = Carrier(capture, restore, HintedValue(hint), in_unique_keys, variable, call_site)
+    known = carriers.get(name, new)
+    # The same call may run again, as a script's does when a worker imports it.
+    if known.call_site != call_site and (known.variable or known.capture) != (variable or capture):
         raise DefinitionError(f"two carried values have the name {name!r}; rename one of them")
-    carriers[name] = Carrier(capture, restore, HintedValue(hint), in_unique_keys)
+    carriers[name] = new
+
+
+def without_carried_variables(context: Context) -> Context:
+    """A job that carries no value must not get that of whoever runs it."""
+    if not (carried := {it.variable for it in carriers.values()}.intersection(context)):
+        return context
+    rest = Context()
+    for variable in set(context).difference(carried):
+        rest.run(variable.set, context[variable])
+    return rest
 
 
 def may_be_kept_by_the_thread() -> bool:
     """Whether a carried value may be on the connection of a framework, which each thread has."""
-    on_thread = (getattr(it.capture, "func", None) is not _get for it in carriers.values())
-    return bool(carriers and framework.installed) and any(on_thread)
+    return bool(framework.installed) and not all(it.variable for it in carriers.values())
 
 
 def is_tracing() -> bool:
@@ -160,6 +180,8 @@ def _entered(managers: Iterable[Callable[[], AbstractContextManager[object]]]) -
 
 
 def _encoded(name: str, hinted: HintedValue, value: object) -> _Stored:
+    if value is _SET_TO_NONE:
+        return _Stored(Raw(b"null"))
     try:
         stored, note = hinted.encode(value, MAX_METADATA_BYTES)
     except TooBig as error:
@@ -172,29 +194,28 @@ def _encoded(name: str, hinted: HintedValue, value: object) -> _Stored:
 
 def _decoded(name: str, stored: _Stored) -> object:
     hinted = carriers[name].value
+    if carriers[name].variable and bytes(stored.value) == b"null":
+        return _SET_TO_NONE
     try:
         return hinted and hinted.decode(name, stored.value, stored.note or NO_NOTE, ())
     except CODEC_ERRORS as error:
         raise PayloadError(f"the carried value {name} does not fit its hint: {error}") from None
 
 
-def _origin(capture: Any) -> object:
-    """The same if its module is imported again, as a script is by a worker."""
-    if isinstance(capture, partial):
-        return capture.func
-    return getattr(capture, "__qualname__", type(capture))
-
-
 def _get(variable: ContextVar[Any]) -> object:
     try:
-        return variable.get()
+        value = variable.get()
     except LookupError:
         return None
+    with suppress(LookupError):
+        if value is None and Context().run(variable.get) is None:
+            return None
+    return _SET_TO_NONE if value is None else value
 
 
 @contextmanager
 def _holding(variable: ContextVar[Any], value: object) -> Iterator[None]:
-    token = None if value is None else variable.set(value)
+    token = None if value is None else variable.set(None if value is _SET_TO_NONE else value)
     try:
         yield
     finally:

@@ -98,6 +98,9 @@ class Drain:
     def started(self, policy: AttemptPolicy, at: float) -> None:
         """The timeout is watched from another thread, which reads the interrupter's clock."""
 
+    def reports(self, outcome: Outcome) -> None:
+        """Nothing here kills a job whose report is slow."""
+
     def calls(self, job: ClaimedJob) -> None:
         self._outbox.note_start(job, time.monotonic())
 

@@ -9,6 +9,7 @@ from queuety.model.control_flow import RetryJob
 from queuety.model.errors import DefinitionError
 from queuety.model.jobs.attempts import ClaimedJob, Outcome, Verdict
 from queuety.model.jobs.faults import errors_in
+from queuety.model.jobs.states import JobStatus
 from queuety.runner.executor import Executor
 from queuety.runner.interrupts import Interrupter
 from queuety.runner.isolation.context_vars import InitialContext
@@ -16,6 +17,7 @@ from queuety.runner.loaded_app import LoadedApp
 from queuety.settings import Settings
 from queuety.store.db.database import Database
 from queuety.store.jobs import next_due
+from queuety.store.reports.job_records import summaries
 from queuety.supervisor.drain import Drain
 
 # The names of the jobs that are running here, each inside the one before.
@@ -37,8 +39,11 @@ class EagerDrain(Drain):
         self._was_throttled = False
         super().__init__(database, settings, None)
 
-    def run_only(self, ids: list[int]) -> None:
-        self._work(lambda: self._run_only(self._executor, ids))
+    def run_only(self, ids: list[int]) -> bool:
+        """Return whether that was all there was to do for them."""
+        if ids:
+            self._work(lambda: self._run_only(self._executor, ids))
+        return not any(it.status is JobStatus.PENDING for it in self._database.read(summaries, ids))
 
     def run(self) -> int:
         return self._work(self._run_past_rate_limits)
@@ -84,7 +89,8 @@ class _EagerExecutor(Executor):
         return Verdict.FAILED if isinstance(errors_in(error)[0], RetryJob) else Verdict.GAVE_UP
 
     def _report(self, job: ClaimedJob, outcome: Outcome) -> None:
-        outcome.wait = 0.0
-        if self._error and (outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts):
-            self._errors.append(self._error)
-        super()._report(job, outcome)
+        """A failure is raised in place of being reported."""
+        error, self._error = self._error, None
+        outcome.wait, outcome.is_reported = 0.0, True
+        if error and (outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts):
+            self._errors.append(error)

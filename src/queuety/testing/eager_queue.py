@@ -1,8 +1,12 @@
 """A sink that runs each job as it is sent. It stores it in a temporary file, and drains that."""
 
+import logging
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -14,25 +18,47 @@ from queuety.model import framework
 from queuety.model.batches import BatchRecord
 from queuety.model.framework import Block, TransactionEnd
 from queuety.model.jobs.submission import JobSpec, Submission
+from queuety.model.options import dispatched_options
 from queuety.model.schedules.schedule import Schedule
 from queuety.settings import Settings, process_settings
 from queuety.store.sink import DatabaseSink
 from queuety.submit.sinks import intercepting
 from queuety.submit.unsent_jobs import sealed_jobs, send_each, send_unsent_jobs
+from queuety.testing.cleanups import at_end_of_test
 from queuety.testing.eager_drain import EagerApp, EagerDrain, running_names
 from queuety.testing.sqlalchemy_commits import transaction_of
 from queuety.testing.temporary_clients import temporary_sink
+
+log = logging.getLogger("queuety")
+
+
+@dataclass
+class _Sent:
+    ids: list[int]  # of the jobs that can run inside the call that sent them
+    leads_to_more: bool
+
+    @classmethod
+    def of(cls, submission: Submission, ids: list[int]) -> "_Sent":
+        if submission.batch_or_run:
+            return cls([], leads_to_more=True)
+        jobs = zip(ids, submission.jobs, strict=True)
+        own = [job_id for job_id, it in jobs if it.template.handler not in running_names.get()]
+        return cls(own, leads_to_more=len(own) < len(ids))
+
+
+_outermost: ContextVar[_Sent] = ContextVar("queuety_eager_send")
 
 
 class _EagerSink:
     leaves_process, runs_jobs = False, True
     timeout = 0.0
 
-    def __init__(self) -> None:
-        self.unraised: list[BaseException] = []  # of jobs that were sent on nobody's behalf
+    def __init__(self, raise_later: Callable[[BaseException], object]) -> None:
+        self._raise_later = raise_later  # for a job that was sent on nobody's behalf
         self.app = EagerApp()
         self._stored: DatabaseSink | None = None
-        self._is_empty = True
+        self._is_clean = True
+        self._uncommitted: dict[int, list[_Sent]] = defaultdict(list)  # by thread
         self._lock = threading.Lock()
 
     @property
@@ -56,19 +82,21 @@ class _EagerSink:
     def submit(self, submission: Submission) -> list[int]:
         sink, follow = self.stored_jobs(), transaction_of(submission.connection)
         jobs = [*map(self._due_now, submission.jobs)]
-        submission, self._is_empty = replace(submission, jobs=jobs, connection=None), False
+        submission, self._is_clean = replace(submission, jobs=jobs, connection=None), False
         waiting = follow and store.uncommitted_confirmation.Confirmation(
             sink, sink.open(), submission
         )
         ids = waiting.ids if waiting else sink.submit(submission)
-        for each in framework.installed:
-            each.after_test(self._empty)
-        run = partial(self._run, _to_run_inside_a_job(submission, ids))
+        at_end_of_test(self._clean_up)
+        sent = _Sent.of(submission, ids)
+        run_later = partial(self._run_committed, sent)
         if follow and waiting:
             follow(waiting.report)
-            follow(lambda end: end is TransactionEnd.COMMITTED and run())
-        elif not any(each.after_commit(run) for each in framework.installed):
-            run(has_caller=submission.receipt is None)
+            follow(lambda end: end is TransactionEnd.COMMITTED and run_later())
+        elif not any(each.after_commit(run_later) for each in framework.installed):
+            self._run(sent, has_caller=submission.receipt is None)
+            return ids
+        self._uncommitted[threading.get_ident()].append(sent)
         return ids
 
     def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
@@ -84,7 +112,7 @@ class _EagerSink:
 
     def cancel_batch(self, batch_id: int) -> BatchRecord:
         self.stored_jobs().cancel_batch(batch_id)
-        self._run([])  # its callbacks
+        self._run(_Sent([], leads_to_more=True))  # its callbacks
         return self.read_batch(batch_id)
 
     def close(self) -> None:
@@ -98,42 +126,61 @@ class _EagerSink:
         name = spec.template.handler
         if isinstance(definition := getattr(spec.subject, "__queuety__", None), Definition):
             registry.in_a_test[name] = definition
+        if dispatched_options(spec.template.options).sequence:  # or a failure would block the rest
+            spec = spec.with_stored_options(sequence_on_failure="continue")
         return spec if name in running_names.get() else replace(spec, delay=0.0, at=None)
 
-    def _run(self, inside_a_job: list[int], has_caller: bool = True) -> None:
-        """Inside a job, others are left for the outermost drain, or the stack would overflow."""
-        sink = self.stored_jobs()
-        drain = EagerDrain(sink.open(), sink.settings, self.app)
-        with intercepting(self):  # again, in case its transaction has outlasted the block
-            if not running_names.get():
-                drain.run()
-            elif inside_a_job:
-                drain.run_only(inside_a_job)
+    def _run_committed(self, sent: _Sent) -> None:
+        """An exception ends a commit's callbacks, so it first runs the transaction's other jobs."""
+        others = self._uncommitted[threading.get_ident()]
+        if sent in others:
+            others.remove(sent)
+        try:
+            self._run(sent)
+        except Exception:
+            while others:
+                with suppress(Exception):
+                    self._run(others.pop(0))
+            raise
+
+    def _run(self, sent: _Sent, has_caller: bool = True) -> None:
+        """Only its own jobs if that is enough, since any others may be another thread's."""
+        sink, outermost = self.stored_jobs(), _outermost.get(None)
+        token = _outermost.set(outermost or sent)
+        try:
+            drain = EagerDrain(sink.open(), sink.settings, self.app)
+            with intercepting(self):  # again, in case its transaction has outlasted the block
+                sent.leads_to_more |= not drain.run_only(sent.ids)
+                if outermost:  # or the stack could overflow
+                    outermost.leads_to_more |= sent.leads_to_more
+                elif sent.leads_to_more:
+                    drain.run()
+        finally:
+            _outermost.reset(token)
         if drain.errors and has_caller:
             raise drain.errors[0]
-        self.unraised += drain.errors
+        for error in drain.errors:
+            self._raise_later(error)
 
-    def _empty(self) -> None:
-        if self._stored and not self._is_empty:
-            self._is_empty = True
-            self._stored.open().write(store.db.empty_tables.empty)
-
-
-def _to_run_inside_a_job(submission: Submission, ids: list[int]) -> list[int]:
-    if submission.batch_or_run:
-        return []
-    jobs = zip(ids, submission.jobs, strict=True)
-    return [job_id for job_id, it in jobs if it.template.handler not in running_names.get()]
+    def _clean_up(self) -> None:
+        if self._stored and not self._is_clean:
+            self._is_clean, url, tables = (
+                True,
+                self._stored.settings.database_url,
+                store.db.empty_tables,
+            )
+            # A `TestCase` takes back its own jobs, and must keep those of `setUpTestData`.
+            is_followed = any(each.transaction_elsewhere(url) for each in framework.installed)
+            self._stored.open().write(tables.forget_kept_keys if is_followed else tables.empty)
 
 
 @contextmanager
-def running_eagerly() -> Iterator[list[BaseException]]:
-    """It gives the exceptions that had no caller to go to."""
+def _running_eagerly(raise_later: Callable[[BaseException], object]) -> Iterator[None]:
     send_unsent_jobs()
-    sink = _EagerSink()
+    sink = _EagerSink(raise_later)
     with intercepting(sink):
         try:
-            yield sink.unraised
+            yield
         finally:
             send_unsent_jobs()
             send_each(sealed_jobs())  # which waits for those that another thread is running
@@ -146,7 +193,19 @@ def eager() -> Iterator[None]:
 
     A job that fails is not retried, and its exception goes to whoever sent it.
     """
-    with running_eagerly() as unraised:
+    unraised: list[BaseException] = []
+    with _running_eagerly(unraised.append):
         yield
     if unraised:
         raise unraised[0]
+
+
+def eager_for_many_tests() -> AbstractContextManager[None]:
+    def raise_after_the_test(error: BaseException) -> None:
+        def fail() -> None:
+            raise error
+
+        if not at_end_of_test(fail):
+            log.error("an eager job failed", exc_info=error)
+
+    return _running_eagerly(raise_after_the_test)

@@ -1,10 +1,12 @@
 """The pytest plugin, which pytest finds by itself."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 
 import pytest
 
 from queuety.model import framework
+from queuety.testing import cleanups
 from queuety.testing.fake_queue import Fake, fake
 from queuety.testing.temporary_clients import TemporaryClient, temporary_client
 
@@ -14,6 +16,14 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.pluginmanager.has_plugin("django"):
         framework.test_sessions.append(config)
         config.add_cleanup(framework.test_sessions.clear)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call() -> Generator[None, object, object]:
+    with ExitStack() as stack:
+        cleanups.of_pytest.append(stack)
+        stack.callback(cleanups.of_pytest.pop)
+        return (yield)
 
 
 @pytest.fixture

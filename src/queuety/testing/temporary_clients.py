@@ -12,10 +12,11 @@ from urllib.parse import quote
 
 from queuety.client import Queuety
 from queuety.default_client import default_client
-from queuety.model import framework, validators
+from queuety.model import validators
 from queuety.settings import Settings, process_settings
 from queuety.store.sink import DatabaseSink
 from queuety.submit.unsent_jobs import send_unsent_jobs
+from queuety.testing.cleanups import at_end_of_test
 
 
 class TemporaryClient(Queuety):
@@ -41,13 +42,12 @@ class TemporaryClient(Queuety):
 def travel(seconds: validators.Duration) -> None:
     """Move the queue's clock on, so that delays, backoffs and windows pass at once.
 
-    A Django test puts the clock back as it ends.
+    The clock goes back when the test ends.
     """
     length = validators.checked("seconds", validators.seconds, seconds)
     send_unsent_jobs()
     (sink := default_client._sink_in_use).travel(length)
-    for each in framework.installed:
-        each.after_test(partial(_travel_back, sink, length))
+    at_end_of_test(partial(_travel_back, sink, length))
 
 
 def _travel_back(sink: DatabaseSink, seconds: float) -> None:

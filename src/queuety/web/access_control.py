@@ -28,7 +28,9 @@ class AccessCheck:
         if not self._is_ours(host := request.headers.get("host", "")):
             advice = "name it with --allow-host, or in a mounted dashboard's allowed_hosts"
             return PlainTextResponse(f"This Host is not allowed; {advice}.", 400)
-        if request.method not in ("GET", "HEAD") and not is_from_our_page(request.headers, host):
+        if request.method not in ("GET", "HEAD") and not is_from_our_page(
+            request.headers, request.scope["scheme"], host
+        ):
             return PlainTextResponse("A change must come from the dashboard's own pages.", 403)
         if inspect.iscoroutinefunction(self._authorize):  # so a flood of refusals takes no thread
             answer: object = self._authorize(request)
@@ -50,11 +52,11 @@ class AccessCheck:
             return False
 
 
-def is_from_our_page(headers: Mapping[str, str], host: str) -> bool:
+def is_from_our_page(headers: Mapping[str, str], scheme: str, host: str) -> bool:
     """Browsers send the first header only over https and to loopback, and the second always."""
     if site := headers.get("sec-fetch-site"):
         return site == "same-origin"
-    return headers.get("origin", "").partition("://")[2] == host
+    return headers.get("origin") in (f"{scheme}://{host}", f"https://{host}")  # behind a proxy
 
 
 def _allowed(host: str) -> str:

@@ -1,11 +1,12 @@
 """Eager mode, the clock, and the language and time zone, in Django's tests."""
 
+import unittest
 from contextlib import suppress
 from datetime import timedelta
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
-from django.test import TestCase, TransactionTestCase, override_settings
+from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
 from django.utils import timezone, translation
 
 import queuety
@@ -57,7 +58,13 @@ class Eager:
         with self.assertRaises(IntegrityError), transaction.atomic():
             Order.objects.create(label="a")
             duplicate.dispatch()
-        assert placed() == ["a"]
+            jobs.place.dispatch("b")
+        assert placed() == ["a", "b"]
+
+    def test_a_fake_still_comes_first(self):
+        with queuety.fake(), override_settings(QUEUETY=settings.QUEUETY | {"kill_grace": 1}):
+            jobs.place.dispatch("a")
+        assert placed() == []
 
     def test_no_test_sees_anothers_jobs(self):
         queuety.enqueue(jobs.place.job("a"), unique_for=3600)
@@ -82,13 +89,31 @@ class EagerWithRealCommits(Eager, TransactionTestCase):
     pass
 
 
+@override_settings(QUEUETY=settings.QUEUETY | {"eager": True})
+class EagerWithNoDatabase(SimpleTestCase):
+    def test_no_test_sees_anothers_jobs(self):
+        queuety.enqueue(locale.job())
+        assert len(queuety.list_jobs()) == 1
+
+    def test_nor_does_this_one(self):
+        self.test_no_test_sees_anothers_jobs()
+
+    def test_an_exception_with_no_caller_fails_its_test(self):
+        def send():
+            [queuety.dispatch("misspelt")]
+
+        test = unittest.FunctionTestCase(send)
+        ((_, traceback),) = test.run().errors
+        assert "misspelt" in traceback
+
+
 class Travel:
     def test_the_clock_moves_for_one_test(self):
         job = queuety.enqueue(jobs.place.job("a"), delay=3600)
         assert abs(queuety.get_job(job).created_at - timezone.now()) < timedelta(minutes=5)
         assert queuety.drain() == 0
         queuety.testing.travel(3601)
-        assert (queuety.drain(), placed()) == (1, ["a"])
+        self.assertEqual((queuety.drain(), placed()), (1, ["a"]))
 
     def test_and_again(self):
         self.test_the_clock_moves_for_one_test()

@@ -25,8 +25,7 @@ from queuety.model.errors import SettingsError
 from queuety.settings import engine_of, process_settings
 
 _django = Django()
-_eager_mode = ExitStack()
-atexit.register(_eager_mode.close)
+_eager_mode: list[ExitStack] = []  # while it is on
 
 
 class QueuetyConfig(AppConfig):
@@ -57,16 +56,24 @@ class QueuetyConfig(AppConfig):
 def _follow_the_setting(setting: str, **details: Any) -> None:
     if setting != "QUEUETY":
         return
-    _eager_mode.close()
     try:
         project = _django.project
     except SettingsError:  # a test's, which will be told when it uses the queue
         return
     carry_only(project.carried)
-    if project.is_eager:
-        from queuety.testing.eager_queue import running_eagerly
+    if not project.is_eager:
+        _stop_eager_mode()
+    elif not _eager_mode:
+        from queuety.testing.eager_queue import eager_for_many_tests
 
-        _eager_mode.enter_context(running_eagerly())
+        _eager_mode.append(ExitStack())
+        _eager_mode[0].enter_context(eager_for_many_tests())
+
+
+@atexit.register
+def _stop_eager_mode() -> None:
+    if _eager_mode:
+        _eager_mode.pop().close()
 
 
 def _migrate(using: str, **details: Any) -> None:

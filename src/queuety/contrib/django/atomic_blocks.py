@@ -98,35 +98,19 @@ def elsewhere_than(queue_connection: BaseDatabaseWrapper | None) -> FollowTransa
 
 
 def after_commit(call: Callable[[], object]) -> bool:
+    def if_committed(end: TransactionEnd) -> None:
+        if end is TransactionEnd.COMMITTED:
+            call()
+
     apps: list[Any] = [it for it in open_transactions(None) if _is_in_app_block(it)]
     for connection in apps:
         if _is_in_a_test(connection):  # where `on_commit` would never call it
-            savepoint = _savepoints_of_the_app(connection)[0]
-            ended = partial(_call_if_released, connection, savepoint, call)
-            _Listener(connection, ended).ends_with_app_block = True
+            _Listener(connection, if_committed).ends_with_app_block = True
         elif connection.commit_on_exit:
             connection.on_commit(call)
         else:  # AUTOCOMMIT is off
-            _Listener(connection, lambda end: end is TransactionEnd.COMMITTED and call())
+            _Listener(connection, if_committed)
     return bool(apps)
-
-
-def _call_if_released(
-    connection: Any, savepoint: str, call: Callable[[], object], end: TransactionEnd
-) -> None:
-    try:
-        if end is TransactionEnd.COMMITTED:
-            call()
-    except Error:
-        connection._savepoint(savepoint)  # Django takes it for its own, and rolls back to this
-        raise
-
-
-def after_test_case(call: Callable[[], object]) -> bool:
-    """False outside a test that has a transaction around it."""
-    if test := next(filter(_is_in_a_test, open_transactions(None)), None):
-        _follow_the_test(test, lambda end: call())
-    return test is not None
 
 
 def _follow(transactions: Sequence[Any], borrowed: Any, report: Report) -> None:
@@ -208,11 +192,17 @@ def _end(
     for listener in listeners:
         listener.leave()
     connection.queuety_is_ending = is_complete  # Django has yet to turn autocommit on again
+    errors = []
     try:
         for listener in listeners:
-            listener.ended(end)
+            try:
+                listener.ended(end)
+            except Exception as error:  # such as an eager job's, and the rest must still be told
+                errors.append(error)
     finally:
         connection.queuety_is_ending = False
+    if errors:
+        raise errors[0]
 
 
 def _commit(connection: Any, commit: Callable[[], None]) -> None:
@@ -264,7 +254,11 @@ def _release_savepoint(connection: Any, release: Callable[[str], None], savepoin
         del listener.inner[listener.inner.index(savepoint) if savepoint in listener.inner else 0 :]
     if not _is_in_app_block(connection):
         over = [it for it in connection.queuety_listeners if it.ends_with_app_block]
-        _end(connection, over, TransactionEnd.COMMITTED, is_complete=False)
+        try:
+            _end(connection, over, TransactionEnd.COMMITTED, is_complete=False)
+        except Error:  # an eager job's, which Django takes for its own, and so rolls back to this
+            connection._savepoint(savepoint)
+            raise
 
 
 _WRAPPERS: dict[str, Callable[..., object]] = {

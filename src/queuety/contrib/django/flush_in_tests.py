@@ -29,8 +29,6 @@ def _flush(flush: Callable[[list[str]], None], sql_list: list[str]) -> None:
     for each in framework.installed:
         if isinstance(each, Django) and is_testing():
             _empty_the_queue(each)
-            while each.after_next_flush:
-                each.after_next_flush.popitem()[0]()
 
 
 def _empty_the_queue(django: Django) -> None:

@@ -35,7 +35,6 @@ class Django:
         self._project: Project | None = None
         self._entries: dict[str, DatabaseEntry] = {}
         self._real_urls: set[str] = set()  # those that the project names outside DATABASES
-        self.after_next_flush: dict[Callable[[], object], None] = {}
         self._same: set[tuple[str, str]] = set()
 
     @property
@@ -121,10 +120,6 @@ class Django:
 
     def after_commit(self, call: Callable[[], object]) -> bool:
         return atomic_blocks.after_commit(call)
-
-    def after_test(self, call: Callable[[], object]) -> None:
-        if not atomic_blocks.after_test_case(call) and is_testing():
-            self.after_next_flush[call] = None
 
     def offload(self, call: Callable[[], T]) -> Awaitable[T]:
         return sync_to_async(call)()

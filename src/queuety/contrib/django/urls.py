@@ -35,7 +35,7 @@ def dashboard(request: HttpRequest, rest: str = "") -> HttpResponse:
         return HttpResponse(it.body, it.media_type, it.status, headers=HEADERS)
 
     # The pages' forms have no token, so Django's own check is for requests from anywhere else.
-    is_ours = is_from_our_page(request.headers, request.get_host())
+    is_ours = is_from_our_page(request.headers, request.scheme or "", request.get_host())
     return (answer if is_ours else csrf_protect(answer))(request)
 
 

@@ -11,6 +11,7 @@ from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
 from queuety.definitions.invoke.call import changes_between, set_variables
+from queuety.submit.carried_context import without_carried_variables
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ def loading() -> Iterator[None]:
 class InitialContext:
     def __init__(self) -> None:
         self.flask: Any = None  # an app context of Flask's that the app has pushed
-        self._context = copy_context()
+        self._context = without_carried_variables(copy_context())
         self._context.run(set_variables, {initial_context_of_job: self, is_loading: False})
         self._callers = self._context.copy()  # as it was before the app was loaded
         self._for_jobs = self._context.copy()  # changed only once a load has finished

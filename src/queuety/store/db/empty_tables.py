@@ -13,8 +13,14 @@ _DELETES = [
     for table in vars(tables).values()
     if isinstance(table, TableClause) and table.name not in _KEPT
 ]
+_KEPT_KEYS = delete(tables.unique_keys).where(tables.unique_keys.c.kept_until.is_not(None))
 
 
 def empty(tx: Transaction) -> None:
     for statement in _DELETES if has_tables(tx) else ():
         tx.execute(statement)
+
+
+def forget_kept_keys(tx: Transaction) -> None:
+    """Those of `unique_for`, which outlast their jobs."""
+    tx.execute(_KEPT_KEYS)

@@ -5,6 +5,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Container
 
+from msgspec.structs import replace
+
 from queuety.model.jobs.attempts import NOT_RUN, Claim, ClaimedJob, Outcome, Verdict
 from queuety.model.jobs.claim_tokens import UNCLAIMED
 from queuety.model.jobs.faults import Fault
@@ -21,6 +23,7 @@ from queuety.runner.protocol import (
     ProgressReport,
     Ready,
     ReportFailures,
+    Reporting,
     RunJobs,
     Started,
     StartFailed,
@@ -82,6 +85,7 @@ class RunnerMonitor(ABC):
         self._kill_at = math.inf
         self._killed = False
         self._last_outcomes: list[Outcome] = []  # not reported until no descendant is left
+        self._decided: dict[int, Outcome] = {}  # by ticket, while its failure is reported
         self._waited_at: dict[int, float] = {}  # by the id of each job that has been in `wait`
         self._fault_of_waiting: Fault | None = None
         self._open_transaction: TransactionOwners | None = None  # as the last job ended
@@ -214,6 +218,8 @@ class RunnerMonitor(ABC):
                     self._outbox.note_awaited(report.ready)
             elif isinstance(report, Interrupted | WantsPermit):
                 self._note_own_report(report)
+            elif isinstance(report, Reporting):
+                self._note_ending(report, now)
             elif isinstance(report, FailuresReported):
                 self.reporting, self._between_jobs_since = [], now
             elif isinstance(report, Ready | StartFailed):
@@ -276,6 +282,11 @@ class RunnerMonitor(ABC):
         """The process is dead: pin that on the job that caused it, and on no other."""
         self.read_reports()
         self.process.kill()  # whatever it left behind
+        for ticket, outcome in self._decided.items():
+            # A handler that hangs would hang the next runner too.
+            outcome.is_reported = time.monotonic() >= deadline_of(self._running.pop(ticket))
+            del self.jobs[ticket]
+            self._outbox.add(outcome)
         if fault := self._fault_of_waiting:
             for ticket in [it for it in self._running if self.jobs[it].id in self._waited_at]:
                 self._outbox.add(self._failure(self._running.pop(ticket), fault))
@@ -324,11 +335,20 @@ class RunnerMonitor(ABC):
         youngest = next(reversed(self._running.values()), None)
         return youngest is not None and time.monotonic() - youngest.at > self._quick
 
+    def _note_ending(self, report: Reporting, now: float) -> None:
+        """The report has a time limit of its own."""
+        started = self._running[report.ticket]
+        report.outcome.seconds, self._decided[report.ticket] = now - started.at, report.outcome
+        policy = replace(started.policy, timeout=now - started.at + _REPORTING_SECONDS)
+        self._running[report.ticket] = replace(started, policy=policy)
+
     def _finish(self, report: Finished) -> None:
         job, outcome = self.jobs.pop(report.ticket), report.outcome
         self._running.pop(report.ticket, None)
         if job.limits:
             self._called.discard(report.ticket)
+        if self._decided:
+            self._decided.pop(report.ticket, None)
         if self._waited_at:
             self._waited_at.pop(job.id, None)
         if report.open_transaction or self._open_transaction:
