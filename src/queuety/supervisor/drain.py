@@ -206,7 +206,8 @@ class Drain:
         self._heartbeat.beat()
         background = Background()
         # On a borrowed connection, no other connection could see what it claims.
-        if self._database.borrowed_connection() is None:
+        # In memory, a write from another thread would make the job's own fail at once.
+        if self._database.borrowed_connection() is None and not self._database.engine.is_in_memory:
             background.repeat("heartbeat", self._heartbeat.beat, first_in=self._heartbeat.interval)
             background.repeat("folding of metrics", self._fold_metrics)
         # Only the main thread runs signal handlers. In another, a late job fails when it ends.

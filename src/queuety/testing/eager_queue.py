@@ -150,7 +150,8 @@ class _EagerSink:
         try:
             drain = EagerDrain(sink.open(), sink.settings, self.app)
             with intercepting(self):  # again, in case its transaction has outlasted the block
-                sent.leads_to_more |= not drain.run_only(sent.ids)
+                if not drain.run_only(sent.ids):
+                    sent.leads_to_more = True
                 if outermost:  # or the stack could overflow
                     outermost.leads_to_more |= sent.leads_to_more
                 elif sent.leads_to_more:

@@ -3,6 +3,7 @@
 import unittest
 from contextlib import suppress
 from datetime import timedelta
+from unittest import mock
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
@@ -124,7 +125,11 @@ class TravelInATestCase(Travel, TestCase):
 
 
 class TravelWithRealCommits(Travel, TransactionTestCase):
-    pass
+    def test_drain_never_locks_an_in_memory_database_under_a_job(self):
+        with mock.patch("queuety.supervisor.maintenance.cleanup._FOLD_SECONDS", 0.0005):
+            queuety.batch([jobs.place.job("a")] * 60)
+            queuety.drain()
+        assert queuety.stats()["completed"] == 60
 
 
 @override_settings(QUEUETY=settings.QUEUETY | {"carry": ["language", "time_zone"]}, TIME_ZONE="UTC")

@@ -51,6 +51,7 @@ class Engine(ABC):
     retry_pause: ClassVar[float]
     # Whether those who wait on an insert that is rolled back are left locking its neighbourhood.
     has_gap_locks: ClassVar[bool] = False
+    is_in_memory = False
     # Whether an update that changes a row's size also writes the large values that it leaves alone.
     rewrites_resized_rows: ClassVar[bool] = False
     rows_for_a_statement: ClassVar[int] = 1  # how many `update_each` does at the cost of one

@@ -99,17 +99,17 @@ class SQLite(Engine):
         self.label, self.file = str(self._path), self._path.resolve()
         self.timeout = timeout_in(options)
         # Shared by this process's connections, as Django's test database is.
-        self._is_in_memory = options.get("mode") == "memory" and not for_worker
-        if self._is_in_memory:
+        self.is_in_memory = options.get("mode") == "memory" and not for_worker
+        if self.is_in_memory:
             del options["mode"]
         if options:
             raise SettingsError(f"a SQLite database_url takes only ?timeout=SECONDS, not ?{query}")
-        has_race = has_wal_reset_race() and not self._is_in_memory
+        has_race = has_wal_reset_race() and not self.is_in_memory
         self._checkpoints = Checkpoints(self.file) if has_race else None
 
     def connect(self) -> sqlite3.Connection:
         require_usable_version(self.label)
-        if self._is_in_memory:
+        if self.is_in_memory:
             name = f"file:{self._path.name}?mode=memory&cache=shared"
             return sqlite3.connect(name, uri=True, isolation_level=None, check_same_thread=False)
         if not self._path.parent.is_dir():
@@ -169,7 +169,7 @@ class SQLite(Engine):
         super().abandon(connection)
 
     def is_contention(self, error: Exception) -> bool:
-        if self._is_in_memory and _code(error) == sqlite3.SQLITE_LOCKED:  # it locks by table
+        if self.is_in_memory and _code(error) == sqlite3.SQLITE_LOCKED:  # it locks by table
             return True
         return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
@@ -236,8 +236,8 @@ class SQLite(Engine):
 
     def may_hold_a_queue(self) -> bool:
         """`connect` would create the file, or switch someone else's to write-ahead logging."""
-        if self._is_in_memory or not self._path.exists():
-            return self._is_in_memory
+        if self.is_in_memory or not self._path.exists():
+            return self.is_in_memory
         with (
             suppress(self.error),
             closing(sqlite3.connect(self._path, timeout=self.timeout)) as connection,
@@ -297,7 +297,7 @@ class SQLite(Engine):
 
     def _require_same_file(self, cursor: sqlite3.Cursor) -> None:
         theirs = os.fsdecode(cursor.execute("PRAGMA database_list").fetchall()[0][2])
-        if not (self._is_in_memory or (theirs and self._path.samefile(theirs))):
+        if not (self.is_in_memory or (theirs and self._path.samefile(theirs))):
             raise OptionError(
                 f"the connection is to {theirs or 'memory'}, but workers read {self.label}"
             )
