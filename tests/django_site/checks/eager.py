@@ -127,9 +127,9 @@ class TravelInATestCase(Travel, TestCase):
 class TravelWithRealCommits(Travel, TransactionTestCase):
     def test_drain_never_locks_an_in_memory_database_under_a_job(self):
         with mock.patch("queuety.supervisor.maintenance.cleanup._FOLD_SECONDS", 0.0005):
-            queuety.batch([jobs.place.job("a")] * 60)
+            queuety.batch([jobs.place.job("a")] * 300)
             queuety.drain()
-        assert queuety.stats()["completed"] == 60
+        assert queuety.stats()["completed"] == 300
 
 
 @override_settings(QUEUETY=settings.QUEUETY | {"carry": ["language", "time_zone"]}, TIME_ZONE="UTC")
