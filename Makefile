@@ -36,6 +36,7 @@ bench: .venv-bench/ready
 clean:
 	rm -rf .venv .venv-run .venv-docs .venv-bench build dist
 
+# The tests of Sentry also run against the previous major version of its SDK.
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable '.[dev]'

@@ -35,7 +35,7 @@ log = logging.getLogger("queuety")
 @dataclass
 class _Sent:
     ids: list[int]  # of the jobs that can run inside the call that sent them
-    leads_to_more: bool
+    leads_to_more: bool  # than those, so that all that is due must be drained
 
     @classmethod
     def of(cls, submission: Submission, ids: list[int]) -> "_Sent":
@@ -116,6 +116,7 @@ class _EagerSink:
         return self.read_batch(batch_id)
 
     def close(self) -> None:
+        self._is_clean = True
         self.app.hooks.stop()
         registry.in_a_test.clear()
         if self._stored:
@@ -165,11 +166,8 @@ class _EagerSink:
 
     def _clean_up(self) -> None:
         if self._stored and not self._is_clean:
-            self._is_clean, url, tables = (
-                True,
-                self._stored.settings.database_url,
-                store.db.empty_tables,
-            )
+            self._is_clean = True
+            url, tables = self._stored.settings.database_url, store.db.empty_tables
             # A `TestCase` takes back its own jobs, and must keep those of `setUpTestData`.
             is_followed = any(each.transaction_elsewhere(url) for each in framework.installed)
             self._stored.open().write(tables.forget_kept_keys if is_followed else tables.empty)
