@@ -13,7 +13,10 @@ from trials import OURS, App, Bench, Figures
 def encrypted(app: App, jobs: int, processes: int) -> Figures:
     os.environ["QUEUETY_ENCRYPTION_KEYS"] = key = new_key()  # for the workers
     queuety.configure(encryption_keys=key)
-    return drain(app, jobs, processes)
+    figures = drain(app, jobs, processes)
+    queuety.configure(encryption_keys=new_key())
+    assert "encrypted with the key" in str(queuety.list_jobs(limit=1)[0].payload)
+    return figures
 
 
 def run(bench: Bench) -> None:
