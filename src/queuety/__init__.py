@@ -41,6 +41,7 @@ from queuety.submit.pending_job import PendingJob
 
 if TYPE_CHECKING:
     from queuety import aio, middleware
+    from queuety import testing as testing
     from queuety.builders.batches import Batch, BatchBuilder
     from queuety.builders.schedules import schedule
     from queuety.builders.workflows import WorkflowBuilder

@@ -32,7 +32,8 @@ HEADER = "import queuety\nfrom dataclasses import dataclass\n"
 def project(sqlite, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    registry.definitions()
+    registry.by_alias()
+    monkeypatch.setattr(registry, "_with_unread_aliases", [])
     monkeypatch.setattr(registry, "_named", {})
     write(
         "makers.py",

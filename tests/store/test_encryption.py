@@ -16,7 +16,7 @@ from support.servers import find_program
 import queuety
 from queuety.builders import schedules
 from queuety.default_client import default_client
-from queuety.model.encryption import id_of
+from queuety.model.encryption import id_of, keyring_of
 from queuety.model.jobs.attempts import Outcome, Verdict
 from queuety.model.jobs.faults import Fault
 from queuety.supervisor.claim_planning import Capacity
@@ -220,6 +220,17 @@ def test_a_run_that_went_on_under_the_new_key_no_longer_needs_the_old(database, 
     use(NEW)
     queuety.signal(run_id, "second")
     assert queuety.find_workflow(run_id).wait(5) == {"text": PLANTED, "n": 1}
+
+
+@pytest.mark.parametrize("damage", [lambda it: b"", lambda it: b"text", lambda it: it[:-9] + b'"'])
+def test_a_damaged_hash_secret_is_replaced(database, damage):
+    use(NEW)
+    queuety.enqueue(echo.job("a"), unique=True)
+    ((stored,),) = database.execute("SELECT secret FROM queuety_hash_secrets")
+    database.store("queuety_hash_secrets", "secret", damage(stored), "1 = 1")
+    assert len({queuety.enqueue(echo.job("b"), unique=True) for _ in range(2)}) == 1
+    ((stored,),) = database.execute("SELECT secret FROM queuety_hash_secrets")
+    assert len(keyring_of((NEW,)).decrypt(stored)) == 32
 
 
 def test_a_start_with_the_wrong_key_costs_no_uniqueness(database, cli):

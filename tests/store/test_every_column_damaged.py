@@ -25,10 +25,11 @@ PARTS = 4  # so that no one test takes minutes
 ENGINES = ("sqlite", "postgres", "mysql")
 
 # The schema's rows are meant to stop workers. A changed id is a deletion, which has its own tests.
+# So do the hash secrets, which only encryption stores.
 TABLES = {
     it.name: sorted((column.name for column in it.c), key=lambda name: name != "id")
     for it in vars(tables).values()
-    if isinstance(it, tables.TableClause) and it is not tables.schema
+    if isinstance(it, tables.TableClause) and it not in (tables.schema, tables.hash_secrets)
 }
 COLUMNS = [(table, it) for table, columns in TABLES.items() for it in columns if it != "id"]
 

@@ -13,7 +13,8 @@ from functools import cache
 
 from sqlalchemy import Insert, delete, select, update
 
-from queuety.model.errors import MissingKey
+from queuety.model.encryption import is_encrypted
+from queuety.model.errors import UnreadableRow
 from queuety.store.db.transaction import Transaction
 from queuety.store.sql.expressions import Blob, Param
 from queuety.store.sql.tables import hash_secrets
@@ -45,10 +46,10 @@ def keyed(tx: Transaction, plain: Collection[str]) -> dict[str, list[str]]:
 def secrets(tx: Transaction) -> list[bytes]:
     """There are several if processes have had no key in common. All agree on their order."""
     stored, key_id = _stored(tx), tx.keyring.ids[0]
-    if key_id not in stored:
+    if not _readable(tx, [stored.get(key_id, b"")]):
         value = tx.keyring.encrypt(b"".join(_readable(tx, stored.values())) or os.urandom(_BYTES))
         add = _with_secret(tx.engine.insert_if_absent(hash_secrets, "key_id"))
-        tx.execute(add, key_id=key_id, secret=value)
+        tx.execute(_REPLACE if key_id in stored else add, key_id=key_id, secret=value)
         stored[key_id] = tx.scalar(_ONE, key_id=key_id)
     return _readable(tx, stored.values())
 
@@ -72,8 +73,8 @@ def _stored(tx: Transaction) -> dict[str, bytes]:
 
 def _readable(tx: Transaction, copies: Iterable[bytes]) -> list[bytes]:
     found = set[bytes]()
-    for copy in copies:
-        with suppress(MissingKey):
+    for copy in filter(is_encrypted, copies):
+        with suppress(UnreadableRow):
             joined = tx.keyring.decrypt(bytes(copy))
             found.update(joined[at : at + _BYTES] for at in range(0, len(joined), _BYTES))
     return sorted(found)
