@@ -35,12 +35,17 @@ def add_finished(database, table, count, job_state):
     )
 
 
+@pytest.mark.no_tables
 @pytest.mark.parametrize("table", KINDS)
 def test_a_page_reads_no_more_beside_more_of_them(database, table):
     def page(tx):
         nonlocal reached, has_more
         reached, has_more = retention.purge_page(tx, 0, reached)
 
+    queuety.migrate()
+    if database.engine == "postgres":  # or the plan, and so the count, would depend on its timing
+        database.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
+        database.execute("ALTER TABLE queuety_jobs SET (autovacuum_enabled = false)")
     dearest = []
     for added, kept in ((500, 500), (3500, 4000)):
         add_finished(database, table, added, State.BURIED)
