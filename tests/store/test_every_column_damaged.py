@@ -274,6 +274,11 @@ def test_one_bad_value_in_each_column(scene, engine, part):
         damage_and_check(scene, table, column, chance.choice(scene.values_for(table, column)))
 
 
+@pytest.mark.engines("postgres")
+def test_a_job_that_falls_due_beside_a_bad_one_is_not_blamed(scene):
+    damage_and_check(scene, "queuety_jobs", "attempts", LARGEST["INTEGER"])
+
+
 @pytest.mark.scale
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(("table", "column"), COLUMNS)

@@ -190,7 +190,10 @@ def _promote(tx: Transaction, ahead: NextDue, request: Request) -> NextDue:
     if ahead.next_due:
         return ahead
     if promotion.promote_due(tx, request.searched_until):
-        return next_due.read(tx)
+        ahead = next_due.read(tx)
+        # A job that is left out must not put off the claim, or it would seem to be the bad row.
+        if ahead.next_due or tx.row_filter is None:
+            return ahead
     return ahead._replace(next_due=_LOCKED_SECONDS)
 
 
