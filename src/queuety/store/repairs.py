@@ -116,7 +116,7 @@ _batch = tables.batches.c
 _SHORT_BATCHES = (
     select(_batch.id)
     .where(
-        _batch.pending + _batch.failed > 0,
+        (_batch.pending > 0) | (_batch.failed > 0),
         (_batch.pending > _count_of([Owner.BATCH], _batch.id, *sorted(LIVE)))
         | (_batch.failed > _count_of([Owner.BATCH], _batch.id, State.BURIED)),
     )

@@ -1,8 +1,9 @@
 """Where a run stands. The names of these fields are stored."""
 
 from enum import IntEnum, StrEnum
+from typing import Annotated
 
-from msgspec import Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from queuety.model.errors import UnreadableRow
 from queuety.model.stored_json import decode, text_field, unreadable
@@ -59,7 +60,7 @@ class ActiveStep(Struct, omit_defaults=True, forbid_unknown_fields=True):
 
     first: int = 0
     count: int = 0
-    needed: int = 0
+    needed: Annotated[int, Meta(ge=0)] = 0
     succeeded: int = 0
     open: int = 0
     result_bytes: int = 0
