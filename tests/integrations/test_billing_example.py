@@ -1,6 +1,5 @@
 """The multi-tenant example, with django-tenants, a web server, a worker, mail and Sentry."""
 
-import email
 import gzip
 import json
 import re
@@ -12,7 +11,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from aiosmtpd.controller import Controller
 from support.django import as_djangos
 from support.events import until
 from support.servers import free_port
@@ -27,15 +25,6 @@ EXAMPLE = Path(__file__).parents[2] / "examples/django_billing"
 FORM = {"content_type": "application/x-www-form-urlencoded"}
 
 
-class Inbox(list):
-    async def handle_DATA(self, server, session, envelope):
-        self.append(email.message_from_bytes(envelope.content))
-        return "250 OK"
-
-    def to(self, address):
-        return [it for it in self if it["To"] == address]
-
-
 class Sentry(BaseHTTPRequestHandler):
     def do_POST(self):
         lines = gzip.decompress(self.rfile.read(int(self.headers["content-length"]))).splitlines()
@@ -45,15 +34,6 @@ class Sentry(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
-
-
-@pytest.fixture
-def inbox(monkeypatch):
-    server = Controller(Inbox(), "127.0.0.1", free_port())
-    monkeypatch.setenv("SMTP_PORT", str(server.port))
-    server.start()
-    yield server.handler
-    server.stop()
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The web examples, each with its real server, worker and mail server."""
 
-import email
 import json
 import shutil
 import sys
@@ -8,30 +7,12 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-import pytest
-from aiosmtpd.controller import Controller
 from support.events import until
 from support.servers import free_port
 
 import queuety
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-class Inbox(list):
-    async def handle_DATA(self, server, session, envelope):
-        mail = email.message_from_bytes(envelope.content)
-        self.append((*envelope.rcpt_tos, mail["Subject"]))
-        return "250 OK"
-
-
-@pytest.fixture
-def inbox(monkeypatch):
-    server = Controller(Inbox(), "127.0.0.1", free_port())
-    monkeypatch.setenv("SMTP_PORT", str(server.port))
-    server.start()
-    yield server.handler
-    server.stop()
 
 
 def post(port, body, kind):
@@ -53,7 +34,8 @@ def check_sign_ups(sign_up, inbox, database):
     queuety.configure(f"sqlite:///{database}")
     until(lambda: queuety.stats()["completed"] == 2)
     assert len(queuety.list_jobs()) == 2
-    assert sorted(inbox) == [("a@example.com", "Welcome"), ("b@example.com", "Welcome")]
+    received = sorted((*it.recipients, it["Subject"]) for it in inbox)
+    assert received == [("a@example.com", "Welcome"), ("b@example.com", "Welcome")]
 
 
 def test_fastapi(processes, inbox):

@@ -119,9 +119,7 @@ class Executor(Reporter):
         self._policy = AttemptPolicy(0.0, 0.0, has_hook=False)
         self._last_exception: LastException | None = None
         self._data = _NO_DATA
-        self._error: BaseException | None = (
-            None  # that has failed the attempt, until it is reported
-        )
+        self._error: BaseException | None = None  # of a failed attempt, until it is reported
         self._ended_in: Context | None = None
         self._context = app.context
         self._pop_flask: Callable[[], None] | None = None
@@ -304,7 +302,8 @@ class Executor(Reporter):
         with restoring:
             try:
                 yield
-                if self.interrupter.is_overdue():  # it has swallowed that, but its span has failed
+                # The job may have caught its timeout, but its span must still end as failed.
+                if self.interrupter.is_overdue():
                     raise TimeoutException(timeout_message(self._policy.timeout))
             finally:
                 if self._ended_in is None:
@@ -461,7 +460,7 @@ class Executor(Reporter):
 
     def _report_as_the_job(self, failure: FailureReport) -> None:
         with suppress(Exception), ExitStack() as stack:  # no error here may change the outcome
-            with suppress(Exception):  # this may be why it has failed
+            with suppress(Exception):  # the job may have failed because this raises
                 stack.enter_context(restored(self._data.context or b"{}"))
             report(failure)
 

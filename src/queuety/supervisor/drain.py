@@ -39,7 +39,7 @@ from queuety.supervisor.job_log import JobLog, report_here
 from queuety.supervisor.maintenance.background_threads import Background
 from queuety.supervisor.maintenance.cleanup import (
     SELDOM_SECONDS,
-    end_hopeless_deliveries,
+    end_undeliverable,
     fold_metrics,
 )
 from queuety.supervisor.maintenance.heartbeat import Heartbeat
@@ -77,7 +77,7 @@ class Drain:
         """Return how many attempts were made, hooks aside."""
         clock_correction.correct(self._database)
         Ticker(self._database).catch_up(declared_schedules())
-        while (pause := end_hopeless_deliveries(self._database)) < SELDOM_SECONDS:
+        while (pause := end_undeliverable(self._database)) < SELDOM_SECONDS:
             time.sleep(pause)
         return self._work(self._run_what_is_due)
 

@@ -30,7 +30,7 @@ from queuety.supervisor.maintenance.background_threads import Background
 from queuety.supervisor.maintenance.cleanup import (
     Purging,
     cancel_stray_deliveries,
-    end_hopeless_deliveries,
+    end_undeliverable,
     fold_metrics,
     purge_rate_events,
     purge_untaken_keys,
@@ -257,7 +257,7 @@ def _start_maintenance(
     in_turn("sweep of fair keys", flow.sweep_keys, first_in=1.5)
     in_turn("folding of metrics", lambda: fold_metrics(database, settings.metrics_days))
     in_turn("sweep of webhooks", lambda: cancel_stray_deliveries(database), first_in=2.0)
-    in_turn("sweep of deliveries", lambda: end_hopeless_deliveries(database), first_in=2.0)
+    in_turn("sweep of deliveries", lambda: end_undeliverable(database), first_in=2.0)
     if settings.retention_days:
         in_turn("purge", Purging(database, settings.retention_days * 86400).step)
     return background

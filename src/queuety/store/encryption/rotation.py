@@ -108,7 +108,7 @@ def _recoded(tx: Transaction, kind: RowKind, row: Row, recode: Recode) -> Row:
 
 
 def _read(tx: Transaction, kind: RowKind, statement: Select[Any], ids: Sequence[int]) -> list[Row]:
-    """A run's parts come with it, since only who has locked the run may change them."""
+    """A run's parts come with it, since they may be changed only under the run's lock."""
     names = ("id", *kind.blobs, *kind.others)
     found = tx.rows(statement, ids=list(ids)) if ids else []
     rows = [dict(zip(names, it, strict=True)) for it in found]

@@ -39,7 +39,7 @@ CONSEQUENCES: tuple[Consequence, ...] = (
     throttles.record,
     queue_hooks,
     webhooks.queue_deliveries,
-    webhooks.disable_the_gone,
+    webhooks.disable_after_410,
     metrics.count_endings,
     job_events.notify_owners,
 )

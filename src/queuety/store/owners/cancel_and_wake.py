@@ -23,13 +23,13 @@ def cancel_deliveries(tx: Transaction, webhook_id: int) -> bool:
     return is_complete
 
 
-def end_hopeless_deliveries(tx: Transaction) -> list[Change]:
+def end_undeliverable(tx: Transaction) -> list[Change]:
     """Some of those whose webhook is disabled, or whose receiver has been failing for too long."""
     changes = [
         change
         for it in webhooks.every(tx)
         for change in (
-            webhooks.undelivered_of_disabled(tx, it.id)[0]
+            webhooks.undelivered_of_disabled(tx, it.id)
             if it.is_disabled
             else webhooks.overdue(tx, it.id)
         )

@@ -44,7 +44,7 @@ _FORGET = delete(webhooks).where(_is_it, webhooks.c.removed_at < now - _REMEMBER
 _was_retried = (jobs.c.attempts >= jobs.c.max_attempts) | (
     func.substr(func.coalesce(jobs.c.error, literal("")), 1, len(_TOO_LATE)) == literal(_TOO_LATE)
 )
-# Or one bad minute, after workers had been away, would bury a whole backlog.
+# Without this check, a brief failure after a long pause would bury the whole backlog.
 _has_old_failure = select(failures.c.id).where(
     failures.c.job_id == jobs.c.id, failures.c.failed_at < now - 60 * MINUTE
 )
@@ -116,15 +116,14 @@ def removed(tx: Transaction) -> list[int]:
     return tx.column(_REMOVED)
 
 
-def undelivered_of_disabled(tx: Transaction, webhook_id: int) -> tuple[list[Change], bool]:
-    """Cancellations, with whether that is all of them. Buried deliveries stay, to show why."""
+def undelivered_of_disabled(tx: Transaction, webhook_id: int) -> list[Change]:
+    """Cancellations of some of its pending deliveries. Buried ones stay, to show the reason."""
 
     def required_state(state: State, part: int | None) -> State | None:
         return State.CANCELLED if state in LIVE else None
 
     reason = f"webhook {webhook_id} was disabled"
-    changes, wait = owned_jobs.change_states(tx, _DELIVERIES, webhook_id, required_state, reason)
-    return changes, wait is None
+    return owned_jobs.change_states(tx, _DELIVERIES, webhook_id, required_state, reason).changes
 
 
 def overdue(tx: Transaction, webhook_id: int) -> list[Change]:
@@ -152,14 +151,14 @@ def queue_deliveries(tx: Transaction, changes: Sequence[Change]) -> Sequence[Cha
     return ()
 
 
-def disable_the_gone(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
+def disable_after_410(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
     gone = {
         it.job.owner_id or 0
         for it in changes
         if it.fault and it.job.owner_kind is Owner.WEBHOOK and it.fault.type_name == _GONE
     }
     disabled = [it for it in sorted(gone) if set_disabled(tx, it, True)]
-    return [change for it in disabled for change in undelivered_of_disabled(tx, it)[0]]
+    return [change for it in disabled for change in undelivered_of_disabled(tx, it)]
 
 
 def queue_events(tx: Transaction, events: Iterable[WebhookEvent]) -> None:

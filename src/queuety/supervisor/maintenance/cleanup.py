@@ -84,10 +84,10 @@ def cancel_stray_deliveries(database: Database) -> float:
     return _QUIET_SECONDS
 
 
-def end_hopeless_deliveries(database: Database) -> float:
+def end_undeliverable(database: Database) -> float:
     """One step. The pause that it returns is short if there may be more."""
     began, has_any = time.monotonic(), database.read(webhooks.every)
-    changes = database.write(cancel_and_wake.end_hopeless_deliveries) if has_any else []
+    changes = database.write(cancel_and_wake.end_undeliverable) if has_any else []
     for error, count in Counter(it.error for it in changes if it.state is State.BURIED).items():
         log.error("buried %s: %s", plural(count, "webhook message"), error)
     return rest_after(began) if changes else SELDOM_SECONDS
