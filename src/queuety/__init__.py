@@ -12,7 +12,7 @@ from queuety.definitions.invoke.runner_hooks import on_runner_start, on_runner_s
 from queuety.definitions.job_classes import Job
 from queuety.definitions.tasks import Task, task
 from queuety.definitions.with_options import Configured
-from queuety.model.control_flow import BuryJob, DeferJob, Goto, RetryJob, Throttled
+from queuety.model.control_flow import BuryJob, DeferJob, Goto, Restart, RetryJob, Throttled
 from queuety.model.current_job import CurrentJob, current_job
 from queuety.model.errors import (
     AppError,
@@ -27,6 +27,7 @@ from queuety.model.errors import (
     PayloadError,
     QueuetyError,
     QueuetyWarning,
+    ReplayError,
     ResultError,
     SettingsError,
     TimeoutException,
@@ -45,7 +46,11 @@ if TYPE_CHECKING:
     from queuety.builders.batches import Batch, BatchBuilder
     from queuety.builders.schedules import schedule
     from queuety.builders.workflows import WorkflowBuilder
+    from queuety.durable.children import gather, spawn
+    from queuety.durable.steps import step
+    from queuety.durable.waits import sleep, wait_for_signal
     from queuety.model.jobs.records import Failure, HandlerMetrics, JobRecord
+    from queuety.model.steps.records import Signal, StepRecord
     from queuety.model.workflows.run_records import WorkflowEvent
     from queuety.model.workflows.runs import WorkflowStatus
     from queuety.testing.fake_queue import Fake, fake
@@ -61,12 +66,19 @@ else:
         Fake="testing.fake_queue",
         HandlerMetrics="model.jobs.records",
         JobRecord="model.jobs.records",
+        Signal="model.steps.records",
+        StepRecord="model.steps.records",
         WorkflowBuilder="builders.workflows",
         WorkflowEvent="model.workflows.run_records",
         WorkflowRun="workflow_run",
         WorkflowStatus="model.workflows.runs",
         fake="testing.fake_queue",
+        gather="durable.children",
         schedule="builders.schedules",
+        sleep="durable.waits",
+        spawn="durable.children",
+        step="durable.steps",
+        wait_for_signal="durable.waits",
     )
 
 batch = _client.batch
@@ -133,9 +145,13 @@ __all__ = [
     "Queuety",
     "QueuetyError",
     "QueuetyWarning",
+    "ReplayError",
+    "Restart",
     "ResultError",
     "RetryJob",
     "SettingsError",
+    "Signal",
+    "StepRecord",
     "Task",
     "Throttled",
     "TimeoutException",
@@ -164,6 +180,7 @@ __all__ = [
     "find_batch",
     "find_job",
     "find_workflow",
+    "gather",
     "get_job",
     "handler",
     "is_paused",
@@ -184,8 +201,12 @@ __all__ = [
     "schedule",
     "set_budget",
     "signal",
+    "sleep",
+    "spawn",
     "stats",
+    "step",
     "task",
     "wait",
+    "wait_for_signal",
     "workflow",
 ]

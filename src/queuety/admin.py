@@ -68,6 +68,32 @@ def end_job(
     return _change(client, check, end)
 
 
+def signal_job(
+    client: Queuety,
+    job_id: int,
+    name: str,
+    data: object,
+    key: str | None,
+    wait_id: str | None,
+    check: Check = None,
+) -> str:
+    def signal(tx: "Transaction") -> str:
+        if not store.steps.signals.send(tx, new):
+            return f"job {job_id} already had this signal, so the repeat was ignored"
+        is_awaited = name in store.reports.step_records.awaited_signals(tx, job_id)
+        return f"job {job_id} was signalled" + (
+            "" if is_awaited else f", and keeps {name} until it waits for that"
+        )
+
+    new = new_signal(client._sink, client.find_job(job_id), name, data, key, wait_id)
+    return _change(client, check, signal)
+
+
+def fork_job(client: Queuety, job_id: int, from_step: str, key: str | None = None) -> str:
+    new_id = client._open().write(store.steps.forks.fork, job_id, from_step, key)
+    return f"job {new_id} is a fork of job {job_id}, and goes on from {from_step}"
+
+
 def run_schedule(client: Queuety, name: str, check: Check = None) -> str:
     def run(tx: "Transaction") -> str:
         job_id, behind = store.owners.schedules.run_now(tx, name)

@@ -2,16 +2,20 @@
 
 import functools
 import threading
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextvars import copy_context
-from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from datetime import datetime
+from typing import Any, Literal, ParamSpec, TypeVar, Unpack, overload
 
-from queuety.builders.signals import new_signal
+from queuety.builders.signals import new_signal, sink_for
 from queuety.client import Payload
 from queuety.default_client import default_client as _client
 from queuety.definitions.dispatch import Dispatchable, JobInstance, aenqueue, specify_all
+from queuety.durable import children, waits
+from queuety.durable.children import AsyncJob, Gathered, Returning
 from queuety.model import framework
 from queuety.model.jobs.submission import Submission
+from queuety.model.steps.records import Signal
 from queuety.model.validators import Duration, Key
 from queuety.submit.async_dispatch import offload, send_unsent_jobs_async, submit
 from queuety.submit.job_handle import JobHandle
@@ -32,6 +36,7 @@ __all__ = [
     "find_batch",
     "find_job",
     "find_workflow",
+    "gather",
     "get_job",
     "is_paused",
     "list_jobs",
@@ -46,8 +51,11 @@ __all__ = [
     "retry_buried",
     "set_budget",
     "signal",
+    "sleep",
+    "spawn",
     "stats",
     "wait",
+    "wait_for_signal",
     "workflow",
 ]
 
@@ -73,7 +81,7 @@ async def batch(jobs: Iterable[Dispatchable], *, connection: object = None) -> l
 
 
 async def signal(
-    run_id: int,
+    run_id: int | JobHandle[Any],
     name: str,
     data: object = None,
     *,
@@ -81,8 +89,8 @@ async def signal(
     wait_id: str | None = None,
     connection: object = None,
 ) -> bool:
-    """Send a run a signal, as `queuety.signal` does."""
-    sink = current_sink()
+    """Send a run or a job a signal, as `queuety.signal` does."""
+    sink = sink_for(run_id, None)
     new = new_signal(sink, run_id, name, data, key, wait_id)
     return bool(await submit(sink, lambda: Submission((), batch_or_run=new), connection))
 
@@ -94,6 +102,88 @@ async def wait(job_id: JobId, timeout: Duration | None = None) -> Any: ...
 async def wait(job_id: JobId, timeout: Duration | None = None) -> Any:
     """Return the job's result once it has completed. Raise `JobError` if it never will."""
     return await _client._wait_async(job_id, timeout)
+
+
+async def sleep(duration: Duration | datetime, *, name: str | None = None) -> None:
+    """`queuety.sleep`, for an async job."""
+    await waits.sleep_in(duration, name, is_async=True)
+
+
+async def wait_for_signal(
+    *names: str, timeout: Duration | None = None, match: object = None, name: str | None = None
+) -> Signal:
+    """`queuety.wait_for_signal`, for an async job."""
+    return await waits.signal_in(names, timeout, match, name, is_async=True)
+
+
+@overload
+async def spawn(
+    job: AsyncJob[T],
+    detached: bool = False,
+    *,
+    name: str | None = None,
+    **options: Unpack[DispatchKeywords],
+) -> JobHandle[T]: ...
+@overload
+async def spawn(
+    job: Returning[T],
+    detached: bool = False,
+    *,
+    name: str | None = None,
+    **options: Unpack[DispatchKeywords],
+) -> JobHandle[T]: ...
+@overload
+async def spawn(
+    job: Mapping[str, Any],
+    detached: bool = False,
+    *,
+    name: str | None = None,
+    **options: Unpack[DispatchKeywords],
+) -> JobHandle[Any]: ...
+async def spawn(
+    job: Dispatchable, detached: bool = False, *, name: str | None = None, **options: Any
+) -> JobHandle[Any]:
+    """`queuety.spawn`, for an async job."""
+    return await children.spawn_in(job, detached, name, options, is_async=True)
+
+
+@overload
+async def gather(
+    items: Iterable[AsyncJob[T] | JobHandle[T]],
+    need: int | None = None,
+    return_exceptions: Literal[False] = False,
+    timeout: Duration | None = None,
+    *,
+    name: str | None = None,
+) -> list[T]: ...
+@overload
+async def gather(
+    items: Iterable[Returning[T] | JobHandle[T]],
+    need: int | None = None,
+    return_exceptions: Literal[False] = False,
+    timeout: Duration | None = None,
+    *,
+    name: str | None = None,
+) -> list[T]: ...
+@overload
+async def gather(
+    items: Iterable[Gathered],
+    need: int | None = None,
+    return_exceptions: bool = False,
+    timeout: Duration | None = None,
+    *,
+    name: str | None = None,
+) -> list[Any]: ...
+async def gather(
+    items: Iterable[Gathered],
+    need: int | None = None,
+    return_exceptions: bool = False,
+    timeout: Duration | None = None,
+    *,
+    name: str | None = None,
+) -> list[Any]:
+    """`queuety.gather`, for an async job."""
+    return await children.gather_in(items, need, return_exceptions, timeout, name, is_async=True)
 
 
 def _threaded(call: Callable[P, T], *, writes: bool = True) -> Callable[P, Coroutine[Any, Any, T]]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast, overload
 import queuety.model  # for hints such as `queuety.Batch`, whose modules are loaded on first use
 import queuety.store as store
 import queuety.supervisor as supervisor
-from queuety.builders.signals import new_signal, send_signal
+from queuety.builders.signals import new_signal, send_signal, sink_for
 from queuety.definitions import dispatch, dispatch_sync
 from queuety.definitions.chains import ChainBuilder, start_chain
 from queuety.definitions.dispatch import Dispatchable, JobInstance, start_dispatch
@@ -22,7 +22,7 @@ from queuety.submit.async_dispatch import offload
 from queuety.submit.job_handle import JobHandle, set_client_factory
 from queuety.submit.job_specs import DispatchKeywords, JobId, job_id_of
 from queuety.submit.pending_job import PendingJob
-from queuety.submit.sinks import Sink, current_sink, default_sink, interceptor, preferring
+from queuety.submit.sinks import Sink, default_sink, interceptor, preferring
 from queuety.submit.unsent_jobs import send_unsent_jobs
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Queuety:
 
     def signal(
         self,
-        run_id: int,
+        run_id: int | JobHandle[Any],
         name: str,
         data: object = None,
         *,
@@ -100,11 +100,12 @@ class Queuety:
         wait_id: str | None = None,
         connection: object = None,
     ) -> bool:
-        """Send a run a signal, which it keeps if it is not yet waiting for it.
+        """Send a signal to a run by its id, or to a job by its handle. It is kept until it is read.
 
         A repeat of `key` is ignored, and returns false. With `wait_id`, only that wait is answered.
         """
-        sink = current_sink(self._target)
+        self._client_of(run_id)  # which refuses a handle from the other side of a fake
+        sink = sink_for(run_id, self._target)
         return send_signal(sink, new_signal(sink, run_id, name, data, key, wait_id), connection)
 
     def dispatch_sync(self, job: str | JobInstance, payload: Payload = None) -> Any:
@@ -145,13 +146,14 @@ class Queuety:
         limit: int = 100,
         *,
         search: str | None = None,
+        signal: str | None = None,
     ) -> list["queuety.JobRecord"]:
         """The jobs that match, newest first.
 
         `search` is text in a handler, a payload, a result or an error, in any case. If it is a
-        job's id, that job comes first.
+        job's id, that job comes first. `signal` is one that a job is waiting for.
         """
-        wanted = store.reports.job_lists.checked_filters(queue, status, handler, search)
+        wanted = store.reports.job_lists.checked_filters(queue, status, handler, search, signal)
         return store.reports.job_lists.list_jobs(
             self._open(), wanted, checked("limit", validators.count, limit)
         )
@@ -304,6 +306,12 @@ class Queuety:
     def _target(self) -> Sink | None:
         """Where this client's dispatches go, unless a fake is on."""
         return self._sink
+
+    def _steps(self, job_id: int) -> list["queuety.StepRecord"]:
+        return self._open().read(store.reports.step_records.steps_of, job_id)
+
+    def _fork(self, job_id: int, from_step: str) -> int:
+        return self._open().write(store.steps.forks.fork, job_id, from_step)
 
     def _list_runs(
         self, name: object, status: object, signal: object, limit: int, *, with_states: bool

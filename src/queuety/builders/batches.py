@@ -16,7 +16,7 @@ from queuety.model.jobs.submission import JobSpec, NewBatch, Submission
 from queuety.model.option_keywords import StepKeywords
 from queuety.model.options import NO_OPTIONS, Scope, check_options
 from queuety.submit.async_dispatch import send_earlier_jobs, submit
-from queuety.submit.sinks import Sink, current_sink, interceptor
+from queuety.submit.sinks import Sink, current_sink, interceptor, submit_to
 from queuety.submit.unsent_jobs import send_unsent_jobs
 
 
@@ -153,7 +153,7 @@ class BatchBuilder:
         plan = self._checked(self._plan)
         self._forgotten = False
         send_unsent_jobs()
-        (batch_id,) = self._sink.submit(self._submission(plan, connection))
+        (batch_id,) = submit_to(self._sink, self._submission(plan, connection))
         self._sent = True
         return self._batch(batch_id, plan)
 

@@ -13,7 +13,7 @@ from queuety.model.options import Scope, check_options
 from queuety.model.validators import Duration, checked, optional
 from queuety.model.workflows import plans
 from queuety.submit.async_dispatch import submit
-from queuety.submit.sinks import current_sink
+from queuety.submit.sinks import current_sink, submit_to
 from queuety.submit.unsent_jobs import send_unsent_jobs
 
 Mode = Literal["all", "first_success", "quorum"]
@@ -167,7 +167,7 @@ class WorkflowBuilder(CopyingBuilder):
         draft = self._use()
         send_unsent_jobs()
         sink = current_sink(self._own)
-        (run_id,) = sink.submit(draft.submission(sink, state, connection))
+        (run_id,) = submit_to(sink, draft.submission(sink, state, connection))
         self._note_dispatch()
         return run_id
 

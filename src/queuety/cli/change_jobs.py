@@ -1,11 +1,15 @@
 """The commands that change jobs, queues and the database."""
 
+from typing import Any
+
 import click
 
 import queuety.admin as admin
+from queuety.cli.output import say
 from queuety.cli.shared_flags import client_command, job_id_argument
 from queuety.default_client import default_client as client
 from queuety.model.text import plural
+from queuety.submit.job_specs import job_id_of
 
 
 @client_command("retry")
@@ -40,6 +44,26 @@ def bury(job_id: int) -> None:
 def delete(job_id: int) -> None:
     """Remove a job, stopping it if it runs."""
     click.echo(admin.end_job(client, job_id, "deleted"))
+
+
+@client_command("signal")
+@job_id_argument
+@click.argument("name")
+@click.option("--data", metavar="JSON")
+@click.option("--key", help="Ignore a repeat of this signal with the same key.")
+@click.option("--wait-id", help="Answer only this wait, which `inspect` shows.")
+def signal(job_id: int, name: str, data: str | None, key: str | None, wait_id: str | None) -> None:
+    """Send a job a signal, which it keeps if it is not yet waiting for it."""
+    value = admin.parsed(data or "null", "--data", Any)
+    say(admin.signal_job(client, job_id, name, value, key, wait_id))
+
+
+@client_command("fork")
+@job_id_argument
+@click.option("--from", "from_step", metavar="STEP", required=True, help="As `inspect` names it.")
+def fork(job_id: int, from_step: str) -> None:
+    """Make a new job with a job's payload, and with the steps saved before that one."""
+    say(admin.fork_job(client, job_id_of(job_id), from_step))
 
 
 @client_command("recover")
@@ -96,4 +120,17 @@ def migrate(sql: bool, missing: bool) -> None:
     click.echo(f"applied {plural(count, 'migration')}" if count else "already up to date")
 
 
-COMMANDS = (retry, retry_buried, cancel, bury, delete, recover, purge, pause, resume, migrate)
+COMMANDS = (
+    retry,
+    retry_buried,
+    cancel,
+    bury,
+    delete,
+    signal,
+    fork,
+    recover,
+    purge,
+    pause,
+    resume,
+    migrate,
+)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import click
 
@@ -18,6 +18,7 @@ from queuety.cli.output import (
     print_csv,
     print_json,
     print_rows,
+    print_table,
 )
 from queuety.cli.shared_flags import client_command, job_id_argument
 from queuety.default_client import default_client as client
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from queuety.store.db.transaction import Transaction
 
 _FIELDS = [field.name for field in dataclasses.fields(JobRecord)]
-_EMPTY = ("depends_on", "metadata")  # for most jobs
+_EMPTY = ("depends_on", "metadata", "children")  # for most jobs
 _STATUSES = ["pending", "processing", "completed", "buried", "cancelled"]
 
 
@@ -64,6 +65,7 @@ def status(queue: str | None, exact: bool, style: str) -> None:
 @click.option(
     "--search", metavar="TEXT", help="An id, or text in a handler, payload, result or error."
 )
+@click.option("--signal", metavar="NAME", help="Only jobs that wait for this signal.")
 @click.option("--before", metavar="ID", type=click.IntRange(1, 10**18), help="Only older jobs.")
 @click.option("--limit", type=int, default=50, show_default=True)
 @format_option
@@ -90,7 +92,7 @@ def list_jobs(before: int | None, limit: int, style: str, **filters: str | None)
 @job_id_argument
 @format_option
 def inspect(job_id: int, style: str) -> None:
-    """Show a job, with the traceback of each failed attempt."""
+    """Show a job, with its steps and the traceback of each failed attempt."""
     details = client._open().read(store.reports.job_records.get_details, job_id_of(job_id))
     job, worker, will_be, needs_worker, *_ = details
     row = fields_of(job) | {
@@ -103,6 +105,7 @@ def inspect(job_id: int, style: str) -> None:
         reasons = (job.waiting_for, f"a worker that serves the queue {job.queue}")
         row["waiting_for"] = ", and for ".join(filter(None, reasons))
     row |= {name: getattr(details, name) for name in ("fair_key", "sequence", "expires_at")}
+    row |= client._open().read(_family_and_steps, job.id, style)
     if style == "json":
         print_json(row)
     elif style == "csv":
@@ -118,6 +121,17 @@ def discover(style: str) -> None:
     rows = [_described(each) for _, each in sorted(registry.definitions().items())]
     empty = "no jobs found; name the modules that define them with --app"
     print_rows(rows, ["name", "kind", "queue", "max_attempts"], style, empty)
+
+
+def _family_and_steps(tx: "Transaction", job_id: int, style: str) -> dict[str, object]:
+    """A table leaves out large results."""
+    records, everything = store.reports.step_records, validators.MAX_COUNT
+    steps = records.latest_steps(tx, job_id, everything, 10_000 if style == "table" else None)
+    return {
+        "parent": records.parent_of(tx, job_id),
+        "children": records.children_of(tx, job_id, everything),
+        "steps": [fields_of(it) for it in steps.records],
+    }
 
 
 def _standing(
@@ -156,13 +170,30 @@ def _summary(job: JobRecord) -> dict[str, object]:
 
 def _print_job(job: JobRecord, row: Row) -> None:
     for name, value in row.items():
-        if name != "failures" and value is not None and (name not in _EMPTY or value):
+        if (
+            name not in ("failures", "steps")
+            and value is not None
+            and (name not in _EMPTY or value)
+        ):
             text = as_json(value) if name == "result" else as_text(value)
             click.echo(f"{name:<13} {one_line(text)}")
+    if steps := cast(list[Row], row["steps"]):
+        click.echo()
+        columns = ["name", "status", "started_at", "finished_at", "note"]
+        print_table([{**it, "note": _step_note(it)} for it in steps], columns)
     for failure in job.failures:
         detail = failure.traceback.rstrip() or f"{failure.type_name}: {failure.message}"
         click.echo(f"\nattempt {failure.attempt} failed at {as_text(failure.failed_at)}")
         click.echo(textwrap.indent(printable(detail), "    "))
+
+
+def _step_note(step: Row) -> str:
+    if step["status"] == "waiting":
+        until = step["until"] and f"until {as_text(step['until'])}"
+        notes = (step["error"], until, step["wait_id"] and f"wait id {step['wait_id']}")
+        return shortened("; ".join(str(it) for it in notes if it), 200) or ""
+    shown = step["error"] or ("" if step["result"] is None else as_json(step["result"]))
+    return shortened(str(shown), 200) or ""
 
 
 def _described(definition: Definition) -> dict[str, object]:

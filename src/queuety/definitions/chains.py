@@ -29,7 +29,7 @@ from queuety.model.jobs.submission import Submission
 from queuety.model.options import NO_OPTIONS, Options
 from queuety.submit.async_dispatch import send_earlier_jobs, submit
 from queuety.submit.job_specs import check_dispatch_options, specify
-from queuety.submit.sinks import Sink, current_sink
+from queuety.submit.sinks import Sink, current_sink, submit_to
 from queuety.submit.unsent_jobs import send_unsent_jobs
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class ChainBuilder:
     def _send(self, connection: object, args: Sequence[object], kwargs: Mapping[str, Any]) -> int:
         self._begin_call()
         send_unsent_jobs()
-        ids = self._sink.submit(replace(self._submission(args, kwargs), connection=connection))
+        ids = submit_to(self._sink, replace(self._submission(args, kwargs), connection=connection))
         self._sent = True
         return ids[0]
 

@@ -86,6 +86,10 @@ class Definition(ABC):
     @abstractmethod
     def arguments_of(self, subject: Any) -> Arguments: ...
 
+    def subject_of(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+        """From the arguments of a dispatch. Raises TypeError, as a call would."""
+        return self.target(*args, **kwargs)
+
     def encode(self, subject: Any, limit: int) -> bytes:
         return self.payload.encode(self.arguments_of(subject), limit)
 

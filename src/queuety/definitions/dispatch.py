@@ -28,7 +28,7 @@ from queuety.submit.finalizers import is_collecting
 from queuety.submit.job_handle import JobHandle
 from queuety.submit.job_specs import PreparedJob, check_dispatch_options, specify
 from queuety.submit.pending_job import PendingJob
-from queuety.submit.sinks import Destination, Sink, current_sink
+from queuety.submit.sinks import Destination, Sink, current_sink, submit_to
 from queuety.submit.unsent_jobs import send_unsent_jobs
 
 
@@ -59,7 +59,7 @@ def start_dispatch(
         return pending
     calls = chained_calls(sys._getframe(1)) if may_block else None
     if calls == 0 and not is_collecting():
-        sink.submit(Submission([specify(prepared, checked)]))
+        submit_to(sink, Submission([specify(prepared, checked)]))
         return cast(PendingJob, None)  # which the caller throws away
     if calls is None:  # a bare statement raises its failure, so it is never kept
         write_retries.require_room(prepared.handler)
@@ -185,7 +185,7 @@ def enqueue(
 ) -> int:
     send_unsent_jobs()
     sink = current_sink(own)
-    return sink.submit(Submission([spec_of(job, payload, options, sink)], None, connection))[0]
+    return submit_to(sink, Submission([spec_of(job, payload, options, sink)], None, connection))[0]
 
 
 async def aenqueue(
@@ -223,4 +223,4 @@ def spec_of(job: object, payload: object, options: Mapping[str, object], sink: S
 def batch(own: Sink | None, items: Iterable[object], connection: object) -> list[int]:
     send_unsent_jobs()
     sink = current_sink(own)
-    return sink.submit(Submission(list(specify_all(items, sink)), connection=connection))
+    return submit_to(sink, Submission(list(specify_all(items, sink)), connection=connection))

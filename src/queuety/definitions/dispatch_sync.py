@@ -4,6 +4,7 @@ from queuety.definitions import registry
 from queuety.definitions.definition import Definition
 from queuety.definitions.dispatch import definition_of, subject_from
 from queuety.definitions.invoke.call import finish
+from queuety.model.current_job import with_plain_steps
 from queuety.model.errors import DefinitionError, UnknownHandler
 from queuety.settings import Settings
 from queuety.submit.unsent_jobs import send_unsent_jobs
@@ -11,6 +12,11 @@ from queuety.submit.unsent_jobs import send_unsent_jobs
 
 def run_now(job: object, payload: object, settings: Settings) -> object:
     send_unsent_jobs()
+    with with_plain_steps("dispatch_sync"):
+        return _run(job, payload, settings)
+
+
+def _run(job: object, payload: object, settings: Settings) -> object:
     if not isinstance(job, str):
         return finish(definition_of(job, payload).run(job))
     try:

@@ -1,7 +1,7 @@
 """Named handlers: a name, and code that takes a plain payload."""
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeVar, Unpack
 
@@ -105,6 +105,9 @@ class HandlerDefinition(Definition):
 
     def arguments_of(self, subject: Arguments) -> Arguments:
         return subject
+
+    def subject_of(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments:
+        return dict(*args, **kwargs)
 
     def rebuild(self, stored: bytes) -> Arguments:
         return self.payload.decode(stored)

@@ -61,7 +61,7 @@ class StepCode:
         """The subject that middleware and hooks get, and the function that runs it."""
         definition = self.definition
         if isinstance(definition, TaskDefinition):
-            return definition.bind(arguments, {}), definition.run
+            return definition.subject_of(arguments, {}), definition.run
         if isinstance(definition, HandlerDefinition):
             rest, count = arguments[1:], len(arguments)
             subject = arguments[0] if arguments else {}

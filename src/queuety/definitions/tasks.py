@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from queuety.definitions import dispatch, registry
 from queuety.definitions.chains import ChainBuilder, start_chain
@@ -96,31 +96,31 @@ class TaskDefinition(Definition):
     def option_functions(self) -> Collection[str]:
         return self._keywords.functions
 
-    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> "TaskJob":
+    def subject_of(self, args: Sequence[object], kwargs: Mapping[str, object]) -> "TaskJob[Any]":
         """Raises TypeError, as a call would."""
         return TaskJob(self, self.payload.bind(args, kwargs))
 
-    def options_of(self, subject: "TaskJob") -> Options:
+    def options_of(self, subject: "TaskJob[Any]") -> Options:
         return self._keywords.for_job(self._options, vars(subject))
 
-    def middleware_of(self, subject: "TaskJob") -> Sequence[Middleware]:
+    def middleware_of(self, subject: "TaskJob[Any]") -> Sequence[Middleware]:
         return self._keywords.middleware(vars(subject))
 
-    def arguments_of(self, subject: "TaskJob") -> Arguments:
+    def arguments_of(self, subject: "TaskJob[Any]") -> Arguments:
         return vars(subject)
 
-    def encode(self, subject: "TaskJob", limit: int) -> bytes:
+    def encode(self, subject: "TaskJob[Any]", limit: int) -> bytes:
         return self.payload.encode(vars(subject), limit)
 
-    def rebuild(self, stored: bytes) -> "TaskJob":
+    def rebuild(self, stored: bytes) -> "TaskJob[Any]":
         arguments, defaults = self.payload.decode(stored), self.payload.defaults
         # A job that was stored before a parameter was added has it too, for hooks and keys.
         return TaskJob(self, dict(defaults) | arguments if defaults else arguments)
 
-    def run(self, subject: "TaskJob") -> object:
+    def run(self, subject: "TaskJob[Any]") -> object:
         return self.payload.call(self.target, subject.__dict__)
 
-    def run_hook(self, subject: "TaskJob", exception: BaseException) -> object:
+    def run_hook(self, subject: "TaskJob[Any]", exception: BaseException) -> object:
         return call_hook(self.name, self._keywords.hook, subject, exception)
 
 
@@ -131,20 +131,20 @@ class WrappedTaskDefinition(TaskDefinition):
     def signature(self) -> inspect.Signature:
         return outer_signature(self.target).signature
 
-    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> "TaskJob":
+    def subject_of(self, args: Sequence[object], kwargs: Mapping[str, object]) -> "TaskJob[Any]":
         return TaskJob(self, *self._calls.bind(args, kwargs))
 
-    def encode(self, subject: "TaskJob", limit: int) -> bytes:
+    def encode(self, subject: "TaskJob[Any]", limit: int) -> bytes:
         return self._calls.encode(vars(subject), subject.__queuety_form__, limit)
 
-    def rebuild(self, stored: bytes) -> "TaskJob":
+    def rebuild(self, stored: bytes) -> "TaskJob[Any]":
         return TaskJob(self, *self._calls.decode(stored))
 
     @cached_property
     def payload_format(self) -> PayloadFormat:
         return self._calls
 
-    def run(self, subject: "TaskJob") -> object:
+    def run(self, subject: "TaskJob[Any]") -> object:
         return self._calls.call(vars(subject), subject.__queuety_form__)
 
     @cached_property
@@ -152,7 +152,7 @@ class WrappedTaskDefinition(TaskDefinition):
         return WrappedCalls(self.name, self.target, self._ignore_fields)
 
 
-class TaskJob:
+class TaskJob(Generic[R]):
     """A task with its arguments, which are this object's attributes."""
 
     __slots__ = ("__dict__", "__queuety__", "__queuety_form__")
@@ -164,8 +164,8 @@ class TaskJob:
         self.__queuety_form__ = form
         self.__dict__ = arguments
 
-    def handle(self) -> object:
-        return self.__queuety__.run(self)
+    def handle(self) -> R:
+        return cast(R, self.__queuety__.run(self))
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"this task has no argument {name!r}")
@@ -192,11 +192,11 @@ class Task(Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
-    def job(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskJob:
+    def job(self, /, *args: P.args, **kwargs: P.kwargs) -> TaskJob[R]:
         """This call as a job instance, for `enqueue`, `batch` or `chain`."""
         definition = self.__queuety__
         try:
-            return definition.bind(args, kwargs)
+            return definition.subject_of(args, kwargs)
         except TypeError as error:
             raise _BadArguments(f"{definition.name}: {error}") from None
 

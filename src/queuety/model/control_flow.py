@@ -76,6 +76,24 @@ class BuryJob(QueuetyError):
         self.reason = reason
 
 
+class Restart(QueuetyError):
+    """Start this job afresh with these arguments and no steps. It keeps its id and its signals."""
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args)
+        self.kwargs = kwargs
+
+    def __str__(self) -> str:
+        return "the job asked to be restarted"
+
+
+class Unwind(BaseException):
+    """Ends an attempt from inside a step or a wait. `except Exception` does not catch it."""
+
+
+NOT_FAILURES = (DeferJob, Restart, Unwind)  # though they end an attempt
+
+
 class Goto:
     """Returned by a workflow's step: merge `updates`, and go on at the step of this name."""
 

@@ -1,16 +1,35 @@
 """What a job can learn about itself."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from msgspec import json
+from msgspec import Struct, json
+from msgspec.structs import replace
 
 from queuety.model.jobs.attempts import ClaimedJob
 from queuety.model.jobs.owners import OF_A_BATCH, OF_A_RUN
 from queuety.model.options import DEFAULT_QUEUE, dispatched_options
 from queuety.model.secret_values import Secrets
 from queuety.model.times import if_stored
+
+if TYPE_CHECKING:
+    from queuety.model.jobs.submission import Submission
+
+
+class Replay(Protocol):
+    """As much of an attempt's steps as a dispatch needs."""
+
+    @property
+    def running_step(self) -> "StepContext | None": ...
+
+    def go_on_unwinding(self) -> None: ...
+
+    def dispatch_once(
+        self, submission: "Submission", send: Callable[[], list[int]]
+    ) -> list[int]: ...
 
 
 class Reporter:
@@ -20,6 +39,10 @@ class Reporter:
 
     def report_wait(self, job: ClaimedJob, ready: list[int] | None) -> None:
         """The job is in `wait`, and needs these to run. None if the awaited job is running."""
+
+    def steps_of(self, current: "CurrentJob") -> Replay:
+        """Make them, on first use."""
+        raise NotImplementedError
 
     def secrets(self) -> Secrets:
         """What no error of the running job may show."""
@@ -33,12 +56,13 @@ class Reporter:
 class CurrentJob:
     """The running job. Outside a worker it is a stand-in, with `id` 0, that does nothing."""
 
-    __slots__ = ("_job", "_metadata", "_reporter")
+    __slots__ = ("_job", "_metadata", "_reporter", "_steps")
 
     def __init__(self, job: ClaimedJob, reporter: Reporter) -> None:
         self._job = job
         self._reporter = reporter
         self._metadata = b"{}"
+        self._steps: Replay | None = None
 
     @property
     def id(self) -> int:
@@ -85,6 +109,12 @@ class CurrentJob:
         """The run that it is a step of."""
         return self._job.owner_id if self._job.owner_kind in OF_A_RUN else None
 
+    @property
+    def step_id(self) -> str | None:
+        """Of the running step, and the same each time that it runs, for an idempotency key."""
+        context = step_context()
+        return context.step_id if context else None
+
     def progress(self, /, **data: object) -> None:
         """Show `data` on the job's record, in place of what was there."""
         self._reporter.report_progress(self._job, data)
@@ -102,3 +132,53 @@ only_job = [STAND_IN]
 def current_job() -> CurrentJob:
     """The job that is running here, or a harmless stand-in if there is none."""
     return running_job.get(only_job[0])
+
+
+class StepContext(Struct, eq=False):
+    """Where in its job some code is running."""
+
+    job: CurrentJob
+    step_id: str | None = None
+    plain_in: str | None = None  # what it is inside, if steps are plain calls there
+    connection: object = None  # of the transactional step that it is in
+    pooled_at: float | None = None  # monotonic; when it was given to a thread pool
+
+    @property
+    def steps(self) -> Replay:
+        return self.job._steps or self.job._reporter.steps_of(self.job)
+
+
+_step_context: ContextVar[StepContext | None] = ContextVar("queuety_step", default=None)
+
+
+def step_context() -> StepContext | None:
+    """None outside a job."""
+    job, context = running_job.get(None), _step_context.get()
+    if context and job in (None, context.job):  # or this job is running inside that one's step
+        return context
+    if job is None:
+        job = only_job[0]
+        if job._steps and (running := job._steps.running_step):
+            return running  # which has probably started this thread
+    return StepContext(job) if job.id else None
+
+
+def is_on_unknown_thread() -> bool:
+    """Whether no job has passed its context on to this code."""
+    return running_job.get(None) is None and _step_context.get() is None
+
+
+@contextmanager
+def in_step_context(context: StepContext | None) -> Iterator[None]:
+    token = _step_context.set(context)
+    try:
+        yield
+    finally:
+        _step_context.reset(token)
+
+
+@contextmanager
+def with_plain_steps(inside: str) -> Iterator[None]:
+    context = step_context()
+    with in_step_context(context and replace(context, plain_in=inside)):
+        yield

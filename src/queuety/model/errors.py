@@ -95,6 +95,14 @@ class ChangedValue(UnreadableRow):
     """An encrypted value is not what was stored."""
 
 
+class ClaimLost(JobStateError):
+    """A job can save nothing more, since it is being stopped or another worker has it."""
+
+
+class ReplayError(QueuetyError):
+    """A job's code no longer fits the steps that it has saved, so the job was buried."""
+
+
 class JobError(QueuetyError):
     """A job was buried or cancelled. Stands in for an exception raised in another process."""
 
@@ -116,7 +124,7 @@ class ResultError(JobError):
 
 
 class WaitTimeout(QueuetyError, TimeoutError):
-    """`wait` gave up. The job itself is unaffected."""
+    """A wait gave up at its timeout. After `wait`, the job itself is unaffected."""
 
 
 class TimeoutException(QueuetyError):

@@ -76,6 +76,12 @@ class Framework(Protocol):
     def transaction_elsewhere(self, database_url: str) -> FollowTransaction | None:
         """If this thread has a transaction open in another database than that one."""
 
+    def is_in_a_jobs_block(self) -> bool:
+        """Whether the running job has opened a transaction on this thread."""
+
+    def transaction_on(self, database_url: str) -> AbstractContextManager[object] | None:
+        """A new block that gives the driver's connection, if the app uses that database."""
+
     def after_commit(self, call: Callable[[], object]) -> bool:
         """Call it when the app's open transaction has committed. False if there is none."""
 

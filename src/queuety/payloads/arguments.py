@@ -62,7 +62,7 @@ class PlainPayload:
         for key, value in payload.items():
             if type(key) is not str or not key.isascii():
                 key = self._key(key)
-            stored[key] = field = _encode_field(self._handler, key, _UNHINTED, value, limit)[0]
+            stored[key] = field = encode_field(self._handler, key, _UNHINTED, value, limit)[0]
             if (size := size + len(field)) > limit + SLACK:
                 raise _too_big(self._handler, stored, None, limit)
         return _joined(self._handler, stored, limit)
@@ -170,7 +170,7 @@ class TypedPayload:
             given = [name for name in arguments if attribute_of(self._model, name) in given]
         for name, value in arguments.items():
             try:
-                stored[name], its_note = _encode_field(
+                stored[name], its_note = encode_field(
                     self._handler, name, self._fields[name], value, limit
                 )
             except PayloadError as error:
@@ -316,10 +316,10 @@ def _ending_with_defaults(names: tuple[str, ...]) -> bytes:
 
 
 def plain_value(handler: str, name: str, value: object, limit: int) -> bytes:
-    return bytes(_encode_field(handler, name, _UNHINTED, value, limit)[0])
+    return bytes(encode_field(handler, name, _UNHINTED, value, limit)[0])
 
 
-def _encode_field(
+def encode_field(
     handler: str, name: str, field: HintedValue, value: object, limit: int
 ) -> tuple[msgspec.Raw, Note]:
     try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import Context, copy_context
 from functools import partial
-from threading import current_thread, main_thread
+from threading import Lock, current_thread, main_thread
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol, cast
 
@@ -18,8 +18,11 @@ from queuety.definitions.invoke.middleware import (
     around_every_job,
     with_declarations,
 )
-from queuety.model.control_flow import BuryJob, DeferJob, RetryJob, Throttled
-from queuety.model.current_job import CurrentJob, Reporter, only_job, running_job
+from queuety.durable.attempt import Attempt, Burial
+from queuety.durable.modes import run_sync
+from queuety.durable.threads import follow_thread_pools
+from queuety.model.control_flow import BuryJob, DeferJob, Restart, RetryJob, Throttled
+from queuety.model.current_job import CurrentJob, Reporter, only_job, running_job, with_plain_steps
 from queuety.model.errors import (
     ChangedValue,
     MissingKey,
@@ -35,7 +38,6 @@ from queuety.model.jobs.claim_tokens import UNCLAIMED
 from queuety.model.jobs.faults import Fault, errors_in
 from queuety.model.jobs.owners import INTERNAL, OF_A_RUN, Owner
 from queuety.model.jobs.payload_notes import why_unreadable_payload
-from queuety.model.jobs.retry_rules import RetryRule
 from queuety.model.limits.limit import rate_ids_of
 from queuety.model.options import (
     NO_OPTIONS,
@@ -46,8 +48,9 @@ from queuety.model.options import (
     dispatched_options,
 )
 from queuety.model.secret_values import QUOTED_INPUT, Secrets, masked, secrets_in
+from queuety.model.steps.flags import HAS_CHECKPOINTS
 from queuety.payloads.results import encode_progress, encode_result
-from queuety.runner import resolution, step_calls
+from queuety.runner import resolution, step_calls, step_outcomes
 from queuety.runner.failure_hooks import LastException, buried_payload, find_hook
 from queuety.runner.failure_reports import FailedAttempt, FailureReport, exception_for, report
 from queuety.runner.interrupts import Interrupter, SlotInterrupter, timeout_message
@@ -55,6 +58,7 @@ from queuety.runner.isolation.flask_contexts import push_copy_of
 from queuety.runner.isolation.sqlalchemy_sessions import roll_back_sessions_of
 from queuety.runner.job_data import JobData, data_of
 from queuety.runner.loaded_app import LoadedApp
+from queuety.runner.step_host import StepHost, StoreCaller
 from queuety.runner.stop_signals import was_ended_by_a_stop
 from queuety.submit.async_dispatch import finish_dispatches_async
 from queuety.submit.carried_context import carriers, is_tracing, restored, traced
@@ -73,7 +77,7 @@ _COMPLETED, _BURIAL = Verdict.COMPLETED, Owner.BURIAL  # on Python 3.11 a member
 _NO_DATA = JobData()
 
 
-class Observer(Protocol):
+class Observer(StoreCaller, Protocol):
     """Whoever enforces the timeout, and passes on what the job says."""
 
     def started(self, policy: AttemptPolicy, at: float) -> None:
@@ -115,7 +119,6 @@ class Executor(Reporter):
             app.settings.backoff_jitter,
             may_be_killed,
         )
-        self._retry_on: RetryRule | None = None
         self._policy = AttemptPolicy(0.0, 0.0, has_hook=False)
         self._last_exception: LastException | None = None
         self._data = _NO_DATA
@@ -123,6 +126,11 @@ class Executor(Reporter):
         self._ended_in: Context | None = None
         self._context = app.context
         self._pop_flask: Callable[[], None] | None = None
+        self._declared = NO_OPTIONS
+        self._current: CurrentJob | None = None
+        self._steps: Attempt | None = None  # of the current job, once it needs them
+        self._steps_lock = Lock()
+        follow_thread_pools()
 
     def execute(self, job: ClaimedJob) -> Outcome:
         current, began = self._enter(job), self.interrupter.started_at
@@ -164,8 +172,28 @@ class Executor(Reporter):
         return error
 
     def report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None:
-        with self.interrupter.deferred():
-            self._observer.progressed(job, self._app.keyring.encrypt(encode_progress(data)))
+        stored = self._app.keyring.encrypt(encode_progress(data))
+
+        def report() -> None:
+            with self.interrupter.deferred():
+                self._observer.progressed(job, stored)
+
+        if (steps := self._steps) and steps.job is job:
+            steps.report_progress(report)
+        else:
+            report()
+
+    def steps_of(self, current: CurrentJob) -> Attempt:
+        with self._steps_lock:
+            if current._steps is None:
+                renew = partial(self._renew_attempts, current._job)
+                about = (self._observer, self.interrupter, self.secrets, renew, self._owns_process)
+                current._steps = steps = Attempt(current, host := StepHost(self._app, *about))
+                if current is self._current:
+                    self._steps = steps
+                else:  # a thread has outlived its job
+                    steps.is_closed = host.has_ended = True
+            return cast(Attempt, current._steps)
 
     def report_wait(self, job: ClaimedJob, ready: list[int] | None) -> None:
         with self.interrupter.deferred():
@@ -181,7 +209,11 @@ class Executor(Reporter):
                     else self._run(job)
                 )
             finally:
-                self.interrupter.disarm()
+                try:
+                    if self._steps:
+                        run_sync(self._steps.finish_running_steps(is_async=False))
+                finally:
+                    self.interrupter.disarm()
         except BaseException as raised:
             if isinstance(raised, KeyboardInterrupt) and current_thread() is main_thread():
                 raise
@@ -200,13 +232,14 @@ class Executor(Reporter):
 
     def _enter(self, job: ClaimedJob) -> CurrentJob:
         self.expects_hooks, self._data, self._ended_in = False, _NO_DATA, None
-        current = CurrentJob(job, self)
+        self._steps = None
+        current = self._current = CurrentJob(job, self)
         if self._owns_process:
             only_job[0] = current
         # Importing and constructing are the user's code too, so the clock starts before them.
         seen = self._app.seen.get(job.handler)
         declared = seen.options if seen else NO_OPTIONS
-        self._retry_on = declared.retry_on
+        self._declared = declared
         has_hook = seen.has_hook if seen else job.owner_kind not in INTERNAL
         self._start(
             attempt_policy(
@@ -220,6 +253,9 @@ class Executor(Reporter):
         self._pop_flask = push_copy_of(self._context.flask)
 
     def _leave(self, current: CurrentJob) -> None:
+        self._current = None
+        if self._steps:
+            self._steps.close()
         if self._pop_flask:
             pop, self._pop_flask = self._pop_flask, None
             pop()
@@ -236,12 +272,16 @@ class Executor(Reporter):
     def _call(self, job: ClaimedJob, found: Definition | _Internal) -> Outcome:
         location = self.interrupter.location
         if job.owner_kind in INTERNAL:
+            if job.step_flags & HAS_CHECKPOINTS:
+                run_sync(self._load_steps(is_async=False))
             with self._in_its_trace(job):
                 finish(cast(_Internal, found)(), location)
             return Outcome(job.id, job.claim, Verdict.COMPLETED)
         if isinstance(prepared := self._prepare(job, cast(Definition, found)), Outcome):
             return prepared
         run, subject, middleware, is_async = prepared
+        if job.step_flags & HAS_CHECKPOINTS:
+            run_sync(self._load_steps(is_async=False))
         if middleware or is_tracing():
             with self._in_its_trace(job):
                 value = Pipeline(middleware, run, is_async, location).on_thread(subject)
@@ -259,9 +299,27 @@ class Executor(Reporter):
                 return prepared
             run, subject, middleware, is_async = prepared
             pipeline = Pipeline(middleware, run, is_async, self.interrupter.location)
-            with self._in_its_trace(job):
-                value = await pipeline.on_loop(subject)
+            if job.step_flags & HAS_CHECKPOINTS:
+                await self._load_steps(is_async=True)
+            try:
+                with self._in_its_trace(job):
+                    value = await pipeline.on_loop(subject)
+            finally:
+                if self._steps:
+                    await self._steps.finish_running_steps(is_async=True)
             return self._completion(job, value)
+
+    async def _load_steps(self, is_async: bool) -> None:
+        await self.steps_of(running_job.get()).load(is_async)
+
+    def _renew_attempts(self, job: ClaimedJob) -> None:
+        if job.attempt > 1:
+            job.attempt = 1
+            self._policy = attempt_policy(
+                job.handler, job.options, self._declared, self._policy.has_hook, 1, self._defaults
+            )
+            with self.interrupter.deferred():
+                self._observer.started(self._policy, self.interrupter.started_at)
 
     def _open(self, job: ClaimedJob) -> Definition | _Internal | Outcome:
         """Decrypt the job's data, and import its code. An outcome if it cannot run here."""
@@ -347,7 +405,27 @@ class Executor(Reporter):
             return self._timed_out(job, ended_with)
         if interrupter.fired:
             return job.given_back()
-        return ended_with if isinstance(ended_with, Outcome) else self._outcome_of(job, ended_with)
+        if self._steps is None and isinstance(ended_with, Outcome):
+            return ended_with
+        return self._after_steps(job, ended_with)
+
+    def _after_steps(self, job: ClaimedJob, ended_with: OutcomeOrError) -> Outcome:
+        steps = self._steps
+        ending = step_outcomes.after_steps(steps, ended_with) if steps else ended_with
+        if isinstance(ending, BaseException) and isinstance(
+            restart := errors_in(ending)[0], Restart
+        ):
+            attempt = steps or self.steps_of(running_job.get())
+            ending = step_outcomes.restarted(attempt, self._app.seen.get(job.handler), restart)
+        if isinstance(ending, Outcome):
+            return ending
+        if isinstance(ending, Burial):
+            outcome = self._failure(job, ending.error, Verdict.GAVE_UP, self._policy.has_hook)
+        else:
+            outcome = self._outcome_of(job, ending)
+        if steps and self._error:
+            step_outcomes.add_failed_steps(steps, outcome, self._error)
+        return outcome
 
     def _find(self, job: ClaimedJob) -> Definition:
         definition = self._app.definition(job.handler, job.owner_kind)
@@ -361,7 +439,7 @@ class Executor(Reporter):
         self._observer.started(policy, self.interrupter.started_at)
 
     def _revise(self, job: ClaimedJob, declared: Options, has_hook: bool) -> None:
-        self._retry_on = declared.retry_on
+        self._declared = declared
         policy = attempt_policy(
             job.handler, job.options, declared, has_hook, job.attempt, self._defaults
         )
@@ -413,7 +491,7 @@ class Executor(Reporter):
 
     def _verdict(self, error: BaseException) -> Verdict:
         """A job that calls `sys.exit` has crashed, which is always retried."""
-        errors, rule = errors_in(error), self._retry_on
+        errors, rule = errors_in(error), self._declared.retry_on
         if isinstance(errors[0], BuryJob):
             return Verdict.GAVE_UP
         if rule is None or isinstance(error, rule.classes):
@@ -459,7 +537,10 @@ class Executor(Reporter):
         context.run(self._report_as_the_job, failure)
 
     def _report_as_the_job(self, failure: FailureReport) -> None:
+        if self._steps:
+            self._steps.ending = None  # a log handler may dispatch
         with suppress(Exception), ExitStack() as stack:  # no error here may change the outcome
+            stack.enter_context(with_plain_steps("a log handler"))
             with suppress(Exception):  # the job may have failed because this raises
                 stack.enter_context(restored(self._data.context or b"{}"))
             report(failure)

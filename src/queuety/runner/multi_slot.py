@@ -18,9 +18,11 @@ from typing import NamedTuple
 
 from queuety.definitions import registry
 from queuety.definitions.invoke.event_loop import LoopTask, shared_loop
+from queuety.durable.threads import shared_runners
 from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.options import AttemptPolicy
+from queuety.model.steps.store_calls import StoreAnswer, StoreCall
 from queuety.runner.executor import Executor
 from queuety.runner.failure_reports import report_from_elsewhere
 from queuety.runner.interrupts import SlotInterrupter
@@ -39,9 +41,11 @@ from queuety.runner.protocol import (
     RunJobs,
     Started,
     Stop,
+    StoreAnswered,
     Waiting,
     refusal_of_greenlets,
 )
+from queuety.runner.store_line import StoreLine
 from queuety.submit.carried_context import flush_traces, may_be_kept_by_the_thread
 
 log = logging.getLogger("queuety")
@@ -56,13 +60,14 @@ class TicketedJob(NamedTuple):
 
 
 class Slot:
-    def __init__(self, link: SupervisorPipes, app: LoadedApp) -> None:
+    def __init__(self, link: SupervisorPipes, app: LoadedApp, store: StoreLine) -> None:
         self.interrupter = SlotInterrupter()
         self.executor = Executor(app, observer=self, interrupter=self.interrupter)
         self.ticket = 0
         self.hooks: deque[TicketedJob] = deque()  # which run here, where their exception is
         self.task: object = None  # the loop keeps only a weak reference
         self._link = link
+        self._store = store
 
     def started(self, policy: AttemptPolicy, at: float) -> None:
         self._link.send(Started(self.ticket, at, policy))
@@ -79,6 +84,13 @@ class Slot:
     def reports(self, outcome: Outcome) -> None:
         self._link.send(Reporting(self.ticket, outcome))
 
+    def call_store(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
+        return self._store.call(self.ticket, call, renewed_at, self.interrupter).result()
+
+    async def call_store_async(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
+        answer = self._store.call(self.ticket, call, renewed_at, self.interrupter)
+        return await asyncio.wrap_future(answer)
+
 
 class MultiSlotRunner:
     def __init__(self, link: SupervisorPipes, app: LoadedApp, slots: int) -> None:
@@ -89,8 +101,10 @@ class MultiSlotRunner:
         self._threads = _JobThreads()
         self._transactions = OpenTransactions(app.settings.database_url, slots)
         self._throttles = RecentThrottles()
+        self._store = StoreLine(link)
+        shared_runners.append(self)
         self._lock = threading.Lock()  # for all that follows
-        self._free = [Slot(link, app) for _ in range(slots)]
+        self._free = [Slot(link, app, self._store) for _ in range(slots)]
         self._busy: dict[int, Slot] = {}  # by ticket
         self._awaiting_hooks: dict[int, Slot] = {}  # by the id of the job being buried
         self._waiting: deque[TicketedJob] = deque()
@@ -99,6 +113,9 @@ class MultiSlotRunner:
 
     def serve(self, orders: Iterator[Order]) -> None:
         for order in orders:
+            if isinstance(order, StoreAnswered):
+                self._store.pass_on(order)
+                continue
             with self._lock:
                 if isinstance(order, RunJobs):
                     self._accept(order)

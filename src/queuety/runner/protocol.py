@@ -9,6 +9,7 @@ from queuety.definitions.app.skipped_modules import Skipped
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.options import AttemptPolicy, Options
 from queuety.model.schedules.schedule import Schedule
+from queuety.model.steps.store_calls import StoreAnswer, StoreCall
 from queuety.model.thread_support import patched_by
 from queuety.model.workflows.digests import Digested
 from queuety.runner.failure_reports import FailedAttempt
@@ -58,6 +59,13 @@ class Permit(PipeMessage):
     is_granted: bool
 
 
+class StoreAnswered(PipeMessage):
+    """The answer to `CallsStore`."""
+
+    number: int
+    answer: StoreAnswer
+
+
 class ReportFailures(PipeMessage):
     """Failures that no runner has told the app of, such as crashes."""
 
@@ -98,6 +106,16 @@ class Started(PipeMessage):
     ticket: int
     at: float  # monotonic
     policy: AttemptPolicy
+    renewed_at: float | None = None  # when its timeout last began again
+
+
+class CallsStore(PipeMessage):
+    """A job waits for the answer."""
+
+    ticket: int
+    number: int
+    call: StoreCall
+    renewed_at: float | None
 
 
 class WantsPermit(PipeMessage):
@@ -155,13 +173,14 @@ class Finished(PipeMessage):
     must_retire: bool = False  # its process is no longer as the app left it, so it starts no more
 
 
-Order = Setup | RunJobs | Stop | Permit | ReportFailures
+Order = Setup | RunJobs | Stop | Permit | StoreAnswered | ReportFailures
 Report = (
     Ready
     | StartFailed
     | WantsPermit
     | Started
     | Calling
+    | CallsStore
     | Interrupted
     | ProgressReport
     | Waiting

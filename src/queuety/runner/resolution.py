@@ -9,6 +9,7 @@ from queuety.model.jobs.attempts import ClaimedJob, Outcome, Verdict
 from queuety.model.jobs.states import Resolution
 from queuety.model.limits.limit import stored_limits, without_skipping
 from queuety.model.options import Options, dispatched_options, has_flow_to_add, resolve
+from queuety.model.steps.flags import HAS_SAVED
 
 log = logging.getLogger("queuety")
 
@@ -31,7 +32,8 @@ def handed_back(job: ClaimedJob, definition: Definition, declared: Options) -> O
     effective = resolve(definition.name, stored, declared)
     its_limits = job.limits and without_throttle(job.limits, job.handler)
     limits = effective.template.limits or its_limits
-    if limits and job.attempt > 1:  # to skip it now would call its work done
+    # To skip it now would call its work done.
+    if limits and (job.attempt > 1 or job.step_flags & HAS_SAVED):
         limits = without_skipping(limits)
     options = effective.template.options if has_flow_to_add(declared, stored) else None
     # Sequences wait until it is known which one such a job is in, so say so even if it is none.

@@ -2,8 +2,10 @@
 
 import os
 import signal
+import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
 from queuety.model.current_job import STAND_IN, only_job
@@ -11,6 +13,7 @@ from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.jobs.claim_tokens import needs_permit
 from queuety.model.options import AttemptPolicy
+from queuety.model.steps.store_calls import StoreAnswer, StoreCall
 from queuety.runner.executor import Executor
 from queuety.runner.failure_reports import report_from_elsewhere
 from queuety.runner.interrupts import INTERRUPT_SIGNAL, Interrupter
@@ -28,9 +31,11 @@ from queuety.runner.protocol import (
     Reporting,
     RunJobs,
     Started,
+    StoreAnswered,
     Waiting,
     WantsPermit,
 )
+from queuety.runner.store_line import StoreLine
 from queuety.submit.carried_context import flush_traces
 
 
@@ -40,9 +45,14 @@ class SingleSlotRunner:
         self._executor = Executor(app, self, Interrupter(), owns_process=True)
         self._transactions = OpenTransactions(app.settings.database_url, slots=1)
         self._ticket = 0
+        self._permit: Permit | None = None
         self._paused = False
         self._throttles = RecentThrottles()
-        self._later: deque[Order] = deque()  # those that came while it waited for a permit
+        self._store = StoreLine(link)
+        self._orders: Iterator[Order] = iter(())
+        self._unhandled: deque[Order] = deque()
+        self._reading = threading.Lock()
+        self._reader_for_tasks = ThreadPoolExecutor(1, "queuety answers")  # started only if used
         self._finished: tuple[Finished, ...] = ()  # they travel with the next job's `Started`
         signal.signal(INTERRUPT_SIGNAL, self._executor.interrupter.on_signal)
         app.share_clients()
@@ -50,10 +60,12 @@ class SingleSlotRunner:
         self._process = app.remember_process()
 
     def serve(self, orders: Iterator[Order]) -> None:
-        while order := self._later.popleft() if self._later else next(orders, None):
+        self._orders = orders
+        while self._read_until(lambda: self._unhandled):
+            order = self._unhandled.popleft()
             if isinstance(order, RunJobs) and (order.hooks_of or not self._paused):
                 self._paused = False
-                self._run_batch(order, orders)
+                self._run_batch(order)
                 self._link.send(*self._finished)
                 self._finished = ()
             elif isinstance(order, ReportFailures):
@@ -78,12 +90,23 @@ class SingleSlotRunner:
     def reports(self, outcome: Outcome) -> None:
         self._link.send(Reporting(self._ticket, outcome))
 
-    def _run_batch(self, batch: RunJobs, orders: Iterator[Order]) -> None:
+    def call_store(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
+        answer = self._store.call(self._ticket, call, renewed_at, self._executor.interrupter)
+        return answer.result() if self._read_until(answer.done) else StoreAnswer(is_lost=True)
+
+    async def call_store_async(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
+        from asyncio import wrap_future
+
+        answer = self._store.call(self._ticket, call, renewed_at, self._executor.interrupter)
+        has_come = await wrap_future(self._reader_for_tasks.submit(self._read_until, answer.done))
+        return answer.result() if has_come else StoreAnswer(is_lost=True)
+
+    def _run_batch(self, batch: RunJobs) -> None:
         link, executor, throttles = self._link, self._executor, self._throttles
         for ticket, job in batch.ticketed_jobs():
             if self._paused:
                 return
-            may_start = not needs_permit(job.claim) or self._await_permit(ticket, orders)
+            may_start = not needs_permit(job.claim) or self._await_permit(ticket)
             if not (batch.hooks_of or link.has_ticket(ticket)):
                 return
             began = monotonic()
@@ -109,11 +132,25 @@ class SingleSlotRunner:
                 link.wake_supervisor()
                 self._finished = ()
 
-    def _await_permit(self, ticket: int, orders: Iterator[Order]) -> bool:
+    def _await_permit(self, ticket: int) -> bool:
         finished, self._finished = self._finished, ()
         self._link.send(*finished, WantsPermit(ticket))
-        for order in orders:
-            if isinstance(order, Permit):
-                return order.is_granted
-            self._later.append(order)
-        return False
+        self._permit = None
+        return self._read_until(lambda: self._permit) and self._permit == Permit(is_granted=True)
+
+    def _read_until(self, has_come: Callable[[], object]) -> bool:
+        """Whichever thread needs an order reads them. False if the supervisor has gone."""
+        while not has_come():
+            with self._reading:
+                if has_come():
+                    break
+                match next(self._orders, None):
+                    case None:
+                        return False
+                    case StoreAnswered() as answered:
+                        self._store.pass_on(answered)
+                    case Permit() as permit:
+                        self._permit = permit
+                    case order:
+                        self._unhandled.append(order)
+        return True

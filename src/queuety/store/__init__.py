@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         owners,
         queues,
         reports,
+        steps,
         uncommitted_confirmation,
         workflows,
     )
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
         "owners",
         "queues",
         "reports",
+        "steps",
         "uncommitted_confirmation",
         "workflows",
     ]

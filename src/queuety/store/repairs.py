@@ -33,6 +33,7 @@ from queuety.store.reports import metrics
 from queuety.store.sql import tables
 from queuety.store.sql.expressions import Param
 from queuety.store.sql.tables import cancellations, failures, force_index, in_state, jobs, runs
+from queuety.store.steps import step_rows
 from queuety.store.uncommitted_jobs import WAITS
 from queuety.store.workflows.run_storage import DatabaseRunStorage
 
@@ -204,12 +205,17 @@ def _stuck_sequences(tx: Transaction) -> list[tuple[int, str]]:
 # Rows that block nothing, but make counts wrong, or would attach to a new job with the same id
 
 _SIDE_TABLES = (DEADLINES, OF_QUEUES, OF_WAIT_LISTS)
+_JOB_ID_COLUMNS: list[Any] = [
+    *(it.c.job_id for it in (failures, _edges, tables.checkpoints, tables.signals)),
+    *(it.table.c.job_id for it in _SIDE_TABLES),
+    *(it.c.parent_id for it in (tables.children, tables.child_endings)),
+]
 _OF_NO_JOB = [
-    select(table.c.job_id)
-    .join_from(table, jobs, jobs.c.id == table.c.job_id, isouter=True)
+    select(job_id)
+    .join_from(job_id.table, jobs, jobs.c.id == job_id, isouter=True)
     .where(jobs.c.id.is_(None))
     .distinct()
-    for table in (failures, _edges, *(it.table for it in _SIDE_TABLES))
+    for job_id in _JOB_ID_COLUMNS
 ]
 _COMPLETED = (
     select(jobs.c.queue, func.count()).where(in_state(State.COMPLETED)).group_by(jobs.c.queue)
@@ -224,6 +230,7 @@ def _remove_leftovers(tx: Transaction, ids: Sequence[int]) -> None:
     remove_history(tx, gone := list(set(ids) - locks.existing_rows(tx, jobs, set(ids))))
     for table in _SIDE_TABLES:
         table.remove(tx, gone)
+    step_rows.remove_all(tx, dict.fromkeys(gone, ~0))
 
 
 def _miscounted_queues(tx: Transaction) -> list[tuple[str, int]]:

@@ -1,7 +1,7 @@
 """The sink that stores jobs in a database, which it opens on first use."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from typing import TYPE_CHECKING
 
 import queuety.store as store
@@ -13,6 +13,7 @@ from queuety.settings import LocationChecks, Settings
 
 if TYPE_CHECKING:
     from queuety.model.batches import BatchRecord
+    from queuety.model.steps.store_calls import StoreCall
     from queuety.store.db.database import Database
 
 
@@ -56,7 +57,7 @@ class DatabaseSink:
         database = self.open()
         if submission.connection is not None:
             return self.prepare(submission)(submission.connection)
-        for each in framework.installed:
+        for each in () if submission.spawning else framework.installed:
             if follow := each.transaction_elsewhere(self.settings.database_url):
                 confirmation = store.uncommitted_confirmation.Confirmation(
                     self, database, submission
@@ -82,6 +83,12 @@ class DatabaseSink:
         return lambda borrowed: database.write_on(
             borrowed, store.jobs.submissions.store, submission
         )
+
+    def transaction(self) -> AbstractContextManager[object]:
+        return self.open().app_transactions.begin()
+
+    def save_on(self, connection: object, call: "StoreCall") -> None:
+        self.open().write_on(connection, store.steps.calls.serve_or_undo, call)
 
     def read_batch(self, batch_id: int) -> "BatchRecord":
         return self.open().read(store.owners.batches.get_batch, batch_id)

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from queuety.model.errors import DatabaseError
 from queuety.model.framework import TransactionEnd
-from queuety.model.jobs.submission import NewRun, NewSignal, Submission
+from queuety.model.jobs.submission import JobSignal, NewRun, NewSignal, Submission
 from queuety.store import uncommitted_jobs
 from queuety.store.db.database import Database
 from queuety.store.db.transaction import Transaction
@@ -97,7 +97,7 @@ def _name_of(submission: Submission) -> str:
     match new := submission.batch_or_run:
         case NewRun():
             return f"the workflow {new.plan.name}"
-        case NewSignal():
+        case NewSignal() | JobSignal():
             return f"the signal {new.name}"
     return submission.jobs[0].template.handler if submission.jobs else "an empty batch"
 

@@ -19,7 +19,7 @@ from queuety.model.errors import JobStateError, NotFound
 from queuety.model.jobs.owners import OF_A_BATCH
 from queuety.model.jobs.state_machine import Change, StoredJob
 from queuety.model.jobs.states import State
-from queuety.model.jobs.submission import JobSpec, NewRun, NewSignal, Submission
+from queuety.model.jobs.submission import JobSignal, JobSpec, NewRun, NewSignal, Submission
 from queuety.model.options import JobTemplate
 from queuety.model.times import micros
 from queuety.model.workflows import signals
@@ -31,6 +31,7 @@ from queuety.store.jobs.transitions import transition
 from queuety.store.owners import retention
 from queuety.store.sql.expressions import OneOf, Param, now
 from queuety.store.sql.tables import dependencies, force_index, jobs, rate_events, runs
+from queuety.store.steps import signals as job_signals
 from queuety.store.workflows import run_actions, run_parts, run_records
 from queuety.store.workflows.run_records import RunReader
 
@@ -90,7 +91,7 @@ class Uncommitted(Struct):
     has_duplicate: set[int] = set()  # those for which the caller was given a live duplicate's id
     run_id: int | None = None
     run_key: str | None = None
-    signal: NewSignal | None = None
+    signal: NewSignal | JobSignal | None = None
 
 
 def store(
@@ -104,6 +105,8 @@ def store(
             ids = [earlier.get(new.unique_key or "") or _store_run(tx, it, new)]
         case NewSignal():
             ids = [new.run_id] if _store_signal(tx, it, new) else []
+        case JobSignal():
+            ids = [new.job_id] if _store_job_signal(tx, it, new) else []
         case _ if submission.unique_keys:
             keys = stored_keys.choose(tx, submission.jobs)
             given = {keys.get(key, key): job_id for key, job_id in earlier.items()}
@@ -266,10 +269,19 @@ def _store_signal(tx: Transaction, it: Uncommitted, new: NewSignal) -> bool:
     signals.require_it_can_read(RunReader(tx), run, new)
     if new.wait_id and new.wait_id != run_records.get_run(tx, run.id).wait_id:
         raise signals.not_waiting(new)
-    payload = asdict(new) | {"data": Raw(new.data)}
-    _add_placeholder(tx, _SIGNAL, run.plan.first_queue, json.encode(payload))
-    it.signal = new
+    _keep_signal(tx, it, new, run.plan.first_queue)
     return True
+
+
+def _store_job_signal(tx: Transaction, it: Uncommitted, new: JobSignal) -> bool:
+    if job := job_signals.receiver(tx, new):
+        _keep_signal(tx, it, new, job.queue)
+    return job is not None
+
+
+def _keep_signal(tx: Transaction, it: Uncommitted, new: NewSignal | JobSignal, queue: str) -> None:
+    _add_placeholder(tx, _SIGNAL, queue, json.encode(asdict(new) | {"data": Raw(new.data)}))
+    it.signal = new
 
 
 def _add_placeholder(tx: Transaction, handler: str, queue: str, payload: bytes) -> None:
@@ -281,8 +293,8 @@ def _confirm_run_or_signal(tx: Transaction, it: Uncommitted, placeholder: Stored
     ending = Change(placeholder, State.DELETED)
     if it.signal:
         try:
-            run_actions.signal(tx, it.signal)
-        except (NotFound, JobStateError) as error:  # the run, or its wait, has ended since
+            submissions.store(tx, Submission((), batch_or_run=it.signal))
+        except (NotFound, JobStateError) as error:  # its receiver, or the wait, has ended since
             ending = Change(placeholder, State.BURIED, error=f"the signal came too late: {error}")
     elif it.run_id:
         _start_run(tx, it.run_id, it.run_key)

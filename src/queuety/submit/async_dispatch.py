@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec.structs import replace
 
 from queuety.model import framework
-from queuety.model.current_job import CurrentJob
+from queuety.model.current_job import CurrentJob, step_context
 from queuety.model.jobs.submission import Submission
 from queuety.submit.process_exit import stop_delaying_sigterm
-from queuety.submit.sinks import Sink
+from queuety.submit.sinks import Sink, submit_to, unless_replayed
 from queuety.submit.unsent_jobs import (
     UnsentJob,
     Unstored,
@@ -96,9 +96,14 @@ async def submit(sink: Sink, build: Callable[[], Submission], connection: Any) -
     if not (
         extension and isinstance(connection, extension.AsyncSession | extension.AsyncConnection)
     ):
-        return await offload(lambda: sink.submit(replace(build(), connection=connection)))
-    send = await offload(lambda: sink.prepare(build()), writes=False)
-    ids: list[int] = await connection.run_sync(send)
+        return await offload(lambda: submit_to(sink, replace(build(), connection=connection)))
+    context = step_context()
+
+    def prepare() -> Callable[[object], list[int]]:
+        send = sink.prepare(submission := build())
+        return lambda borrowed: unless_replayed(context, submission, lambda: send(borrowed))
+
+    ids: list[int] = await connection.run_sync(await offload(prepare, writes=False))
     return ids
 
 

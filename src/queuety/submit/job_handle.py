@@ -5,7 +5,7 @@ from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 import queuety.model  # for the hint `queuety.JobRecord`, whose module is loaded on first use
 from queuety.model.errors import OptionError
-from queuety.model.validators import Duration
+from queuety.model.validators import Duration, Key
 from queuety.submit.sinks import Destination, Sink
 
 R = TypeVar("R", covariant=True)
@@ -23,6 +23,21 @@ class JobClient(Protocol):
     def cancel(self, job_id: int) -> bool: ...
 
     def retry(self, job_id: int) -> int: ...
+
+    def signal(
+        self,
+        run_id: "JobHandle[Any]",
+        name: str,
+        data: object = None,
+        *,
+        key: Key | None = None,
+        wait_id: str | None = None,
+        connection: object = None,
+    ) -> bool: ...
+
+    def _steps(self, job_id: int) -> list["queuety.StepRecord"]: ...
+
+    def _fork(self, job_id: int, from_step: str) -> int: ...
 
 
 _client_for: list[Callable[[Sink], JobClient]] = []
@@ -68,12 +83,38 @@ class JobHandle(Generic[R]):
         """Make the buried job pending, and return its handle or that of its live duplicate."""
         return JobHandle(self._client.retry(self._id), self._sink, self._rebuild)
 
-    def _require_in(self, destination: Destination) -> None:
+    def signal(
+        self,
+        name: str,
+        data: object = None,
+        key: Key | None = None,
+        connection: object = None,
+        *,
+        wait_id: str | None = None,
+    ) -> bool:
+        """Send the job a signal, which it keeps until `wait_for_signal` reads it.
+
+        A repeat of `key` is ignored, and returns false. With `wait_id`, only that wait is answered.
+        """
+        return self._client.signal(
+            self, name, data, key=key, wait_id=wait_id, connection=connection
+        )
+
+    def steps(self) -> list["queuety.StepRecord"]:
+        """Its steps and waits, in the order in which they were first saved."""
+        return self._client._steps(self._id)
+
+    def fork(self, from_step: str) -> "JobHandle[R]":
+        """Make a new job with the same payload, and with the steps saved before that one."""
+        return JobHandle(self._client._fork(self._id, from_step), self._sink, self._rebuild)
+
+    def _require_in(self, destination: Destination, by: str = "after") -> None:
         """In another database, the id would be another job's."""
         if _database_of(self._sink) != _database_of(destination):
+            remedy = "handle.id" if by == "after" else "find_job(handle.id)"
             raise OptionError(
-                f"after: job {self._id} is in another database, so this job cannot wait for it; "
-                "if it is the same database under another URL, pass handle.id"
+                f"{by}: job {self._id} is in another database, so this job cannot wait for it; "
+                f"if it is the same database under another URL, pass {remedy}"
             )
 
     def __await__(self) -> Generator[Any, None, R]:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from queuety.model.control_flow import DeferJob
+from queuety.model.control_flow import NOT_FAILURES
 from queuety.model.current_job import CurrentJob, current_job
 
 _FLUSH_MILLISECONDS = 500
@@ -37,7 +37,7 @@ def restore(headers: Mapping[str, str]) -> Iterator[None]:
         ) as span:
             try:
                 yield
-            except DeferJob:
+            except NOT_FAILURES:
                 raise
             except BaseException as raised:
                 error = job._reporter.as_reported(raised)

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 
+from msgspec.structs import replace
+
+from queuety.model.current_job import StepContext, step_context
 from queuety.model.errors import DispatchError
 from queuety.model.framework import Block
 from queuety.model.jobs.submission import Submission
@@ -83,9 +86,39 @@ def current_sink(own: Sink | None = None) -> Sink:
             "a job was dispatched while the app was being imported, which every worker does; "
             'move the call under `if __name__ == "__main__":`'
         )
+    if (context := step_context()) and not context.step_id and context.job._steps:
+        context.job._steps.go_on_unwinding()
     if _interceptors:
         return _interceptors[-1]
-    return own or _preferred.get() or default_sink()
+    return own or real_sink()
+
+
+def real_sink() -> Sink:
+    """The default one, as it is without a fake."""
+    return _preferred.get() or default_sink()
+
+
+def submit_to(sink: Sink, submission: Submission) -> list[int]:
+    """Every dispatch leaves through here, or through the next."""
+    return submit_from(step_context(), sink, submission)
+
+
+def submit_from(context: StepContext | None, sink: Sink, submission: Submission) -> list[int]:
+    """For one that was made in that context, which may be another thread's."""
+    if context is None:
+        return sink.submit(submission)
+    is_in_a_transaction = context.connection is not None and submission.connection is None
+    if is_in_a_transaction and sink.settings.database_url == real_sink().settings.database_url:
+        submission = replace(submission, connection=context.connection)
+    return unless_replayed(context, submission, lambda: sink.submit(submission))
+
+
+def unless_replayed(
+    context: StepContext | None, submission: Submission, send: Callable[[], list[int]]
+) -> list[int]:
+    if context is None or context.step_id:
+        return send()
+    return context.steps.dispatch_once(submission, send)
 
 
 def interceptor() -> Interceptor | None:

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from queuety.model.current_job import CurrentJob
+from queuety.model.current_job import CurrentJob, step_context
 from queuety.model.errors import DispatchError, QueuetyError
 from queuety.model.jobs.submission import Receipt, Submission
 from queuety.model.options import NO_OPTIONS
 from queuety.submit import write_retries
 from queuety.submit.finalizers import is_collecting
 from queuety.submit.job_specs import PreparedJob, specify
-from queuety.submit.sinks import Sink
+from queuety.submit.sinks import Sink, submit_from
 
 log = logging.getLogger("queuety")
 
@@ -40,6 +40,7 @@ class UnsentJob(write_retries.Write):
         self.id: int | None = None
         self.made_in: object = _current_thread_or_task()  # None once the builder is gone
         self.process = os.getpid()
+        self._made_from = step_context()
         self._is_dropped = False
         self._receipt: Receipt | None = None
         self._block = sink.block(self._send_before_commit, self._roll_back)
@@ -178,7 +179,7 @@ class UnsentJob(write_retries.Write):
             self.options = replace(self.options, after=tuple(sorted({*self.options.after, *ids})))
         submission = Submission([specify(self.job, self.options)], None, connection)
         submission.receipt, submission.max_wait = self._receipt, max_wait
-        return self.sink.submit(submission)[0]
+        return submit_from(self._made_from, self.sink, submission)[0]
 
     def _id_for_a_dependent(self, max_wait: float | None) -> int:
         with self.lock:

@@ -35,6 +35,7 @@ _MANY_REFUSED = 10  # jobs in a row that could not start, after which health fai
 _FAILED_TO: dict[RowKind, str] = {
     "outcome": "the outcome of job {} cannot be stored",
     "progress": "the progress of job {} cannot be stored",
+    "step": "a step of job {} cannot be stored",
     "job": "job {} cannot be changed",
     "run": "run {} cannot go on",
     "batch": "batch {} cannot go on",

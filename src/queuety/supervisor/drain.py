@@ -19,6 +19,7 @@ from queuety.model import framework
 from queuety.model.errors import DatabaseError
 from queuety.model.jobs.attempts import NOT_RUN, ClaimedJob, Outcome, share_states
 from queuety.model.options import AttemptPolicy
+from queuety.model.steps.store_calls import StoreAnswer, StoreCall
 from queuety.model.thread_support import can_signal_main_thread
 from queuety.runner.executor import Executor
 from queuety.runner.interrupts import INTERRUPT_SIGNAL, Interrupter
@@ -31,6 +32,7 @@ from queuety.store import clock_correction
 from queuety.store.db.database import Database
 from queuety.store.db.transaction import Busy, Transaction
 from queuety.store.jobs import settlement
+from queuety.store.steps import calls
 from queuety.store.workers import Worker
 from queuety.supervisor.bad_rows import BadRows, refusal_of
 from queuety.supervisor.claim_planning import Capacity
@@ -65,6 +67,7 @@ class Drain:
         self._app.share_clients()
         self._executor = self._new_executor()
         self._attempts = 0
+        self._borrowed, self._borrowed_lock = database.borrowed_connection(), threading.Lock()
         self._outbox = Outbox()  # only for starts and dry runs
         self._interrupted: list[Outcome] = []
         self._refused: list[Outcome] = []
@@ -109,6 +112,18 @@ class Drain:
             self._database.write(settlement.save_progress, {(job.id, job.claim): data})
         except DatabaseError as error:
             log.warning("the progress of job %d was dropped: %s", job.id, error)
+
+    def call_store(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
+        """From any of the job's threads, none of which could see into a test's transaction."""
+        if self._borrowed is None:
+            return self._database.write(calls.serve_one, call)
+        with self._borrowed_lock:
+            return self._database.write_on(self._borrowed, calls.serve_one, call)
+
+    async def call_store_async(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
+        from asyncio import to_thread
+
+        return await to_thread(self.call_store, call, renewed_at)
 
     def _run_what_is_due(self) -> None:
         self._apply_changed_limits()

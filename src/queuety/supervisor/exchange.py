@@ -11,6 +11,7 @@ from queuety.model.flow.turns import Alternation
 from queuety.model.jobs.attempts import Claim, Outcome, RateStart
 from queuety.model.jobs.state_machine import Change
 from queuety.model.limits.wait_list_review import BUSY_SECONDS, Demand
+from queuety.model.steps.store_calls import StoreAnswer, StoreCall
 from queuety.runner.protocol import Manifest
 from queuety.store.db.quota import Quota
 from queuety.store.db.transaction import Transaction
@@ -20,6 +21,7 @@ from queuety.store.jobs.next_due import NextDue
 from queuety.store.limits import rechecks, wait_list_review
 from queuety.store.limits.limit_locks import lock_and_read
 from queuety.store.owners import cancel_and_wake
+from queuety.store.steps import calls
 from queuety.store.workers import Worker
 from queuety.store.workflows import job_events
 from queuety.supervisor.admission import Allowance
@@ -33,6 +35,7 @@ _LOCKED_SECONDS = 0.05  # when another transaction has every job that is due
 class Request(Struct, kw_only=True):
     outcomes: Sequence[Outcome] = ()
     progress: dict[Claim, bytes] = {}
+    calls: Sequence[StoreCall] = ()
     starts: dict[Claim, RateStart] = {}
     runners_for_hooks: dict[int, int] = {}  # a job's id, and the runner that has its exception
     capacities: Sequence[Capacity] = ()
@@ -59,6 +62,7 @@ class Reply(Struct):
     deferred: list[Outcome]
     refused: list[Outcome]
     unsaved_progress: dict[Claim, bytes]
+    answers: Sequence[StoreAnswer | None] = ()  # to the calls. None for one to bring again
     hooks: list[ClaimedBatch] = field(default_factory=list)
     batches: list[ClaimedBatch] = field(default_factory=list)
     plan: ClaimPlan | None = None
@@ -79,8 +83,9 @@ def exchange(tx: Transaction, worker: Worker, request: Request) -> Reply:
     tx.quota = Quota.for_an_exchange()
     to_review = tx.limits_to_review = set[str]()
     unsaved_progress = settlement.save_progress(tx, request.progress)
+    answers = calls.serve(tx, request.calls) if request.calls else ()
     settled = settlement.settle(tx, request.outcomes, unsaved_progress, request.starts)
-    reply = Reply(*settled, unsaved_progress)
+    reply = Reply(*settled, unsaved_progress, answers)
     audit = claims.ask_for_claims(tx, worker.id) if request.audit else None
     if request.runners_for_hooks:
         reply.hooks = _claim_hooks(tx, worker, reply.changes, request.runners_for_hooks)

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -124,12 +125,15 @@ class ExchangeLoop:
         has_turn = now >= permits_at and not self._has_just_permitted
         capacities = [] if has_turn else self._capacities(now)
         go_at = math.inf if has_turn else max(self._retry_at, self._next_start(capacities))
+        calls_at = math.inf if has_turn else max(self._retry_at, outbox.calls.due_at)
         if now >= go_at:
             self._start_exchange(capacities, now)
         elif now >= permits_at:
             self._start_permits(outbox.take_permits_wanted())
+        elif now >= calls_at:
+            self._start_calls()
         else:
-            return min(go_at, permits_at)
+            return min(go_at, permits_at, calls_at)
         return math.inf
 
     def finish(self, max_wait: float) -> bool:
@@ -141,7 +145,29 @@ class ExchangeLoop:
         self._bulk.start_if_worthwhile()
         request = self._request(capacities, now)
         self._has_just_permitted, self._is_saving_progress = False, bool(request.progress)
-        on_reply, on_failure = partial(self._act_on, request), partial(self._back_off, request)
+        self._send(request, partial(self._act_on, request))
+
+    def _start_calls(self) -> None:
+        """An exchange that does nothing else, since jobs stand still until it is over."""
+        self._has_just_permitted = self._is_saving_progress = False
+        self._send(Request(), lambda reply: None)
+
+    def _send(self, request: Request, act_on: Callable[[Reply], None]) -> None:
+        calls, good_until = self._pool.outbox.calls, self._heartbeat.good_until
+        taken = calls.take()
+        request.calls = [it.call for it in taken]
+
+        def on_reply(reply: Reply) -> None:
+            if self._backoff:
+                log.info("the database is back")
+            self._backoff = 0.0
+            calls.answer(taken, reply.answers, good_until)
+            act_on(reply)
+
+        def on_failure(error: DatabaseError) -> None:
+            calls.put_back(taken)
+            self._back_off(request, error)
+
         self._thread.start(partial(self._run, request), on_reply, on_failure)
 
     def _start_permits(self, wanted: set[Claim]) -> None:
@@ -260,9 +286,6 @@ class ExchangeLoop:
         self._heartbeat.exchange_problems = problems
 
     def _act_on(self, request: Request, reply: Reply) -> None:
-        if self._backoff:
-            log.info("the database is back")
-        self._backoff = 0.0
         self._pool.outbox.deferred, self._pool.outbox.refused = reply.deferred, reply.refused
         self._pool.outbox.put_back(Reports((), reply.unsaved_progress, {}))
         if math.isfinite(reply.round_trip):

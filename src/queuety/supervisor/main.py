@@ -28,6 +28,7 @@ from queuety.supervisor.code_reload import CodeWatch
 from queuety.supervisor.exchange_loop import ExchangeLoop
 from queuety.supervisor.maintenance.background_threads import Background
 from queuety.supervisor.maintenance.cleanup import (
+    ChildSweep,
     Purging,
     cancel_stray_deliveries,
     end_undeliverable,
@@ -255,6 +256,7 @@ def _start_maintenance(
     in_turn("sweep of sequences", flow.sweep_sequences, first_in=1.5)
     in_turn("sweep of wait lists", flow.sweep_wait_lists, first_in=1.5)
     in_turn("sweep of fair keys", flow.sweep_keys, first_in=1.5)
+    in_turn("sweep of child jobs", ChildSweep(database).step, first_in=2.0)
     in_turn("folding of metrics", lambda: fold_metrics(database, settings.metrics_days))
     in_turn("sweep of webhooks", lambda: cancel_stray_deliveries(database), first_in=2.0)
     in_turn("sweep of deliveries", lambda: end_undeliverable(database), first_in=2.0)

@@ -11,6 +11,7 @@ from queuety.model.jobs.attempts import Claim, ClaimedJob, Outcome, RateStart, V
 from queuety.model.jobs.claim_tokens import UNCLAIMED
 from queuety.model.limits.limit import START_WITHIN, start_margin
 from queuety.supervisor.dry_runs import DryRuns
+from queuety.supervisor.pending_calls import PendingCalls
 
 MOST_BYTES = 8 << 20  # of the results that one exchange stores, beyond the last of them
 _SMALL_RESULT = 200  # bytes
@@ -31,6 +32,7 @@ class Outbox:
         self.taken_back_from: set[int] = set()  # the runners whose unstarted jobs are in `outcomes`
         self.progress: dict[Claim, bytes] = {}
         self.starts: dict[Claim, RateStart] = {}
+        self.calls = PendingCalls()
         self.dry_runs = DryRuns()
         self.throttles = RecentThrottles()
         self.has_new_throttles = False  # for which the runners' jobs have not been looked through
@@ -73,7 +75,7 @@ class Outbox:
 
     def note_last_attempt(self, outcome: Outcome) -> None:
         """A large outcome is not written again and again, but settled without delay."""
-        if outcome.fault or len(outcome.result or b"") > _SMALL_RESULT:
+        if outcome.fault or outcome.steps or len(outcome.result or b"") > _SMALL_RESULT:
             self.since = 0.0
         else:
             self.last_attempts.append(outcome)

@@ -5,11 +5,14 @@ from contextvars import ContextVar
 
 from queuety.definitions.app.finder import Finder
 from queuety.definitions.invoke.runner_hooks import RunnerHooks
+from queuety.durable.attempt import Attempt
 from queuety.model.control_flow import RetryJob
+from queuety.model.current_job import CurrentJob
 from queuety.model.errors import DefinitionError
 from queuety.model.jobs.attempts import ClaimedJob, Outcome, Verdict
 from queuety.model.jobs.faults import errors_in
 from queuety.model.jobs.states import JobStatus
+from queuety.model.steps.flags import IS_AWAITED
 from queuety.runner.executor import Executor
 from queuety.runner.interrupts import Interrupter
 from queuety.runner.isolation.context_vars import InitialContext
@@ -85,6 +88,11 @@ class _EagerExecutor(Executor):
         running_names.set((*running_names.get(), job.handler))
         return super().execute(job)
 
+    def steps_of(self, current: CurrentJob) -> Attempt:
+        steps = super().steps_of(current)
+        steps.is_eager = True
+        return steps
+
     def _verdict(self, error: BaseException) -> Verdict:
         return Verdict.FAILED if isinstance(errors_in(error)[0], RetryJob) else Verdict.GAVE_UP
 
@@ -92,5 +100,6 @@ class _EagerExecutor(Executor):
         """A failure is raised in place of being reported."""
         error, self._error = self._error, None
         outcome.wait, outcome.is_reported = 0.0, True
-        if error and (outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts):
+        is_buried = outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
+        if error and is_buried and not job.step_flags & IS_AWAITED:  # or `gather` raises it
             self._errors.append(error)

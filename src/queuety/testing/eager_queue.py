@@ -88,6 +88,9 @@ class _EagerSink:
         )
         ids = waiting.ids if waiting else sink.submit(submission)
         at_end_of_test(self._clean_up)
+        if submission.spawning:  # their parent must get their failures, so the drain runs them
+            _outermost.get(_Sent([], False)).leads_to_more = True
+            return ids
         sent = _Sent.of(submission, ids)
         run_later = partial(self._run_committed, sent)
         if follow and waiting:

@@ -12,7 +12,7 @@ from queuety.builders.schedules import declared_schedules
 from queuety.definitions import registry
 from queuety.model.batches import BatchRecord
 from queuety.model.errors import DefinitionError, JobNotFound, NotFound
-from queuety.model.jobs.submission import JobSpec, Submission
+from queuety.model.jobs.submission import JobSignal, JobSpec, Submission
 from queuety.model.options import dispatched_options
 from queuety.model.schedules.schedule import Schedule
 from queuety.model.secret_values import masked
@@ -70,7 +70,12 @@ class _Recorder:
 
     def submit(self, submission: Submission) -> list[int]:
         with self._lock:
-            ids = self._ids_for(Submission(submission.jobs, submission.edges))
+            if isinstance(submission.batch_or_run, JobSignal):
+                ids = self.stored_jobs().open().write(store.jobs.submissions.store, submission)
+                return ids and self.batches_and_runs.record(submission)
+            ids = self._ids_for(
+                Submission(submission.jobs, submission.edges, spawning=submission.spawning)
+            )
             if submission.edges is not None:
                 self.chains.append(submission.jobs)
             for job_id, job in zip(ids, submission.jobs, strict=True):
@@ -99,7 +104,7 @@ class _Recorder:
     def _ids_for(self, submission: Submission) -> list[int]:
         """The same that a new database would give."""
         if self._stored or any(map(_depends_on_time, submission.jobs)):
-            return self.stored_jobs().open().write(store.jobs.submissions.insert, submission)
+            return self.stored_jobs().open().write(store.jobs.submissions.store, submission)
         for parent in (parent for job in submission.jobs for parent in job.after):
             if parent not in self.jobs:
                 raise JobNotFound(parent)

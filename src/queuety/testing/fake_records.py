@@ -8,7 +8,7 @@ from msgspec import json
 from queuety.model.batches import CallbackKind
 from queuety.model.jobs.old_workers import without_suffix
 from queuety.model.jobs.payload_notes import without_notes
-from queuety.model.jobs.submission import NewBatch, NewRun, NewSignal, Submission
+from queuety.model.jobs.submission import JobSignal, NewBatch, NewRun, NewSignal, Submission
 from queuety.model.schedules.schedule import Schedule
 from queuety.model.schedules.ticks import Cron, Every
 from queuety.model.workflows.plans import WorkflowPlan
@@ -37,11 +37,12 @@ class RecordedWorkflow:
 
 @dataclass
 class RecordedSignal:
-    run_id: int
+    run_id: int | None
     name: str
     data: Any
     key: str | None = None
     wait_id: str | None = None
+    job_id: int | None = None
 
 
 @dataclass
@@ -72,6 +73,12 @@ class BatchesAndRuns:
                 return [self._workflow(new)]
             case NewSignal() if self._signal(new):
                 return [new.run_id]
+            case JobSignal():
+                data = json.decode(new.data)
+                self.signals.append(
+                    RecordedSignal(None, new.name, data, new.key, new.wait_id, new.job_id)
+                )
+                return [new.job_id]
         return []
 
     def _batch(self, new: NewBatch, jobs: list[Any]) -> int:

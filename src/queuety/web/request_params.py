@@ -29,6 +29,9 @@ class RequestParams:
     def text(self, name: str) -> str:
         return self._fields.get(name, [""])[0]
 
+    def every(self, name: str) -> list[str]:
+        return self._fields.get(name, [])
+
     def optional(self, name: str, check: Callable[[str], T]) -> T | None:
         return validators.optional(name, check, self.text(name) or None)
 

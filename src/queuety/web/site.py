@@ -47,6 +47,8 @@ _ACTIONS: dict[str, Action] = {
     "/schedules/pause": partial(single.set_schedule_paused, True),
     "/schedules/resume": partial(single.set_schedule_paused, False),
     "/schedules/run": single.run_schedule,
+    "/jobs/{job}/signal": single.signal_job,
+    "/jobs/{job}/fork": single.fork_job,
     "/batches/{batch}/retry": bulk.retry_group,
     "/batches/{batch}/cancel": single.cancel_batch,
     "/workflows/{run}/signal": single.signal_run,

@@ -4,12 +4,15 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from django.db import Error, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from queuety.model.errors import DatabaseError
 from queuety.model.framework import FollowTransaction, TransactionEnd
+from queuety.store.sink import DatabaseSink
+from queuety.submit.sinks import real_sink
 
 Report = Callable[[TransactionEnd], object]
 
@@ -281,12 +284,33 @@ def around_a_job() -> Iterator[None]:
         yield
 
 
+def is_in_a_jobs_block() -> bool:
+    """The blocks around a `drain()` are not the job's own."""
+    every: Sequence[Any] = connections.all(initialized_only=True)
+    innermost = (it.atomic_blocks[-1] for it in every if it.atomic_blocks)
+    return any(
+        not (it._from_testcase or hasattr(it, "queuety_is_around_a_job")) for it in innermost
+    )
+
+
+@contextmanager
+def for_a_step(connection: BaseDatabaseWrapper) -> Iterator[object]:
+    with transaction.atomic(connection.alias):
+        if connection.vendor == "sqlite":
+            # It takes the write lock. A transaction that had read first would not wait for that.
+            cast(DatabaseSink, real_sink()).open().write(lambda tx: None)
+        yield connection.connection
+        if connection.needs_rollback:  # `atomic()` would roll back in silence
+            raise DatabaseError("the step's transaction was marked for rollback")
+
+
 @contextmanager
 def _savepoint(connection: Any) -> Iterator[None]:
     """It is rolled back only if it must be, since a worker keeps what a failed job wrote."""
     block: Any = transaction.atomic(connection.alias)
     # In a test, the job's own block is still the outermost one, and so may be `durable`.
     block._from_testcase = connection.atomic_blocks[-1]._from_testcase
+    block.queuety_is_around_a_job = True
     with _uncounted(connection):
         block.__enter__()
     try:

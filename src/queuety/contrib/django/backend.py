@@ -40,7 +40,7 @@ from queuety.model.options import NO_OPTIONS, Options
 from queuety.model.times import from_stored
 from queuety.payloads.arguments import Arguments
 from queuety.submit.job_specs import check_dispatch_options, specify
-from queuety.submit.sinks import current_sink
+from queuety.submit.sinks import current_sink, submit_to
 from queuety.submit.unsent_jobs import send_unsent_jobs
 
 _declared: dict[str, AnyTask] = {}  # by module path: all that a row can name
@@ -98,7 +98,7 @@ class QueuetyBackend(BaseTaskBackend):
             replace(options.over(self._job_options), priority=task.priority),
         )
         receipt = Receipt()
-        (job_id,) = sink.submit(Submission([spec], receipt=receipt))
+        (job_id,) = submit_to(sink, Submission([spec], receipt=receipt))
         # Inside a transaction, or the fake, the receipt is left blank.
         stored = receipt.created_at or default_client._open().read(
             store.jobs.submissions.creation_time, job_id

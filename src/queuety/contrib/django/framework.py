@@ -118,6 +118,13 @@ class Django:
     def transaction_elsewhere(self, database_url: str) -> FollowTransaction | None:
         return atomic_blocks.elsewhere_than(self.connection_to(database_url))
 
+    def is_in_a_jobs_block(self) -> bool:
+        return atomic_blocks.is_in_a_jobs_block()
+
+    def transaction_on(self, database_url: str) -> AbstractContextManager[object] | None:
+        wrapper = self.connection_to(database_url)
+        return None if wrapper is None else atomic_blocks.for_a_step(wrapper)
+
     def after_commit(self, call: Callable[[], object]) -> bool:
         return atomic_blocks.after_commit(call)
 

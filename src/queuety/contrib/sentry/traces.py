@@ -6,7 +6,7 @@ from typing import Any
 
 import sentry_sdk
 
-from queuety.model.control_flow import DeferJob
+from queuety.model.control_flow import NOT_FAILURES
 from queuety.model.jobs.attempts import ClaimedJob
 
 _TRACE, _BAGGAGE = "sentry-trace", "sentry-baggage"  # OpenTelemetry stores a `baggage` of its own
@@ -36,7 +36,7 @@ def span_of(job: ClaimedJob, stored: Mapping[str, str]) -> Iterator[None]:
     with _started(job, stored):
         try:
             yield
-        except DeferJob as error:  # which must not mark the span as failed
+        except NOT_FAILURES as error:  # which must not mark the span as failed
             deferral = error
     if deferral:
         raise deferral

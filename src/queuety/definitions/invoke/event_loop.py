@@ -100,6 +100,11 @@ class LoopTask:
         self._task: asyncio.Task[Any] | None = None
         self._is_cancelled = False
 
+    @property
+    def task(self) -> object:
+        """While the job's code runs."""
+        return self._task
+
     def cancel(self, on_received: Callable[[], object] | None = None) -> None:
         self._loop.call_soon_threadsafe(self._cancel, on_received)
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from queuety.model.jobs.faults import Fault
 from queuety.model.jobs.owners import Owner
+from queuety.model.steps.store_calls import StepsOutcome
 
 if TYPE_CHECKING:
     from queuety.model.workflows.digests import Digested
@@ -40,6 +41,8 @@ class Candidate(Struct, array_like=True, gc=False):
     payload_size: int
     payload: bytes | None  # unless it is large: then it is read only if the job is claimed
     runs_alone: int | None = None  # since it was in a shared process that crashed
+    created_at: int = 0
+    step_flags: int | None = None
     # The rest are not stored, but decided as the claim is planned.
     is_limited: bool = False  # by a limit of its own, or by its queue's budget
     runner: int | None = None  # if it matters that this runner will run its jobs in order
@@ -65,6 +68,8 @@ class Candidate(Struct, array_like=True, gc=False):
             self.turns,
             self.expires_at,
             self.is_dry_run,
+            self.created_at,
+            self.step_flags or 0,
         )
 
 
@@ -84,6 +89,8 @@ class ClaimedJob(Struct, array_like=True, gc=False):
     turns: Turns | None = None
     expires_at: float | None = None  # monotonic
     is_dry_run: bool = False  # the runner only says whether it could have started it
+    created_at: int = 0
+    step_flags: int = 0
     run_state: bytes | None = None  # for an item of a for_each, whose payload lacks it
 
     @property
@@ -137,6 +144,8 @@ class Outcome(Struct, array_like=True, gc=False):
     options: bytes | None = None  # to be stored in place of those that it has
     turns: Turns | None = None  # that it keeps
     is_reported: bool = False  # its failure, to the app's own logging
+    # A wait and a restart have no verdicts of their own, which a 0.1 worker could not recover.
+    steps: StepsOutcome | None = None
 
     @classmethod
     def given_back(cls, job_id: int, claim: int) -> Self:

@@ -34,7 +34,7 @@ def as_stored(template: JobTemplate, payload: bytes = b"{}") -> JobTemplate:
 
 def suffixed_for(handler: str, options: bytes | None) -> str | None:
     """None if a job with these options needs no other name."""
-    return _suffixed(handler) if options and _has_new_option(options) else None
+    return suffixed(handler) if options and _has_new_option(options) else None
 
 
 def has_new_encoding(payload: bytes) -> bool:
@@ -54,9 +54,9 @@ def _has_new_option(options: bytes) -> bool:
 
 @lru_cache(maxsize=4096)
 def _with_suffix(template: JobTemplate) -> JobTemplate:
-    return replace(template, handler=_suffixed(template.handler))
+    return replace(template, handler=suffixed(template.handler))
 
 
-def _suffixed(handler: str) -> str:
+def suffixed(handler: str) -> str:
     longer = without_suffix(handler) + SUFFIX
     return longer if len(longer) <= MAX_NAME_LENGTH else handler

@@ -11,6 +11,9 @@ from queuety.model.jobs.owners import Owner
 from queuety.model.jobs.states import COMPLETED, State
 from queuety.model.limits.limit import without_skipping
 from queuety.model.options import why_unreadable
+from queuety.model.steps.flags import HAS_SAVED
+from queuety.model.steps.store_calls import StepsOutcome
+from queuety.model.steps.waits import stored_wait
 from queuety.model.times import shown
 
 UNKNOWN_RETRY_SECONDS = 30.0
@@ -42,6 +45,11 @@ class StoredJob(Struct, array_like=True, gc=False):
     unknown_for: float | None  # seconds since a worker first failed to find its definition
     waited: int | None  # microseconds, from when it was due until it was claimed
     has_listeners: bool  # whether there is any webhook
+    step_flags: int | None = None
+    current_wait: bytes | None = None
+
+    def has(self, flag: int) -> bool:
+        return bool((self.step_flags or 0) & flag)
 
 
 class Change(Struct, gc=False):
@@ -52,6 +60,7 @@ class Change(Struct, gc=False):
     error: str | None = None  # None keeps what the job has
     fault: Fault | None = None  # set when an attempt failed
     wait: float | None = None  # None keeps the job's time
+    until: int | None = None  # in place of `wait`, for a job that waits in its own code
     jitter: float = 0.0
     throttle: float = 0.0  # seconds for which jobs like it must not start
     refund: bool = False
@@ -66,6 +75,7 @@ class Change(Struct, gc=False):
     has_hook: bool = False
     is_reported: bool = False  # its fault, to the app's own logging
     is_for_a_parent: bool = False  # it is cancelled because a job ahead of it will never complete
+    steps: StepsOutcome | None = None
     dependents: Sequence[int] = ()  # that stop waiting for it, filled in when they are locked
     hook_ids: Sequence[int] = ()  # filled in when the hooks are queued
 
@@ -76,12 +86,14 @@ def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
             return Change(job, State.DELETED, seconds=outcome.seconds)
         error = outcome.fault.message if outcome.fault else None
         return Change(job, COMPLETED, outcome.result, outcome.seconds, error)
-    if needs_permit(outcome.claim) and job.attempts < job.max_attempts:
+    # A saved step also sets the attempts back, but then the job has run for some time.
+    if needs_permit(outcome.claim) and job.attempts < job.max_attempts and outcome.seconds is None:
         return _never_permitted(job, outcome)
     change = _unless_completed(job, outcome)
     change.turns, change.throttle = outcome.turns, outcome.throttle
     change.never_started = not outcome.has_started and change.state is not State.BURIED
-    if job.limits and not change.never_started:
+    change.steps = None if job.stop_as else outcome.steps
+    if job.limits and (job.has(HAS_SAVED) or not change.never_started):
         # To skip it now would call its work done, so from here on it waits for its key.
         limits = without_skipping(job.limits)
         if limits != job.limits:
@@ -101,6 +113,8 @@ def _unless_completed(job: StoredJob, outcome: Outcome) -> Change:
     if job.stop_as is not None:
         return on_request(job, job.stop_as, refund=not outcome.has_started)
     match outcome.verdict:
+        case Verdict.DEFERRED if outcome.steps and outcome.steps.is_waiting:
+            return _once_waiting(job)
         case Verdict.DEFERRED:
             return Change(job, _pending(outcome.wait), wait=outcome.wait, refund=True)
         case Verdict.GIVEN_BACK:
@@ -161,6 +175,13 @@ def _after_failure(job: StoredJob, outcome: Outcome) -> Change:
         change.state, change.wait = _pending(outcome.wait), outcome.wait
         change.jitter = outcome.jitter
     return change
+
+
+def _once_waiting(job: StoredJob) -> Change:
+    """What it waits for may have come while its code was unwinding."""
+    if job.current_wait is None or (wait := stored_wait(job.current_wait)).is_over:
+        return Change(job, State.READY, wait=0.0, refund=True)
+    return Change(job, State.SCHEDULED, until=wait.until, refund=True)
 
 
 def _once_unknown(job: StoredJob, outcome: Outcome) -> Change:

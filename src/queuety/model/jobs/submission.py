@@ -1,6 +1,6 @@
 """What every way of dispatching boils down to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from queuety.model.flow.rules import flow_of
 from queuety.model.jobs.owners import Owner
 from queuety.model.options import JobTemplate, dispatched_options
+from queuety.model.steps.store_calls import StoreCall
 from queuety.model.stored_json import decode
 
 if TYPE_CHECKING:
@@ -73,6 +74,21 @@ class NewSignal(Struct):
     wait_id: str | None
 
 
+class JobSignal(Struct):
+    job_id: int
+    name: str
+    data: bytes
+    key: str | None
+    wait_id: str | None
+
+
+class Spawning(Struct):
+    """Makes the jobs the children of a running job, in one commit with its checkpoint."""
+
+    call_for: Callable[[list[int]], StoreCall]  # is given their ids
+    is_detached: bool
+
+
 class Receipt(Struct):
     """The row that a job was last given, by which to tell later whether that was committed."""
 
@@ -90,9 +106,10 @@ class Submission(Struct):
     # Positions in `jobs`: one that goes first, and one that waits for it. None for unrelated jobs.
     edges: Sequence[tuple[int, int]] | None = None
     connection: object = None
-    batch_or_run: NewBatch | NewRun | NewSignal | None = None
+    batch_or_run: NewBatch | NewRun | NewSignal | JobSignal | None = None
     receipt: Receipt | None = None  # for one job that is submitted until it is stored
     max_wait: float | None = None  # for a lock, if that is to be less than the database's timeout
+    spawning: Spawning | None = None
 
     @property
     def unique_keys(self) -> set[str]:
@@ -101,4 +118,5 @@ class Submission(Struct):
 
     @property
     def is_one_row(self) -> bool:
-        return len(self.jobs) == 1 and self.jobs[0].is_one_row and not self.batch_or_run
+        is_only_a_job = len(self.jobs) == 1 and not (self.batch_or_run or self.spawning)
+        return is_only_a_job and self.jobs[0].is_one_row

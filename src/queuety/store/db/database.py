@@ -17,6 +17,7 @@ from queuety.model import framework
 from queuety.model.errors import DatabaseError, JobStateError, NotFound, OptionError
 from queuety.model.times import micros
 from queuety.settings import Settings, engine_of
+from queuety.store.db.app_transactions import AppTransactions
 from queuety.store.db.connection_pool import IdleConnections, fork_lock
 from queuety.store.db.transaction import Busy, Transaction
 from queuety.store.engines import engine_for
@@ -36,6 +37,7 @@ _MOST_IDLE_IN_A_WORKER = 2  # for its exchanges and its maintenance. The watch h
 class Database:
     def __init__(self, settings: Settings, *, for_worker: bool = False) -> None:
         self.engine = engine_for(settings, for_worker=for_worker)
+        self.app_transactions = AppTransactions(self.engine)
         self.clock_offset = 0
         self.borrows = False  # a framework's connection, while that is in a transaction
         self._url = settings.database_url
@@ -126,6 +128,7 @@ class Database:
 
     def close(self) -> None:
         self._pool.empty()
+        self.app_transactions.close()
 
     def _borrowing(self, borrowed: object, work: Callable[[Transaction], T], *, writes: bool) -> T:
         connection, deadline = driver_connection(borrowed), time.monotonic() + self.engine.timeout

@@ -19,8 +19,8 @@ class Busy(Exception):
     """Another transaction has a row that this one needs. It lets go of its own, and starts over."""
 
 
-# An outcome, a report of progress and a job that is to start each go by the id of their job.
-RowKind = Literal["outcome", "progress", "job", "run", "batch"]
+# All but the last two go by the id of their job.
+RowKind = Literal["outcome", "progress", "step", "job", "run", "batch"]
 RowKey = tuple[RowKind, int]
 
 
@@ -52,6 +52,7 @@ class Transaction(StatementRunner):
         self.keyring = engine.keyring
         self.wakes_workers = False  # as it commits, since they may have new work
         self.uncommitted: str | None = None  # the token under which the jobs that it adds wait
+        self.new_job_ids: list[int] | None = None  # of those that it adds, if anyone wants them
         self.run_storage: object = None  # the workflow runs that it has locked
         self.row_filter: RowFilter | None = None
         self.quota = Quota()

@@ -113,8 +113,15 @@ def _webhook(row: Row, recode: Recode) -> Row:
     return {"definition": encode_over(it, row["definition"])}
 
 
+def _whole_values(name: str, table: TableClause, *columns: str) -> RowKind:
+    def each(row: Row, recode: Recode) -> Row:
+        return {it: recode(row[it]) for it in columns if row[it]}
+
+    return RowKind(name, table, columns, each)
+
+
 RUNS = RowKind("workflow runs", tables.runs, ("state", "plan", "progress"), _run)
-# Jobs come last, since the others hand values on to new jobs.
+# Each comes after those that hand values on to it.
 KINDS = (
     RowKind("webhooks", tables.webhooks, ("definition",), _webhook),
     RowKind("schedules", tables.schedules, ("definition",), _schedule),
@@ -127,4 +134,7 @@ KINDS = (
         _job,
         ("handler", "owner_kind"),
     ),
+    _whole_values("results of child jobs", tables.child_endings, "result"),
+    _whole_values("signals", tables.signals, "data"),
+    _whole_values("steps", tables.checkpoints, "entry", "result"),
 )

@@ -47,6 +47,7 @@ class Index(NamedTuple):
 class Engine(ABC):
     dialect: ClassVar[Dialect]
     error: ClassVar[type[Exception]]
+    sqlalchemy_url: ClassVar[str]  # which names only the driver
     column_types: ClassVar[Mapping[str, str]]  # for serial, name, hash, text and bytes
     retry_pause: ClassVar[float]
     # Whether those who wait on an insert that is rolled back are left locking its neighbourhood.
@@ -76,6 +77,14 @@ class Engine(ABC):
     @abstractmethod
     def borrow(self, connection: object, writes: bool) -> AbstractContextManager[Any]:
         """A cursor in the caller's transaction. If the block raises, what it wrote is undone."""
+
+    @abstractmethod
+    def connect_for_app(self) -> Any:
+        """For the app's own statements, so with none of our session's settings."""
+
+    def begin_for_app(self) -> Sequence[str]:
+        """What each transaction on such a connection begins with."""
+        return ()
 
     def begin(self, connection: Any, statements: Sequence[str]) -> Any:
         """Begin a transaction of our own, and return its cursor."""

@@ -10,6 +10,7 @@ from queuety.model.flow.throttles import handler_throttle_id, with_throttle, wit
 from queuety.model.jobs.attempts import Candidate
 from queuety.model.jobs.owners import INTERNAL
 from queuety.model.jobs.state_machine import Change
+from queuety.model.steps.flags import HAS_SAVED
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow import expiry, sequence_order, throttles
 from queuety.store.limits import wait_lists
@@ -32,7 +33,8 @@ class FlowCheck:
     def screen(self, found: list[Candidate]) -> list[Candidate]:
         """Return those that only a limit can stop."""
         flows = {it.id: flow for it in found if it.options and (flow := flow_of(it.options))}
-        if flows and (expiring := [it for it in found if it.id in flows and flows[it.id].expires]):
+        unstarted = (it for it in found if it.id in flows and not (it.step_flags or 0) & HAS_SAVED)
+        if flows and (expiring := [it for it in unstarted if flows[it.id].expires]):
             too_late, changes = expiry.screen(self._tx, expiring)
             self.expired += changes
             self.undecided += len(too_late) - len(changes)

@@ -10,6 +10,7 @@ from queuety.model.jobs.attempts import Candidate
 from queuety.model.jobs.state_machine import Change, StoredJob, on_expiry
 from queuety.model.jobs.states import OPEN, State
 from queuety.model.options import why_unreadable
+from queuety.model.steps.flags import HAS_SAVED
 from queuety.model.times import SECOND
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow import deadlines
@@ -57,7 +58,7 @@ def screen(tx: Transaction, expiring: Sequence[Candidate]) -> tuple[set[int], li
 
 def _can_expire(job: StoredJob) -> bool:
     """Or else the row is stale. After a TRUNCATE, it may even be of an earlier job with this id."""
-    if job.state not in OPEN:
+    if job.state not in OPEN or job.has(HAS_SAVED):
         return False
     flow = flow_of(job.options)
     return bool(flow.expires if flow else why_unreadable(job.options, None))

@@ -18,13 +18,15 @@ from queuety.store.limits.rate_events import add
 from queuety.store.owners import owned_jobs
 from queuety.store.sql.expressions import OneOf, Param
 from queuety.store.sql.tables import dependencies, force_index, in_state, jobs, rate_events, runs
+from queuety.store.steps import children
 
 _MOST_OF_A_RUN = 100
 
 _JOBS = force_index(
     "PRIMARY",
     select(jobs.c.id, jobs.c.state, jobs.c.limits, jobs.c.wait_list, jobs.c.options).where(
-        OneOf(jobs.c.id, "ids"), in_state(State.READY, State.BLOCKED, State.WAITING)
+        OneOf(jobs.c.id, "ids"),
+        in_state(State.READY, State.BLOCKED, State.WAITING, State.SCHEDULED),
     ),
 )
 _PARENTS = select(dependencies.c.parent_id).where(OneOf(dependencies.c.job_id, "ids"))
@@ -85,12 +87,14 @@ def first_to_run(tx: Transaction, awaited: Collection[int]) -> Ahead:
     limits: set[Limit] = set()
     heads: set[int] = set()
     while ids:
-        waiting, sequence_ids, rows = [], set(), tx.rows(_JOBS, ids=sorted(ids))
+        waiting, parents, sequence_ids, rows = [], [], set(), tx.rows(_JOBS, ids=sorted(ids))
         fair = [row[0] for row in rows if row[1] == State.BLOCKED and row[3] is None]
         has_a_turn = set(OF_QUEUES.having(tx, fair))
         for job_id, state, stored, wait_list, options in rows:
             if state == State.WAITING:
                 waiting.append(job_id)
+            elif state == State.SCHEDULED:
+                parents.append(job_id)  # if it is in a `gather`
             elif state == State.READY or job_id in has_a_turn:
                 ready.add(job_id)
             elif wait_list == BEHIND_IN_SEQUENCE and (flow := flow_of(options)):
@@ -98,7 +102,8 @@ def first_to_run(tx: Transaction, awaited: Collection[int]) -> Ahead:
             else:
                 limits.update(stored_limits(stored).each)
         heads.update(sequence_members.head_ids(tx, sequence_ids).values())
-        ids = heads.union(tx.column(_PARENTS, ids=waiting) if waiting else ()) - seen
+        ids = heads.union(tx.column(_PARENTS, ids=waiting) if waiting else ())
+        ids = ids.union(children.awaited_by(tx, parents)) - seen
         seen |= ids
     ahead = wait_lists.first_jobs(tx, {limit.limit_id for limit in limits})
     ready.update(job.id for job in ahead if job.is_ready)

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from sqlalchemy import case, null, select, update
+from sqlalchemy import case, select, update
 
 from queuety.model.jobs.attempts import Candidate, Claim, ClaimedJob
 from queuety.model.jobs.claim_tokens import needs_permit, plain_token, token_for
 from queuety.model.jobs.states import Resolution, State
 from queuety.model.limits.limit import stored_slot
 from queuety.model.options import Options
+from queuety.model.steps.flags import HAS_SAVED
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow import fair_queues, job_events
 from queuety.store.jobs import candidates, unique_keys
@@ -19,8 +20,11 @@ from queuety.store.sql.expressions import OneOf, Param, hot, now
 from queuety.store.sql.tables import (
     batches,
     cancellations,
+    child_endings,
+    children,
     deadlines,
     force_index,
+    has_flag,
     in_state,
     is_overdue,
     jobs,
@@ -39,7 +43,7 @@ _CLAIM = hot(
         worker_id=Param("worker_id"),
         claim=Param("claim"),
         started_at=now,
-        progress=null(),
+        progress=case((has_flag(HAS_SAVED), jobs.c.progress)),  # which a replay does not repeat
         wait_list=Param("slot"),
     )
 )
@@ -71,6 +75,8 @@ _HAS_WORK = select(
     | select(batches.c.id).where(batches.c.wake_at <= now).exists()
     | select(cancellations.c.id).where(cancellations.c.wake_at <= now).exists()
     | select(deadlines.c.job_id).where(deadlines.c.wake_at <= now).exists()
+    | select(child_endings.c.id).where(child_endings.c.wake_at <= now).exists()
+    | select(children.c.job_id).where(children.c.cancel_at <= now).exists()
 )
 
 

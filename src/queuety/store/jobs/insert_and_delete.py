@@ -96,8 +96,12 @@ def remove_history(tx: Transaction, ids: list[int]) -> None:
 
 def _insert(tx: Transaction, rows: Sequence[JobRow], specs: Sequence[JobSpec]) -> list[int]:
     if len(specs) == 1:
-        return [tx.engine.insert_job(tx, rows[0], specs[0].payload)]
-    return tx.engine.insert_jobs(tx, rows, [spec.payload for spec in specs])
+        ids = [tx.engine.insert_job(tx, rows[0], specs[0].payload)]
+    else:
+        ids = tx.engine.insert_jobs(tx, rows, [spec.payload for spec in specs])
+    if tx.new_job_ids is not None:
+        tx.new_job_ids += ids
+    return ids
 
 
 def _behind_in_sequence(flows: Mapping[int, Flow]) -> set[int]:

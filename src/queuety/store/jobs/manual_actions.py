@@ -18,6 +18,7 @@ from queuety.store.owners import job_events
 from queuety.store.reports import metrics
 from queuety.store.sql.expressions import OneOf, Param, now
 from queuety.store.sql.tables import ended_at, force_index, in_state, is_purgeable, jobs
+from queuety.store.steps import step_rows
 
 PAGE = 1000
 
@@ -36,7 +37,7 @@ _BURIED = (
 )
 _EXPIRED = force_index(
     "finished",
-    select(jobs.c.id, jobs.c.state, jobs.c.queue)
+    select(jobs.c.id, jobs.c.state, jobs.c.queue, jobs.c.step_flags)
     .where(is_purgeable, ended_at <= now - Param("age"))
     .order_by(ended_at)
     .limit(PAGE)
@@ -91,11 +92,16 @@ def delete_all(tx: Transaction, ids: Sequence[int]) -> int:
     return len(changes)
 
 
-def purge_page(tx: Transaction, older_than: float) -> int:
+def purge_page(tx: Transaction, older_than: float) -> tuple[int, bool]:
+    """Return how many jobs were removed, and whether there may be more."""
     expired = tx.allowed("job", tx.rows(_EXPIRED, age=micros(older_than)), itemgetter(0))
-    remove_jobs(tx, [job_id for job_id, _, _ in expired])
-    metrics.count_purged(tx, (queue for _, state, queue in expired if state == State.COMPLETED))
-    return len(expired)
+    flags = {job_id: int(it) for job_id, _, _, it in expired if it}
+    left = step_rows.too_many_to_remove(tx, flags)
+    removed = [row for row in expired if row[0] not in left]
+    step_rows.remove_all(tx, {job_id: it for job_id, it in flags.items() if job_id not in left})
+    remove_jobs(tx, [row[0] for row in removed])
+    metrics.count_purged(tx, (queue for _, state, queue, _ in removed if state == State.COMPLETED))
+    return len(removed), bool(left) or len(expired) == PAGE
 
 
 def _end_all(tx: Transaction, changes: Sequence[Change]) -> None:

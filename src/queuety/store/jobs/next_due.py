@@ -16,6 +16,8 @@ from queuety.store.sql.tables import (
     blocked_turns,
     budgets,
     cancellations,
+    child_endings,
+    children,
     deadlines,
     due_at,
     force_index,
@@ -39,7 +41,8 @@ _NEXT_DUE = hot(
     select(
         _next_due.scalar_subquery() - now + 1,  # it is due once its time has passed
         _soonest(rechecks.c.due_at) - now,
-        *(_soonest(each.c.wake_at) - now for each in (runs, batches, cancellations)),
+        *(_soonest(each.c.wake_at) - now for each in (runs, batches, cancellations, child_endings)),
+        _soonest(children.c.cancel_at) - now,
         select(paused_queues.c.queue).exists() | select(budgets.c.limit_id).exists(),
         ANY_BLOCKED.scalar_subquery(),
         func.coalesce(*_newest_fair_jobs),
@@ -52,7 +55,7 @@ _NEXT_DUE = hot(
 class NextDue(NamedTuple):
     next_due: float  # the seconds until a scheduled job's time comes
     next_review: float  # and until blocked jobs are to be reviewed
-    next_waking: float  # and until a run, a batch or a cancellation must be looked at
+    next_waking: float  # and until a run, a batch, a parent or a cancellation must be looked at
     has_pauses_or_budgets: bool  # whether any queue is paused, or any budget is set
     has_blocked_jobs: bool
     has_fair_jobs: bool

@@ -8,7 +8,15 @@ from sqlalchemy import Insert, delete, select
 
 from queuety.model.jobs.owners import Owner
 from queuety.model.jobs.states import State
-from queuety.model.jobs.submission import JobSpec, NewBatch, NewRun, NewSignal, Receipt, Submission
+from queuety.model.jobs.submission import (
+    JobSignal,
+    JobSpec,
+    NewBatch,
+    NewRun,
+    NewSignal,
+    Receipt,
+    Submission,
+)
 from queuety.model.options import dispatched_options
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow import debounce
@@ -23,6 +31,7 @@ from queuety.store.jobs.insert_and_delete import insert_rows
 from queuety.store.owners import batches
 from queuety.store.sql.expressions import Blob, Param, hot
 from queuety.store.sql.tables import jobs
+from queuety.store.steps import calls, signals
 from queuety.store.workflows import run_actions
 
 
@@ -140,10 +149,18 @@ def store(tx: Transaction, submission: Submission) -> list[int]:
             return [run_actions.start(tx, new)]
         case NewSignal():
             return [new.run_id] if run_actions.signal(tx, new) else []
+        case JobSignal():
+            return [new.job_id] if signals.send(tx, new) else []
         case NewBatch():
             batch_id = batches.add(tx, new.plan, len(submission.jobs))
             for job in submission.jobs:
                 job.owner_kind, job.owner_id = Owner.BATCH, batch_id
             insert(tx, submission)
             return [batch_id]
-    return insert(tx, submission)
+    if not submission.spawning:
+        return insert(tx, submission)
+    new_ids = tx.new_job_ids = list[int]()
+    ids = insert(tx, submission)
+    tx.new_job_ids = None
+    calls.adopt(tx, submission.spawning, ids, new_ids)
+    return ids

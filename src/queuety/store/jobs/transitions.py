@@ -9,6 +9,7 @@ from sqlalchemy import case, func, null, update
 from queuety.model.jobs.old_workers import suffixed_for
 from queuety.model.jobs.state_machine import Change
 from queuety.model.jobs.states import COMPLETED, LIVE, Resolution, State
+from queuety.model.steps.flags import HAS_SAVED
 from queuety.model.times import micros
 from queuety.store.db.transaction import Busy, Transaction
 from queuety.store.flow import job_events as flow_events
@@ -21,7 +22,8 @@ from queuety.store.limits import rate_events, wait_lists
 from queuety.store.owners import job_events, webhooks
 from queuety.store.reports import metrics
 from queuety.store.sql.expressions import Blob, OneOf, Param, hot, now
-from queuety.store.sql.tables import jobs
+from queuety.store.sql.tables import has_flag, jobs
+from queuety.store.steps import job_events as step_events
 
 # Each sees a batch of changes once they are written, and returns any changes that they call for.
 Consequence = Callable[[Transaction, Sequence[Change]], Sequence[Change]]
@@ -37,6 +39,7 @@ CONSEQUENCES: tuple[Consequence, ...] = (
     wait_lists.free_limits,
     flow_events.on_changes,
     throttles.record,
+    step_events.on_changes,
     queue_hooks,
     webhooks.queue_deliveries,
     webhooks.disable_after_410,
@@ -76,12 +79,14 @@ _SET_OPTIONS = _unclaim.values(
 # Jitter, for any number of jobs in one statement. The factor spreads neighbouring ids evenly.
 _STEPS, _FACTOR = 10_007, 6185
 _jitter = (jobs.c.id % _STEPS * _FACTOR + Param("offset")) % _STEPS * Param("step")
+_after_its_wait = now + Param("wait") + _jitter
+_has_started = (jobs.c.attempts > Param("refund")) | has_flag(HAS_SAVED)
 _MOVE = _unclaim.ordered_values(
     *_NO_CLAIM,
     *((name, Param(name)) for name in ready.StateColumns._fields),
-    ("started_at", case((jobs.c.attempts > Param("refund"), jobs.c.started_at))),
+    ("started_at", case((_has_started, jobs.c.started_at))),
     ("attempts", jobs.c.attempts - Param("refund")),
-    ("available_at", func.coalesce(now + Param("wait") + _jitter, jobs.c.available_at)),
+    ("available_at", func.coalesce(Param("until"), _after_its_wait, jobs.c.available_at)),
     ("finished_at", case((Param("ends") == 1, now))),
     ("error", func.coalesce(Param("error"), jobs.c.error)),
     ("unknown_since", case((Param("unknown") == 1, func.coalesce(jobs.c.unknown_since, now)))),
@@ -167,6 +172,7 @@ def _new_values(change: Change) -> dict[str, object]:
         "state": change.state.value,
         "refund": int(change.refund),
         "wait": None if change.wait is None else micros(change.wait) - spread,
+        "until": change.until,
         "step": 2 * spread // _STEPS,
         "ends": int(change.state not in LIVE),
         "error": change.error,

@@ -12,6 +12,7 @@ from queuety.store.migrations import (
     m002_workers_and_cancellations,
     m003_flow_control,
     m004_encryption,
+    m005_steps,
 )
 from queuety.store.migrations.steps import CreateTables, Step
 from queuety.store.sql.tables import schema
@@ -27,6 +28,7 @@ MIGRATIONS = [
     Migration(m002_workers_and_cancellations.STEPS, oldest_code=1),
     Migration(m003_flow_control.STEPS, oldest_code=1),
     Migration(m004_encryption.STEPS, oldest_code=1),
+    Migration(m005_steps.STEPS, oldest_code=1),
 ]
 
 Pending = dict[int, Sequence[Step]]  # the versions that are not recorded, and their steps to do

@@ -7,6 +7,7 @@ from queuety.store.jobs import cancellations
 from queuety.store.jobs.transitions import transition
 from queuety.store.owners import batches, owned_jobs, webhooks
 from queuety.store.sql import tables
+from queuety.store.steps import child_cancellations, children
 from queuety.store.workflows import run_actions
 
 
@@ -39,11 +40,12 @@ def end_undeliverable(tx: Transaction) -> list[Change]:
 
 
 def wake_due(tx: Transaction) -> bool:
-    """Go on with some batches, runs and cancellations that are due. False if all are locked."""
-    woken = _wake_batches(tx) + run_actions.wake_due(tx)
-    while tx.quota.dependents > 0 and (changes := cancellations.resume(tx)) is not None:
-        transition(tx, changes)
-        woken += 1
+    """Go on with some owners, parents and cancellations that are due. False if none is free."""
+    woken = _wake_batches(tx) + run_actions.wake_due(tx) + children.count_endings(tx)
+    for resume in (cancellations.resume, child_cancellations.resume):
+        while tx.quota.dependents > 0 and (changes := resume(tx)) is not None:
+            transition(tx, changes)
+            woken += 1
     return woken > 0 or tx.quota.dependents <= 0
 
 

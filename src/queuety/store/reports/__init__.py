@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         job_records,
         metrics,
         queue_stats,
+        step_records,
         worker_records,
     )
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         "job_records",
         "metrics",
         "queue_stats",
+        "step_records",
         "worker_records",
     ]
 else:

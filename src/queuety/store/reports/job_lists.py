@@ -18,6 +18,7 @@ from queuety.model.jobs.records import JobRecord
 from queuety.model.jobs.states import JobStatus, State, states_of
 from queuety.model.reports.text_search import TextSearch
 from queuety.model.secret_values import masked
+from queuety.model.steps.waits import stored_wait
 from queuety.store.db.database import Database
 from queuety.store.db.transaction import Transaction
 from queuety.store.reports import job_records
@@ -44,6 +45,7 @@ _newest_first = force_index(
 )
 _FLOOR = _newest_first.limit(1).offset(Param("depth"))
 _RUNNING = force_index("ready", _filtered_on.where(in_state(State.RUNNING)))
+_WAITS = select(jobs.c.id, jobs.c.current_wait).where(OneOf(jobs.c.id, "ids"))
 _BY_ID = _filtered_on.where(jobs.c.id == Param("id"))
 
 
@@ -53,10 +55,11 @@ class JobFilter(NamedTuple):
     handler: str | None = None
     search: str | None = None
     before: int = LAST_ID
+    signal: str | None = None
 
     @property
     def is_filtered(self) -> bool:
-        return any((self.queue, self.status, self.handler, self.search))
+        return any((self.queue, self.status, self.handler, self.search, self.signal))
 
 
 class Slice(NamedTuple):
@@ -82,12 +85,15 @@ class JobPage(NamedTuple):
     has_more: bool  # or else the slice ran out, and there may be more
 
 
-def checked_filters(queue: object, status: object, handler: object, search: object) -> JobFilter:
+def checked_filters(
+    queue: object, status: object, handler: object, search: object, signal: object = None
+) -> JobFilter:
     return JobFilter(
         validators.optional("queue", validators.queue_name, queue),
         validators.optional("status", validators.status, status),
         validators.optional("handler", validators.name, handler),
         validators.optional("search", validators.search, search),
+        signal=validators.optional("signal", validators.name, signal),
     )
 
 
@@ -136,6 +142,8 @@ def _find(tx: Transaction, wanted: JobFilter, limit: int, most: Slice) -> FoundJ
 def _searched(
     tx: Transaction, wanted: JobFilter, search: TextSearch, most: Slice
 ) -> Iterator[FoundJobs]:
+    if wanted.signal:  # then no job comes first for its id
+        search.job_id = None
     if search.job_id and wanted.before == LAST_ID:
         yield FoundJobs(_passing(tx.rows(_BY_ID, id=search.job_id), wanted), LAST_ID)
     bytes_left = most.text_bytes
@@ -153,7 +161,9 @@ def _searched(
 
 def _filtered(tx: Transaction, wanted: JobFilter, count: int, most: Slice) -> Iterator[FoundJobs]:
     """The slice's jobs that pass every filter but the search, about `count` at a time."""
-    if wanted.status in (None, JobStatus.COMPLETED):
+    if wanted.signal:
+        yield from _waiting_for_signal(tx, wanted, most)
+    elif wanted.status in (None, JobStatus.COMPLETED):
         yield from _in_the_table(tx, wanted, count, most.jobs)
     elif wanted.status is JobStatus.PROCESSING:
         yield FoundJobs(_passing(tx.rows(_RUNNING), wanted))
@@ -162,6 +172,18 @@ def _filtered(tx: Transaction, wanted: JobFilter, count: int, most: Slice) -> It
         count = _IDS_AT_ONCE if wanted.handler else count  # of which few may have that handler
         yield from _in_ranges(
             tx, every, wanted, min(count, most.jobs_in_ranges), most.jobs_in_ranges
+        )
+
+
+def _waiting_for_signal(tx: Transaction, wanted: JobFilter, most: Slice) -> Iterator[FoundJobs]:
+    may_be_any = wanted.status in (None, JobStatus.PENDING)
+    every = ranges(tx, [State.SCHEDULED], wanted.queue) if may_be_any else []
+    count = min(_IDS_AT_ONCE, most.jobs_in_ranges)
+    for ids, floor in _in_ranges(tx, every, wanted, count, most.jobs_in_ranges):
+        waits = dict(tx.rows(_WAITS, ids=ids)) if ids else {}
+        waiting = (it for it in ids if waits.get(it))
+        yield FoundJobs(
+            [it for it in waiting if wanted.signal in stored_wait(waits[it]).signal_names], floor
         )
 
 

@@ -27,6 +27,8 @@ from queuety.model.jobs.state_machine import why_unstartable
 from queuety.model.jobs.states import JobStatus, Priority, State
 from queuety.model.limits.usage import LimitedJob
 from queuety.model.options import dispatched_options
+from queuety.model.steps.flags import HAS_SAVED
+from queuety.model.steps.waits import stored_wait
 from queuety.model.text import plural
 from queuety.model.times import SECOND, from_stored, if_stored, shown
 from queuety.store.db.transaction import Transaction
@@ -36,6 +38,7 @@ from queuety.store.reports import flow_reports, worker_records
 from queuety.store.sql.expressions import OneOf, Param
 from queuety.store.sql.tables import (
     dependencies,
+    has_flag,
     has_known_state,
     is_due,
     job_columns,
@@ -68,6 +71,7 @@ class _Row(msgspec.Struct, array_like=True):
     has_known_state: bool
     options: bytes | None
     limits: bytes | None
+    current_wait: bytes | None
     progress: bytes | None
     result: bytes | None
     payload: bytes
@@ -269,6 +273,8 @@ def _waiting_for(row: _Row, parents: _Parents, in_the_way: str | None) -> str | 
         return _which_worker(row)
     options = dispatched_options(row.options)
     if row.state is State.SCHEDULED and not row.is_due:
+        if row.current_wait:
+            return str(stored_wait(row.current_wait))
         delay = "debounce" if options.debounce_id and not row.attempts else "delay"
         reason = "its next attempt" if row.error else f"its {delay} to end"
         return in_the_way or f"{reason}, at {shown(row.available_at)}"
@@ -314,7 +320,9 @@ def _other_reason_to_wait(row: _Row) -> str:
     return f"the paused run {row.owner_id} to be resumed"
 
 
-_JOB = select(jobs.c.worker_id, job_stop_as, is_due, jobs.c.options).where(jobs.c.id == Param("id"))
+_JOB = select(jobs.c.worker_id, job_stop_as, is_due, jobs.c.options, has_flag(HAS_SAVED)).where(
+    jobs.c.id == Param("id")
+)
 
 
 class JobDetails(NamedTuple):
@@ -329,7 +337,7 @@ class JobDetails(NamedTuple):
 
 def get_details(tx: Transaction, job_id: int) -> JobDetails:
     job = get_job(tx, job_id)
-    ((worker_id, stop_as, due, stored),) = tx.rows(_JOB, id=job_id)
+    ((worker_id, stop_as, due, stored, has_started),) = tx.rows(_JOB, id=job_id)
     options = dispatched_options(stored)
     return JobDetails(
         job,
@@ -338,5 +346,7 @@ def get_details(tx: Transaction, job_id: int) -> JobDetails:
         needs_worker=bool(due and worker_records.unserved(tx, [job.queue])),
         fair_key=options.fair_key,
         sequence=options.sequence,
-        expires_at=if_stored(flow_reports.deadline_of(tx, job_id)) if options.expires else None,
+        expires_at=if_stored(flow_reports.deadline_of(tx, job_id))
+        if options.expires and not has_started
+        else None,
     )

@@ -1,9 +1,19 @@
 """The tables as statements see them. Their types and indexes are in `migrations/`."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from sqlalchemy import ColumnElement, Integer, TableClause, case, column, func, literal, table
+from sqlalchemy import (
+    ColumnElement,
+    Integer,
+    TableClause,
+    Update,
+    case,
+    column,
+    func,
+    literal,
+    table,
+)
 from sqlalchemy.sql.selectable import HasHints
 
 from queuety.model.jobs.old_workers import SUFFIX
@@ -12,7 +22,7 @@ from queuety.model.limits.limit import NO_SLOT
 from queuety.model.options import JobTemplate
 from queuety.store.sql.expressions import Sparse, now
 
-S = TypeVar("S", bound=HasHints)
+S = TypeVar("S", bound=HasHints | Update)
 
 # Statements are written with this prefix, and get the configured one as they are compiled.
 PREFIX = "queuety_"
@@ -40,7 +50,7 @@ jobs = _table(
     + """ id state attempts waiting_on
     worker_id claim stop_as unique_key unique_until_start owner_kind owner_id owner_part
     created_at available_at started_at finished_at unknown_since wait_list runs_alone
-    error progress result payload""",
+    error progress result payload step_flags current_wait""",
     wait_list="held_by",
 )
 dependencies = _table("dependencies", "parent_id job_id")
@@ -85,6 +95,10 @@ run_parts = _table("run_parts", "run_id part_kind number data", part_kind="shelf
 rollups = _table("rollups", "id level counted_at data")
 webhooks = _table("webhooks", "id removed_at definition")
 hash_secrets = _table("hash_secrets", "key_id secret")
+checkpoints = _table("checkpoints", "id job_id started_at finished_at entry result")
+signals = _table("signals", "id job_id key_id name wait_id sent_at is_unread data")
+children = _table("children", "parent_id job_id relation is_awaited cancel_at")
+child_endings = _table("child_endings", "id parent_id job_id state ended_at wake_at error result")
 schema = _table("schema", "version oldest_code")
 
 
@@ -116,7 +130,13 @@ def force_index(index: str, statement: S, of: TableClause = jobs) -> S:
     Its estimates count entries that have long moved on, and a scan locks whatever it reads.
     """
     name = index if index == "PRIMARY" else f"{of.name}_{index}"
-    return statement.with_hint(of, f"FORCE INDEX ({name})", "mysql")
+    hint = {"text": f"FORCE INDEX ({name})", "selectable": of, "dialect_name": "mysql"}
+    return cast(S, cast(Any, statement).with_hint(**hint))
+
+
+def has_flag(flag: int) -> ColumnElement[bool]:
+    is_set: ColumnElement[bool] = func.coalesce(jobs.c.step_flags, 0).op("&")(flag) != 0
+    return is_set
 
 
 def in_state(*states: State, of: Any = jobs) -> ColumnElement[bool]:

@@ -14,6 +14,7 @@ from queuety.store.jobs import manual_actions, unique_keys
 from queuety.store.limits import rate_events
 from queuety.store.owners import cancel_and_wake, retention, webhooks
 from queuety.store.reports import metrics
+from queuety.store.steps import children
 from queuety.supervisor.bad_rows import BadRows
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ log = logging.getLogger("queuety")
 SELDOM_SECONDS = 60.0
 
 _FOLD_SECONDS = 2.0
+_SWEEP_SECONDS = 5.0
 _QUIET_SECONDS = 10.0
 _RARE_SECONDS = 3600.0
 _LONGEST_REST = 0.05
@@ -45,13 +47,27 @@ class Purging:
         began = time.monotonic()
         if self.is_done and began - self._started_at >= _RARE_SECONDS:
             self._reached, self._started_at = retention.Positions(), began
-        count = self._bad_rows.write(manual_actions.purge_page, self._older_than)
+        count, has_more_jobs = self._bad_rows.write(manual_actions.purge_page, self._older_than)
         self.purged += count
         self._reached, has_more = self._database.write(
             retention.purge_page, self._older_than, self._reached
         )
-        self.is_done = count < manual_actions.PAGE and not has_more
+        self.is_done = not (has_more_jobs or has_more)
         return _QUIET_SECONDS if self.is_done else rest_after(began)
+
+
+class ChildSweep:
+    """Looks slowly for awaited jobs that SQL or a 0.1 worker has ended, and so told no parent."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._after = 0
+
+    def step(self) -> float:
+        found, self._after = self._database.read(children.unnoticed, self._after)
+        if found:
+            self._database.write(lambda tx: [children.ended(tx, *it) for it in found.items()])
+        return 1.0 if self._after else _SWEEP_SECONDS
 
 
 def purge(database: Database, older_than: float) -> int:

@@ -145,7 +145,7 @@ class Pool:
     def reload(self) -> None:
         """Start new runners now. The old ones finish what they are running."""
         for runner in self.runners.values():
-            runner.is_outdated = True
+            runner.is_outdated = runner.gives_jobs_back = True
             runner.retire()
         self._was_reloaded, self._awaits_repair, self._next_deadline = True, False, 0.0
 
@@ -199,6 +199,7 @@ class Pool:
         """Start no more jobs and no more runners."""
         self._size = 0
         for runner in self.runners.values():
+            runner.gives_jobs_back = True
             runner.retire()
         self._next_deadline = 0.0
 

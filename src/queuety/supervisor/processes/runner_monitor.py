@@ -4,6 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Container
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,12 +12,14 @@ from queuety.model.jobs.attempts import NOT_RUN, Claim, ClaimedJob, Outcome, Ver
 from queuety.model.jobs.claim_tokens import UNCLAIMED
 from queuety.model.jobs.faults import Fault
 from queuety.model.limits.limit import rate_ids_of
+from queuety.model.steps.store_calls import StoreAnswer
 from queuety.runner.interrupts import timeout_message
 from queuety.runner.isolation.sqlite_transactions import TransactionOwners, owners_after
 from queuety.runner.isolation.sqlite_write_lock import Writer
 from queuety.runner.pipes import LAST_TICKET, MAX_TICKETS
 from queuety.runner.protocol import (
     Calling,
+    CallsStore,
     FailuresReported,
     Finished,
     Interrupted,
@@ -27,15 +30,18 @@ from queuety.runner.protocol import (
     RunJobs,
     Started,
     StartFailed,
+    StoreAnswered,
     Waiting,
     WantsPermit,
 )
 from queuety.runner.run_states import SentStates
+from queuety.runner.store_line import WAKES_AFTER_SECONDS
 from queuety.settings import Settings
 from queuety.supervisor.claim_planning import MOST_PER_CLAIM, Capacity, ClaimedBatch
 from queuety.supervisor.estimates import Estimates
 from queuety.supervisor.failure_relay import Unreported
 from queuety.supervisor.outbox import Outbox
+from queuety.supervisor.pending_calls import PendingCall
 from queuety.supervisor.processes.child_processes import RunnerProcess
 
 SAMPLE_SECONDS = 0.1  # between looks at its memory
@@ -63,6 +69,7 @@ class RunnerMonitor(ABC):
         self.awaits_hooks_of: set[int] = set()  # jobs being buried, each of which keeps its slot
         self.reporting: list[Unreported] = []  # sent for it to report, and not yet answered
         self.retiring = False
+        self.gives_jobs_back = False  # at their next steps
         self.has_started_up = False
         self.is_outdated = False  # it has the code of before a reload
         self.runs_jobs_alone = False  # it is there for jobs that must run alone
@@ -84,6 +91,8 @@ class RunnerMonitor(ABC):
         self._must_be_killed = False  # a job was interrupted at an arbitrary line
         self._kill_at = math.inf
         self._killed = False
+        self._last_call_at = -math.inf
+        self._has_exited = False
         self._last_outcomes: list[Outcome] = []  # not reported until no descendant is left
         self._decided: dict[int, Outcome] = {}  # by ticket, while its failure is reported
         self._waited_at: dict[int, float] = {}  # by the id of each job that has been in `wait`
@@ -111,6 +120,8 @@ class RunnerMonitor(ABC):
         """How long its reports may gather. Waking for each of many costs more than a quick job."""
         if len(self.jobs) <= self._slots or self.process.filled_its_pipe:
             return 0.0
+        if time.monotonic() - self._last_call_at < 2 * WAKES_AFTER_SECONDS:
+            return 0.0  # its next call will not wake us
         lookahead = self._estimates.lookahead
         ahead = (len(self.jobs) - self._slots) * self._pace
         least = ahead / 4 if ahead > lookahead.low_water / 4 else 0.0
@@ -207,6 +218,8 @@ class RunnerMonitor(ABC):
             elif type(report) is Finished:
                 self._between_jobs_since = now
                 self._finish(report)
+            elif type(report) is CallsStore:
+                self._note_call(report, now)
             elif type(report) is Calling:
                 self._called.add(report.ticket)
                 self._outbox.note_start(self.jobs[report.ticket], now)
@@ -281,6 +294,7 @@ class RunnerMonitor(ABC):
     def settle_after_exit(self, ending: str) -> None:
         """The process is dead: pin that on the job that caused it, and on no other."""
         self.read_reports()
+        self._has_exited = True
         self.process.kill()  # whatever it left behind
         for ticket, outcome in self._decided.items():
             # A handler that hangs would hang the next runner too.
@@ -335,12 +349,25 @@ class RunnerMonitor(ABC):
         youngest = next(reversed(self._running.values()), None)
         return youngest is not None and time.monotonic() - youngest.at > self._quick
 
+    def _note_call(self, report: CallsStore, now: float) -> None:
+        self._last_call_at = now
+        if report.renewed_at and (started := self._running.get(report.ticket)):
+            started.renewed_at = report.renewed_at
+        self._outbox.calls.add(PendingCall(report.call, partial(self._answer_call, report.number)))
+
+    def _answer_call(self, number: int, answer: StoreAnswer) -> None:
+        if not self._has_exited:
+            answer.must_stop = self.gives_jobs_back or self._must_be_killed
+            self.process.send(StoreAnswered(number, answer))
+
     def _note_ending(self, report: Reporting, now: float) -> None:
         """The report has a time limit of its own."""
         started = self._running[report.ticket]
         report.outcome.seconds, self._decided[report.ticket] = now - started.at, report.outcome
-        policy = replace(started.policy, timeout=now - started.at + _REPORTING_SECONDS)
-        self._running[report.ticket] = replace(started, policy=policy)
+        started.policy, started.renewed_at = (
+            replace(started.policy, timeout=_REPORTING_SECONDS),
+            now,
+        )
 
     def _finish(self, report: Finished) -> None:
         job, outcome = self.jobs.pop(report.ticket), report.outcome
@@ -444,4 +471,4 @@ class RunnerMonitor(ABC):
 
 
 def deadline_of(started: Started) -> float:
-    return started.at + (started.policy.timeout or math.inf)
+    return (started.renewed_at or started.at) + (started.policy.timeout or math.inf)

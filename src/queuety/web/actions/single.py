@@ -7,6 +7,7 @@ from queuety.client import Queuety
 from queuety.model import validators
 from queuety.model.batches import BatchRecord
 from queuety.model.errors import JobStateError
+from queuety.model.hashing import hex_digest
 from queuety.model.jobs.records import JobRecord
 from queuety.model.jobs.states import JobStatus
 from queuety.model.text import plural
@@ -43,6 +44,34 @@ def end_job(ending: Literal["cancelled", "deleted"], client: Queuety, params: Re
         confirm(params, question + described(action_impact.of_ending(tx, [job.id]), 1))
 
     return admin.end_job(client, params.number("job"), ending, check)
+
+
+def signal_job(client: Queuety, params: RequestParams) -> str:
+    def check(tx: Transaction) -> None:
+        with_what = "" if text else " with no data"
+        if not wait_id:
+            confirm(
+                params,
+                f"Job {job_id} was not waiting for {name}. Keep it{with_what} for when it is?",
+            )
+        elif not text:  # which is what a stray press on a fresh form would send
+            confirm(params, f"Send job {job_id} the signal {name} with no data?")
+
+    job_id, name, text = params.number("job"), params.text("name"), params.text("data").strip()
+    data = admin.parsed(text or "null", "the data", Any)
+    wait_id = params.text("wait_id") if name in params.every("awaited") else None
+    return admin.signal_job(client, job_id, name, data, _key_of_form(params, text), wait_id, check)
+
+
+def fork_job(client: Queuety, params: RequestParams) -> str:
+    job_id, step = params.number("job"), params.text("step")
+    confirm(params, f"Fork job {job_id}? The new job runs {step}, and all that follows it, again.")
+    return admin.fork_job(client, job_id, step, _key_of_form(params, step))
+
+
+def _key_of_form(params: RequestParams, typed: str) -> str:
+    """Neither a signal nor a fork changes how the job looks, so a key tells a double click."""
+    return f"dashboard {params.number('drawn_at')} {hex_digest(typed.encode(errors='replace'), 8)}"
 
 
 def _job_as_seen(tx: Transaction, params: RequestParams) -> JobRecord:

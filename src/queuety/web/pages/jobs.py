@@ -2,10 +2,15 @@
 
 from queuety.model import validators
 from queuety.model.jobs.states import JobStatus
+from queuety.model.times import from_stored
 from queuety.store.db.transaction import Transaction
-from queuety.store.reports import job_lists, job_records
+from queuety.store.reports import job_lists, job_records, step_records
 from queuety.store.sql.tables import LAST_ID
+from queuety.web.pages.time_line import time_line
 from queuety.web.request_params import PAGE, Facts, RequestParams
+
+_MOST_CHECKPOINTS = 200
+_LARGEST_RESULT = 10_000  # bytes
 
 
 def list_page(tx: Transaction, params: RequestParams) -> Facts:
@@ -15,6 +20,7 @@ def list_page(tx: Transaction, params: RequestParams) -> Facts:
         params.optional("handler", validators.name),
         params.optional("search", validators.search),
         params.number("before", LAST_ID),
+        params.optional("signal", validators.name),
     )
     # A first page must be quick. Whoever goes on from it would rather wait than click again.
     is_going_on = wanted.is_filtered and wanted.before != LAST_ID
@@ -35,7 +41,15 @@ def job_page(tx: Transaction, params: RequestParams) -> Facts:
     details = job_records.get_details(tx, params.number("job"))
     job = details.job
     dependents = job_records.dependents(tx, job.id, PAGE + 1)
+    steps = step_records.latest_steps(tx, job.id, _MOST_CHECKPOINTS, _LARGEST_RESULT)
+    children = step_records.children_of(tx, job.id, PAGE + 1)
     return details._asdict() | {
+        "steps": time_line(steps.records, from_stored(tx.now())),
+        "has_earlier_steps": steps.has_earlier,
+        "awaited": step_records.awaited_signals(tx, job.id),
+        "parent_id": step_records.parent_of(tx, job.id),
+        "children": job_records.summaries(tx, children[:PAGE])[::-1],
+        "has_more_children": len(children) > PAGE,
         "parents": job_records.summaries(tx, job.depends_on[:PAGE])[::-1],
         "dependents": job_records.summaries(tx, dependents[:PAGE])[::-1],
         "has_more_parents": len(job.depends_on) > PAGE,

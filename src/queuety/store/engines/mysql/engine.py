@@ -62,6 +62,10 @@ _SECONDARY_INDEXES = {
     "queuety_failures.job_id": "queuety_failures_job",
     "queuety_runs.root_id": "queuety_runs_family",
     "queuety_nudges.gate": "queuety_nudges_gate",
+    "queuety_checkpoints.job_id": "queuety_checkpoints_job",
+    "queuety_signals.job_id": "queuety_signals_job",
+    "queuety_children.job_id": "queuety_children_job",
+    "queuety_child_endings.parent_id": "queuety_child_endings_parent",
 }
 
 # Plain utf8mb4_bin would take "a" and "a " for the same queue.
@@ -104,6 +108,7 @@ def _blob(element: Blob, compiler: SQLCompiler, **options: Any) -> str:
 class MySQL(ServerEngine):
     dialect = mysql.base.MySQLDialect(paramstyle="pyformat")
     error = pymysql.Error
+    sqlalchemy_url = "mysql+pymysql://"
     has_gap_locks = True
     begin_read = ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION READ ONLY")
     begin_write = ("BEGIN",)
@@ -146,6 +151,14 @@ class MySQL(ServerEngine):
     def borrow(self, connection: object, writes: bool) -> Iterator[Any]:
         with super().borrow(connection, writes) as cursor, self._seeing_new_commits(cursor):
             yield cursor
+
+    def connect_for_app(self) -> Any:
+        return pymysql.connect(
+            **self._arguments,
+            connect_timeout=self.timeout,
+            charset="utf8mb4",
+            client_flag=CLIENT.FOUND_ROWS,
+        )
 
     def ping(self, connection: Any) -> None:
         connection.ping(reconnect=False)

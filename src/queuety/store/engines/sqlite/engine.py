@@ -79,6 +79,7 @@ def _list_of_one(element: EqualsAsRange, compiler: SQLCompiler, **options: Any) 
 class SQLite(Engine):
     dialect = sqlite.dialect(paramstyle="named")
     error = sqlite3.Error
+    sqlalchemy_url = "sqlite://"
     begin_read = ("BEGIN",)
     begin_write = ("BEGIN IMMEDIATE",)  # a read that turns into a write would not wait for the lock
     retry_pause = 0.001
@@ -155,6 +156,14 @@ class SQLite(Engine):
             finally:
                 for statement in finish:
                     cursor.execute(statement)
+
+    def connect_for_app(self) -> sqlite3.Connection:
+        connection = self.connect()
+        connection.execute(f"PRAGMA busy_timeout = {round(self.timeout * 1000)}")
+        return connection
+
+    def begin_for_app(self) -> Sequence[str]:
+        return self.begin_write
 
     def before_write(self, connection: sqlite3.Connection) -> None:
         if self._checkpoints:

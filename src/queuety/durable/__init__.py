@@ -1,0 +1,1 @@
+"""Steps, waits and child jobs, as a running job sees them."""

@@ -1,0 +1,474 @@
+"""One attempt's steps and waits: saving them, and ending the attempt from inside one."""
+
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn, Protocol, cast
+
+from msgspec import json
+from msgspec.structs import replace
+
+from queuety.durable.dispatch_log import DispatchLog, dispatch_of
+from queuety.durable.history import History, Saved
+from queuety.durable.modes import blocking, let_tasks_run, wait_for
+from queuety.durable.saved_errors import saved_error
+from queuety.durable.step_errors import Operation, StepError
+from queuety.model import framework
+from queuety.model.control_flow import Unwind
+from queuety.model.current_job import CurrentJob, StepContext, step_context
+from queuety.model.encryption import Keyring
+from queuety.model.errors import (
+    ClaimLost,
+    DatabaseError,
+    DispatchError,
+    ReplayError,
+    UnreadableRow,
+)
+from queuety.model.jobs.faults import errors_in
+from queuety.model.jobs.owners import INTERNAL, OF_A_RUN
+from queuety.model.jobs.submission import Submission
+from queuety.model.secret_values import Secrets
+from queuety.model.steps.entries import Entry, Kind, Stage
+from queuety.model.steps.store_calls import (
+    Checkpoint,
+    ChildEnding,
+    RowsOf,
+    StoreAnswer,
+    StoreCall,
+    StoredSignal,
+)
+from queuety.model.steps.waits import JobWait, first_of
+from queuety.model.stored_json import decode
+from queuety.settings import Settings
+from queuety.submit.async_dispatch import send_unsent_jobs_async
+from queuety.submit.unsent_jobs import finish_dispatches, has_unstored_jobs, running_task
+
+MOST_STEPS = 10_000  # and as many of each kind of wait
+
+_FRESH_SECONDS = 0.1  # after the store's last answer, in which a step starts without asking again
+
+
+class Host(Protocol):
+    """What runs the job."""
+
+    settings: Settings
+    keyring: Keyring
+    has_ended: bool
+    secrets: Callable[[], Secrets]
+
+    @property
+    def is_interrupted(self) -> bool: ...
+
+    @property
+    def jobs_task(self) -> object:
+        """The one that runs the job's own coroutine, until that ends."""
+
+    @property
+    def has_write_lock(self) -> bool:
+        """Whether the job has a transaction open on the queue's SQLite file."""
+
+    async def call_store(self, call: StoreCall, is_async: bool) -> StoreAnswer: ...
+
+
+class Waiting:
+    """An attempt's ending, as are the next two, and any exception that is to fail it."""
+
+
+class GivenBack:
+    """Its worker is stopping."""
+
+
+class Burial:
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+Ending = Waiting | GivenBack | Burial | Exception
+
+
+class Attempt:
+    def __init__(self, current: CurrentJob, host: Host) -> None:
+        self.job = current._job
+        self.host = host
+        self.history = History()
+        self.ending: Ending | None = None
+        self.is_closed = self.is_eager = False
+        self.now = 0  # by the database's clock, at its last answer
+        self.lock = threading.RLock()
+        self.running: dict[Operation, None] = {}
+        self.by_name: dict[str, Operation] = {}  # of those, the ones that others must wait for
+        self.running_steps: list[StepContext] = []  # but for those on unknown threads
+        self.errors: list[StepError] = []
+        self.refused: Entry | None = None  # a new step, where a saved one stood
+        self.first_unknowns: dict[str, list[tuple[str, object]]] = {}  # arguments, by step
+        self.signals: dict[int, StoredSignal] = {}  # that are unread, the oldest first
+        self.last_signal = 0
+        self.child_endings: dict[int, ChildEnding] = {}
+        self._current = current
+        self._dispatches = DispatchLog()
+        self._unsaved: list[Checkpoint] = []  # the beginnings of waits
+        self._waits: dict[Operation, StoreCall] = {}
+        self._unwound: set[object] = set()  # the tasks and threads that have been sent an `Unwind`
+        self._thread = threading.get_ident()
+        self._operations_ended = 0
+        self._swallowed = False
+        self._is_replaying = False
+        self._held_progress: Callable[[], object] | None = None
+        self._began = self._answered_at = time.monotonic()
+        self._good_until, self._must_stop = math.inf, False
+
+    # What the rest of Queuety asks
+
+    @property
+    def running_step(self) -> StepContext | None:
+        return next(reversed(self.running_steps), None)
+
+    def go_on_unwinding(self) -> None:
+        if self.ending is not None:
+            self._unwind()
+
+    def dispatch_once(self, submission: Submission, send: Callable[[], list[int]]) -> list[int]:
+        if self.is_closed:
+            return send()
+        dispatch = dispatch_of(submission, self.history.place)
+        with self.lock:
+            if (ids := self._dispatches.pass_over(dispatch)) is not None:
+                return ids
+        dispatch.ids = send()
+        with self.lock:
+            self._dispatches.add(dispatch)
+        return dispatch.ids
+
+    def report_progress(self, report: Callable[[], object]) -> None:
+        """A replay must not show progress that the job has left behind."""
+        self._held_progress = report
+        if not (self._is_replaying and self.history.has_more):
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        report, self._held_progress, self._is_replaying = self._held_progress, None, False
+        if report:
+            report()
+
+    async def load(self, is_async: bool) -> None:
+        self._is_replaying, after = True, 0
+        while True:
+            answer = await self.call(is_async, read=(RowsOf.CHECKPOINTS, after))
+            for row in answer.checkpoints:
+                with self.ending_if_unreadable():
+                    self._load(self.opened(row.entry), row.result and self.opened(row.result))
+                after = row.id
+            if not answer.has_more:
+                return
+
+    async def finish_running_steps(self, is_async: bool) -> None:
+        """Or a step that was running beside the one that failed would have to run again."""
+        self.is_closed = True
+        while (running := next(iter([*self.running]), None)) and not self.host.is_interrupted:
+            await wait_for(running.ended, is_async)
+
+    def close(self) -> None:
+        if not self.host.is_interrupted:
+            self.catch_up()
+        self.is_closed = self.host.has_ended = True
+
+    def was_swallowed(self, ended_with: object) -> bool:
+        """Whether the job went on after an `Unwind`, as opposed to failing as it unwound."""
+        return self._swallowed or not isinstance(ended_with, BaseException)
+
+    # What steps and waits do
+
+    async def begin(self, context: StepContext, base: str, is_async: bool) -> Operation:
+        self._require_going_on()
+        if is_async:
+            await send_unsent_jobs_async()
+        await self.store_dispatches(is_async)
+        self.require_no_transaction(base)
+        return Operation(context, base, is_async)
+
+    @contextmanager
+    def running_as(self, operation: Operation, name: str | None = None) -> Iterator[None]:
+        with self.lock:
+            self._require_going_on()
+            self.running[operation] = None
+            if name:
+                self.by_name[name] = operation
+        try:
+            yield
+        finally:
+            with self.lock:
+                del self.running[operation]
+                self._operations_ended += 1
+                self.by_name.pop(name or "", None)
+                ended, operation.ended = operation.ended, operation.new_future()
+            ended.set_result(None)
+            if not self.history.has_more:
+                self.catch_up()
+
+    async def store_dispatches(self, is_async: bool) -> None:
+        if has_unstored_jobs():
+            unstored = await blocking(
+                lambda: finish_dispatches(self._current, self._began), is_async
+            )
+            if unstored and unstored.is_from_this_job:
+                raise unstored.error
+
+    def require_no_transaction(self, name: str, apart_from: Operation | None = None) -> None:
+        """While other steps run, a lock on the queue's file may be theirs."""
+        in_a_block = any(each.is_in_a_jobs_block() for each in framework.installed)
+        if in_a_block or (self.running.keys() <= {apart_from} and self.host.has_write_lock):
+            raise DispatchError(
+                f"{name} cannot be saved inside a transaction that the job has open, whose "
+                "rollback would undo work that is saved as done; end the transaction first, or "
+                "move it into a step with transaction=True"
+            )
+
+    @property
+    def skips_sleeps(self) -> bool:
+        """Not after a restart, or an eager job that loops for ever would never return."""
+        return self.is_eager and not self.history.restarts
+
+    def next_suffix(self, base: str) -> str:
+        with self.lock:
+            return self.history.next_suffix(base)
+
+    def reach(self, kind: Kind, bases: Sequence[str], suffix: str) -> Saved | None:
+        with self.lock:
+            saved = self.history.reach(bases, suffix)
+        if saved and saved.entry.kind is not kind:
+            name, was = saved.entry.name, saved.entry.kind
+            self.bury(
+                ReplayError(f"{name} was saved as a {was}, and is now a {kind}; give it name=")
+            )
+        return saved
+
+    def new_entry(
+        self, kind: Kind, base: str, suffix: str, is_defined: Callable[[str], object] = bool
+    ) -> Entry:
+        history = self.history
+        self.catch_up()
+        with self.lock:
+            lost = history.undefined_here(kind, is_defined)
+            entry = history.new_entry(kind, base, suffix, replaces=lost)
+            history.add(replace(entry, stage=Stage.FAILED))  # so that it counts while it runs
+        if lost and not history.accepts(base, lost):
+            self.refused = replace(entry, in_place_of=lost.base)
+            self.bury(
+                ReplayError(
+                    f"the new step {entry.name} stands where {lost.name} was saved, which the app "
+                    f"no longer defines. If it was renamed, add the old name to its aliases; then "
+                    f"retry the job. A retry without that runs {entry.name}"
+                )
+            )
+        if history.counts[kind] > MOST_STEPS:
+            self.bury(
+                DispatchError(
+                    f"{entry.name} was refused, since a job may save {MOST_STEPS:,} of its kind; "
+                    "raise queuety.Restart(...) to go on with none"
+                )
+            )
+        return entry
+
+    def require_same_arguments(self, entry: Entry, arguments: dict[str, str]) -> None:
+        """One that only either side has was added or removed by a deploy."""
+        for name in entry.arguments.keys() & arguments.keys():
+            if entry.arguments[name] != arguments[name]:
+                self.bury(
+                    ReplayError(
+                        f"{entry.name} was saved with another value for {name}. The usual causes "
+                        "are time, randomness or a query outside a step; move that into one, and "
+                        f"fork the job from {entry.name}"
+                    )
+                )
+
+    async def has_come(self, stored_time: int, is_async: bool) -> bool:
+        return stored_time <= self.now or stored_time <= (await self.call(is_async)).now
+
+    async def confirm_claim(self, is_async: bool) -> None:
+        """Before work that must not be done if the job has moved on elsewhere."""
+        while time.monotonic() > min(self._good_until, self._answered_at + _FRESH_SECONDS):
+            await self.call(is_async)
+        if self._must_stop:
+            self.end(GivenBack())
+        self._require_going_on()
+
+    async def save(
+        self, operation: Operation, entry: Entry, result: bytes | None = None, **more: Any
+    ) -> None:
+        more.setdefault("renews", True)
+        call = self.call_to_save(
+            operation, [self.checkpoint(entry, result, operation.began)], **more
+        )
+        await self.send(call, operation.is_async)
+        self.note_saved(entry, result)
+
+    def note_saved(self, entry: Entry, result: bytes | None = None) -> None:
+        with self.lock:  # only a key can lead to the same step again
+            self.history.add(entry, result if entry.suffix.startswith("[") else None)
+
+    def save_with_the_next(self, operation: Operation, entry: Entry) -> None:
+        with self.lock:
+            self._unsaved.append(self.checkpoint(entry, None, operation.began))
+            self.history.add(entry)
+
+    def put_back(self, unsaved: list[Checkpoint]) -> None:
+        with self.lock:
+            self._unsaved[:0] = unsaved
+
+    def call_to_save(self, operation: Operation, new: list[Checkpoint], **more: Any) -> StoreCall:
+        """With all that has been waiting for the next checkpoint."""
+        self.catch_up()
+        with self.lock:
+            is_wait = "wait" in more
+            caught = [it for it in self.errors if is_wait or it.was_caught_before(operation)]
+            self.errors = [it for it in self.errors if it not in caught] if caught else self.errors
+            waits, self._unsaved = self._unsaved, []
+            earlier = [
+                *(
+                    self.checkpoint(Entry(Kind.DISPATCHES), it)
+                    for it in self._dispatches.take_unsaved()
+                ),
+                *(self.checkpoint(it.entry, None, it.failed.began, it.at) for it in caught),
+            ]
+        more["renews"] = more.get("renews") or bool(waits)
+        return StoreCall(self.job.id, self.job.claim, [*earlier, *waits, *new], **more)
+
+    def checkpoint(
+        self, entry: Entry, result: bytes | None, began: float = 0.0, ended: float = 0.0
+    ) -> Checkpoint:
+        encrypt, now = self.host.keyring.encrypt, time.monotonic()
+        stored = encrypt(json.encode(entry))
+        return Checkpoint(stored, result and encrypt(result), began or now, ended or now)
+
+    def note_error(self, operation: Operation, entry: Entry, error: Exception) -> None:
+        failed = replace(entry, stage=Stage.DONE, error=saved_error(error, self.host.secrets()))
+        with self.lock:
+            self.errors.append(StepError(failed, operation, self.running, self.host.jobs_task))
+
+    async def call(self, is_async: bool, **fields: Any) -> StoreAnswer:
+        return await self.send(StoreCall(self.job.id, self.job.claim, **fields), is_async)
+
+    async def send(self, call: StoreCall, is_async: bool) -> StoreAnswer:
+        self.require_uninterrupted()
+        with self.ending_if_unsaved():
+            answer = await self.host.call_store(call, is_async)
+            if answer.is_lost:
+                raise ClaimLost(f"job {self.job.id} is being stopped, or another worker has it")
+            if answer.is_refused:
+                raise DatabaseError("the database refuses to save this job's step")
+        self.now, self._answered_at = answer.now, time.monotonic()
+        self._good_until = math.inf if answer.good_until is None else answer.good_until
+        self._must_stop |= answer.must_stop
+        return answer
+
+    async def wait(
+        self, operation: Operation, wait: JobWait, children: Sequence[int] = ()
+    ) -> NoReturn:
+        """End the attempt, once the job's other tasks have nothing left to save."""
+        ask = StoreCall(0, 0, wait=wait, children=list(children), last_signal=self.last_signal)
+        self._waits[operation], had_a_task = ask, self.host.jobs_task
+        try:
+            await self._let_others_finish(operation.is_async)
+            if had_a_task and not self.host.jobs_task:  # the job has ended without this task
+                raise Unwind
+            with self.running_as(operation):
+                self.ending, asked = Waiting(), [*self._waits.values()]
+                call = self.call_to_save(
+                    operation,
+                    [],
+                    wait=first_of([it.wait for it in asked if it.wait]),
+                    children=next((it.children for it in asked if it.children), []),
+                    last_signal=min(it.last_signal for it in asked if it.wait),
+                )
+                await self.send(call, operation.is_async)
+        finally:
+            del self._waits[operation]
+        self._unwind()
+
+    def opened(self, stored: bytes) -> bytes:
+        with self.ending_if_unreadable():
+            return self.host.keyring.decrypt(stored)
+
+    # Ending
+
+    def end(self, ending: Ending) -> NoReturn:
+        """The first ending holds, unless it was to wait, and that turns out not to be possible."""
+        if self.ending is None or isinstance(self.ending, Waiting):
+            self.ending = ending
+        self._unwind()
+
+    def bury(self, error: Exception) -> NoReturn:
+        self.end(Burial(error))
+
+    def require_uninterrupted(self) -> None:
+        if self.host.is_interrupted:
+            raise Unwind
+
+    @contextmanager
+    def ending_if_unsaved(self) -> Iterator[None]:
+        """The job must not catch such an error, or it would take a path that a replay does not."""
+        try:
+            yield
+        except (DatabaseError, ClaimLost) as error:
+            self.end(error)
+
+    @contextmanager
+    def ending_if_unreadable(self) -> Iterator[None]:
+        try:
+            yield
+        except UnreadableRow as error:
+            self.end(error)
+
+    def _load(self, stored: bytes, result: bytes | None) -> None:
+        entry = decode(stored, Entry, "a saved step")
+        if entry.kind is Kind.DISPATCHES:
+            self._dispatches.load(result or b"")
+        else:
+            self.history.load(entry, result)
+
+    async def _let_others_finish(self, is_async: bool) -> None:
+        while is_async or not running_task():  # a sync wait in a coroutine has their loop
+            ended_before = self._operations_ended
+            if is_async:
+                await let_tasks_run()
+            if running := next(iter([*self.running]), None):
+                await wait_for(running.ended, is_async)
+            elif self._operations_ended == ended_before:  # or its task may be about to go on
+                return
+
+    def _require_going_on(self) -> None:
+        self.require_uninterrupted()
+        self.go_on_unwinding()
+        if self.is_closed:
+            raise Unwind
+
+    def _unwind(self) -> NoReturn:
+        caller = running_task() or threading.get_ident()
+        is_the_jobs_own = caller in (self.host.jobs_task, self._thread)
+        self._swallowed |= is_the_jobs_own and caller in self._unwound and not _is_unwinding()
+        self._unwound.add(caller)
+        raise Unwind
+
+
+def _is_unwinding() -> bool:
+    """As in a `finally`, an `__exit__` or an `except` that an `Unwind` has led to."""
+    error = sys.exception()
+    while error and not any(isinstance(it, Unwind) for it in errors_in(error)):
+        error = error.__context__
+    return error is not None
+
+
+def attempt_to_wait_in(what: str) -> tuple[StepContext, Attempt]:
+    context = step_context()
+    if context is None:
+        raise DispatchError(f"{what} works only in a job that a worker or drain() is running")
+    kind = context.job._job.owner_kind
+    inside = (
+        "a hook" if kind in INTERNAL else "a builder workflow's job" if kind in OF_A_RUN else None
+    )
+    if inside := context.plain_in or inside:
+        raise DispatchError(f"{what} cannot be used inside {inside}; call it from a job's own code")
+    return context, cast(Attempt, context.steps)

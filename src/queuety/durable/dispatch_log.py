@@ -1,0 +1,74 @@
+"""The ids of what a job has dispatched outside its steps, so that a replay does not repeat it."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+
+from msgspec import Struct, json
+
+from queuety.definitions import registry
+from queuety.model.hashing import hex_digest
+from queuety.model.jobs.submission import JobSignal, NewRun, NewSignal, Submission
+from queuety.model.stored_json import decode
+
+_ROW_BYTES = 1 << 20
+
+
+class Dispatch(Struct, array_like=True, gc=False):
+    kind: str
+    name: str
+    size: int
+    place: int
+    digest: str
+    ids: list[int] = []
+    is_passed: bool = False
+
+
+class DispatchLog:
+    def __init__(self) -> None:
+        self._unsaved: list[bytearray] = []  # as JSON, since a plain job may make a million
+        self._saved: dict[tuple[object, ...], deque[Dispatch]] = defaultdict(deque)
+
+    def load(self, stored: bytes) -> None:
+        for it in decode(stored, list[Dispatch], "its saved dispatches"):
+            if renamed := registry.find(it.name):
+                it.name = renamed.name
+            for key in _keys_of(it):
+                self._saved[key].append(it)
+
+    def pass_over(self, dispatch: Dispatch) -> list[int] | None:
+        """The ids that it was given before, if it was made before."""
+        for key in _keys_of(dispatch) if self._saved else ():
+            alike = self._saved.get(key)
+            while alike:
+                if not (saved := alike.popleft()).is_passed:
+                    saved.is_passed = True
+                    return saved.ids
+        return None
+
+    def add(self, dispatch: Dispatch) -> None:
+        if not self._unsaved or len(self._unsaved[-1]) > _ROW_BYTES:
+            self._unsaved.append(bytearray())
+        self._unsaved[-1] += json.encode(dispatch) + b","
+
+    def take_unsaved(self) -> Iterator[bytes]:
+        taken, self._unsaved = self._unsaved, []
+        return (b"[%b]" % bytes(it[:-1]) for it in taken)
+
+
+def dispatch_of(submission: Submission, place: int) -> Dispatch:
+    new, jobs = submission.batch_or_run, submission.jobs
+    match new:
+        case NewRun():
+            name, data = new.plan.name, new.state
+        case NewSignal() | JobSignal():
+            name, data = new.name, json.encode(new)
+        case _:
+            name = jobs[0].template.handler if jobs else ""
+            data = b"".join([it.payload for it in jobs])
+    kind = type(new).__name__ if new else ""
+    return Dispatch(kind, name, len(jobs), place, hex_digest(data, 8))
+
+
+def _keys_of(it: Dispatch) -> tuple[tuple[object, ...], ...]:
+    """By its payload, or else by its place, since a payload may hold the time."""
+    return (it.kind, it.name, it.size, it.digest), (it.kind, it.name, it.size, it.place)

@@ -1,0 +1,87 @@
+"""A job's saved steps and waits, and how far an attempt has come through them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from queuety.model.steps.entries import Entry, Kind, Stage
+
+
+class Saved(NamedTuple):
+    entry: Entry
+    result: bytes | None = None
+
+
+class History:
+    def __init__(self) -> None:
+        self.restarts = 0
+        self.place = 0  # that of the next step or wait
+        self.counts: Counter[Kind] = Counter()
+        self._by_name: dict[str, Saved] = {}
+        self._unreached: dict[int, dict[str, Entry]] = defaultdict(dict)  # by place, then by name
+        self._last_place = -1
+        self._calls: Counter[str] = Counter()
+        self._accepted: set[tuple[str, str]] = set()  # renames, by a retry: the new and the old
+
+    @property
+    def has_more(self) -> bool:
+        """Whether an earlier attempt got further than this one has."""
+        return self.place <= self._last_place
+
+    def load(self, entry: Entry, result: bytes | None) -> None:
+        if entry.kind is Kind.RESTART:
+            self.restarts = entry.restarts
+        elif entry.in_place_of:
+            self._accepted.add((entry.base, entry.in_place_of))
+        elif entry.stage is not Stage.FAILED:
+            self.add(entry, result)
+            self._unreached[entry.place][entry.name] = entry
+            self._last_place = max(self._last_place, entry.place - entry.is_inserted)
+        elif earlier := self._by_name.get(entry.name):
+            self.add(replace(earlier.entry, has_buried=entry.has_buried), earlier.result)
+
+    def add(self, entry: Entry, result: bytes | None = None) -> None:
+        self.counts[entry.kind] += entry.name not in self._by_name
+        self._by_name[entry.name] = Saved(entry, result)
+
+    def next_suffix(self, base: str) -> str:
+        self._calls[base] += 1
+        return _numbered(self._calls[base])
+
+    def suffix_for_key(self, base: str, key: str) -> str:
+        """A key names one step, but a call after that one has failed is another."""
+        return f"[{key}]{_numbered(self._calls[f'{base}[{key}]'] + 1)}"
+
+    def note_failure_of_key(self, base: str, key: str) -> None:
+        self._calls[f"{base}[{key}]"] += 1
+
+    def reach(self, bases: Iterable[str], suffix: str) -> Saved | None:
+        """The saved one that has any of these names. The attempt has now passed it."""
+        for base in bases:
+            if saved := self._by_name.get(base + suffix):
+                entry = saved.entry
+                self._unreached.get(entry.place, {}).pop(entry.name, None)
+                self.place = max(self.place, entry.place + (not entry.is_inserted))
+                return saved
+        return None
+
+    def new_entry(self, kind: Kind, base: str, suffix: str, replaces: Entry | None) -> Entry:
+        entry = Entry(kind, base, suffix, self.place, is_inserted=self.has_more and not replaces)
+        self.place += not entry.is_inserted
+        if replaces:
+            del self._unreached[replaces.place][replaces.name]
+        return entry
+
+    def undefined_here(self, kind: Kind, is_defined: Callable[[str], object]) -> Entry | None:
+        """A saved one that stood where the attempt is now, and whose name the app has lost."""
+        here = self._unreached.get(self.place, {}).values()
+        return next((it for it in here if it.kind is kind and not is_defined(it.base)), None)
+
+    def accepts(self, base: str, in_place_of: Entry) -> bool:
+        return (base, in_place_of.base) in self._accepted
+
+
+def _numbered(count: int) -> str:
+    return "" if count == 1 else f"#{count}"

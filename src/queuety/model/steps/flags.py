@@ -1,0 +1,10 @@
+"""The bits of a job's `step_flags`, by which a job with no steps costs no statement.
+
+They are stored. They are plain numbers, since they are tested for every job.
+"""
+
+HAS_CHECKPOINTS = 1
+HAS_SAVED = 2  # more than a note of a failure, so it counts as started
+HAS_CHILDREN = 4
+HAS_SIGNALS = 8
+IS_AWAITED = 16  # it is some job's child

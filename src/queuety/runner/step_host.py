@@ -1,0 +1,74 @@
+"""What an attempt's steps need of the executor that runs their job."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from time import monotonic
+from typing import Protocol
+
+from queuety.model.secret_values import Secrets
+from queuety.model.steps.store_calls import StoreAnswer, StoreCall
+from queuety.runner.interrupts import Interrupter
+from queuety.runner.isolation.sqlite_write_lock import write_lock_of
+from queuety.runner.loaded_app import LoadedApp
+
+
+class StoreCaller(Protocol):
+    """`renewed_at` is given if the job's timeout has just begun again."""
+
+    def call_store(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer: ...
+
+    async def call_store_async(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer: ...
+
+
+class StepHost:
+    """For one attempt."""
+
+    def __init__(
+        self,
+        app: LoadedApp,
+        store: StoreCaller,
+        interrupter: Interrupter,
+        secrets: Callable[[], Secrets],
+        renew_attempts: Callable[[], None],
+        owns_process: bool,
+    ) -> None:
+        self.settings, self.keyring = app.settings, app.keyring
+        self.secrets = secrets
+        self.has_ended = False  # so the interrupter may be another job's
+        self._store = store
+        self._interrupter = interrupter
+        self._renew_attempts = renew_attempts
+        self._lock = _write_lock_of(app.settings.database_url) if owns_process else None
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.has_ended or self._interrupter.fired or self._interrupter.is_overdue()
+
+    @property
+    def jobs_task(self) -> object:
+        places = self._interrupter.location.places
+        return next(
+            (getattr(it, "task", None) for it in places[::-1] if not isinstance(it, int)), None
+        )
+
+    @property
+    def has_write_lock(self) -> bool:
+        writer = self._lock and "sqlite3" in sys.modules and self._lock.writer()
+        return bool(writer and writer.pid == os.getpid())
+
+    async def call_store(self, call: StoreCall, is_async: bool) -> StoreAnswer:
+        renewed_at = monotonic() if call.renews else None
+        if renewed_at:
+            self._interrupter.started_at = renewed_at
+        if is_async:
+            answer = await self._store.call_store_async(call, renewed_at)
+        else:
+            answer = self._store.call_store(call, renewed_at)
+        if renewed_at and not (answer.is_lost or answer.is_refused or self.has_ended):
+            self._renew_attempts()
+        return answer
+
+
+_write_lock_of = cache(write_lock_of)

@@ -1,0 +1,107 @@
+"""Cancelling children. Each is marked first, so a worker does those that are locked or too many."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import delete, select, update
+
+from queuety.model.jobs.state_machine import Change, cancelled_because
+from queuety.model.jobs.states import OPEN, State
+from queuety.store.db.transaction import Transaction
+from queuety.store.jobs import locks, unique_keys, unique_successors
+from queuety.store.owners.owned_jobs import TRY_AGAIN
+from queuety.store.sql.expressions import OneOf, OneOfWhere, Param, now
+from queuety.store.sql.tables import children, force_index, jobs
+from queuety.store.steps.children import Relation
+
+_link = children.c
+_is_attached = _link.relation == Relation.ATTACHED.value
+_AT_ONCE = 5000
+
+_ATTACHED = select(_link.parent_id, _link.job_id).where(
+    OneOfWhere(_link.parent_id, "ids", _is_attached)
+)
+_MARK = (
+    force_index("PRIMARY", update(children), children)
+    .where(_link.parent_id == Param("parent_id"), OneOf(_link.job_id, "ids"), _is_attached)
+    .values(cancel_at=now)
+)
+_DUE = force_index(
+    "cancelling",
+    select(_link.parent_id, _link.job_id)
+    .where(_link.cancel_at <= now)
+    .order_by(_link.cancel_at)
+    .limit(Param("limit"))
+    .with_for_update(skip_locked=True),
+    children,
+)
+_SET_TIME = _MARK.values(cancel_at=Param("time"))
+_REMOVE = delete(children).where(_link.parent_id == Param("parent_id"), OneOf(_link.job_id, "ids"))
+_ASK_TO_STOP = update(jobs).where(OneOf(jobs.c.id, "ids")).values(stop_as=State.CANCELLED.value)
+
+Link = tuple[int, int]  # a parent's id, and its child's
+
+
+def cancel_all(tx: Transaction, parents: list[int]) -> list[Change]:
+    return cancel(tx, tx.rows(_ATTACHED, ids=parents) if parents else [])
+
+
+def cancel_some(tx: Transaction, parent_id: int, ids: Sequence[int]) -> list[Change]:
+    """A job that the parent did not dispatch itself is left alone."""
+    wanted = set(ids)
+    return cancel(tx, [it for it in tx.rows(_ATTACHED, ids=[parent_id]) if it[1] in wanted])
+
+
+def cancel(tx: Transaction, links: Sequence[Link]) -> list[Change]:
+    room = max(tx.quota.dependents, 0)
+    tx.execute_many(_MARK, _by_parent(links[room:]))
+    tx.wakes_workers |= len(links) > room
+    return _round(tx, links[:room], are_marked=False)
+
+
+def resume(tx: Transaction) -> list[Change] | None:
+    """None if none is due and free."""
+    due = tx.rows(_DUE, limit=max(tx.quota.dependents, 0))
+    return _round(tx, due, are_marked=True) if due else None
+
+
+def _round(tx: Transaction, links: Sequence[Link], *, are_marked: bool) -> list[Change]:
+    if not links:
+        return []
+    tx.quota.dependents -= max(len(links), tx.quota.least_for_a_round)
+    parent_of = {job_id: parent_id for parent_id, job_id in links}
+    allowed = tx.allowed("job", list(parent_of), int)
+    locked, busy = locks.try_jobs(tx, allowed)
+    if running := [it.id for it in locked if it.state is State.RUNNING and not it.stop_as]:
+        tx.send(_ASK_TO_STOP, ids=running)
+    reason = "its parent, job {}, no longer needs it"
+    changes = [
+        Change(job, State.CANCELLED, error=cancelled_because(reason.format(parent_of[job.id])))
+        for job in locked
+        if job.state in OPEN and job.state is not State.RUNNING
+    ]
+    busy |= parent_of.keys() - allowed
+    busy |= unique_keys.lock_keys(tx, changes) | unique_successors.lock_predecessors(tx, changes)
+    if later := [it for it in links if it[1] in busy]:
+        time = tx.now() + TRY_AGAIN
+        tx.execute_many(_SET_TIME, (it | {"time": time} for it in _by_parent(later)))
+    if are_marked:
+        _unmark(tx, [it for it in links if it[1] not in busy])
+    return [it for it in changes if it.job.id not in busy]
+
+
+def _unmark(tx: Transaction, links: Sequence[Link]) -> None:
+    parents = locks.existing_rows(tx, jobs, {parent_id for parent_id, _ in links})
+    kept = _by_parent([it for it in links if it[0] in parents])
+    tx.execute_many(_SET_TIME, (it | {"time": None} for it in kept))
+    tx.execute_many(_REMOVE, _by_parent([it for it in links if it[0] not in parents]))
+
+
+def _by_parent(links: Sequence[Link]) -> list[dict[str, object]]:
+    found: dict[int, list[int]] = {}
+    for parent_id, job_id in links:
+        found.setdefault(parent_id, []).append(job_id)
+    return [
+        {"parent_id": parent_id, "ids": ids[at : at + _AT_ONCE]}
+        for parent_id, ids in found.items()
+        for at in range(0, len(ids), _AT_ONCE)
+    ]
