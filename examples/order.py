@@ -1,77 +1,70 @@
-"""An order: reserve, charge, ask a person, ship. If they refuse, it is refunded and released.
+"""An order: charge, ask a person, print labels, ship. If nobody approves it, it is refunded.
 
-    python order.py 42                # prints the run's id
+    python order.py 42                # prints the job's id
     queuety work --app order.py       # kill it whenever you like, and start it again
-    queuety workflow signal 1 review --data '{"approved": true}'
-    queuety workflow timeline 1
+    queuety signal 1 review --data '{"approved": true}'
+    queuety inspect 1
 
-The table `ledger` in shop.db stands in for the warehouse, the card company and the mail.
+The table `ledger` in shop.db stands in for the card company and the carrier.
 """
 
 import sqlite3
 import sys
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from decimal import Decimal
 
 import queuety
 
-State = dict[str, Any]
+
+@dataclass
+class Receipt:
+    number: int
+    amount: Decimal
 
 
-def once(action: str, state: State) -> int:
+def call_api(action: str) -> int:
     """A step that is cut short runs again. With a key, as payment APIs take, that does no harm."""
-    key = f"{action} for run {queuety.current_job().workflow_id}"
+    key = queuety.current_job().step_id
     with closing(sqlite3.connect("shop.db", timeout=30)) as shop, shop:
-        shop.execute("CREATE TABLE IF NOT EXISTS ledger (key UNIQUE, action, order_id)")
-        shop.execute("INSERT OR IGNORE INTO ledger VALUES (?, ?, ?)", [key, action, state["order"]])
+        shop.execute("CREATE TABLE IF NOT EXISTS ledger (key UNIQUE, action)")
+        shop.execute("INSERT OR IGNORE INTO ledger VALUES (?, ?)", [key, action])
         return int(shop.execute("SELECT rowid FROM ledger WHERE key = ?", [key]).fetchone()[0])
 
 
-@queuety.task
-def reserve(state: State) -> State:
-    return {"reservation": once("reserve", state)}
+@queuety.step(max_attempts=5)
+def charge(order_id: int) -> Receipt:
+    return Receipt(call_api(f"charge order {order_id}"), Decimal("19.90"))
+
+
+@queuety.step(max_attempts=10)
+def refund(receipt: Receipt) -> None:
+    call_api(f"refund {receipt.amount} of payment {receipt.number}")
+
+
+@queuety.step
+def ship(labels: list[str]) -> int:
+    return call_api(f"ship {' and '.join(labels)}")
+
+
+@queuety.task(rate_limit=(20, 1))
+def print_label(order_id: int, parcel: int) -> str:
+    return f"{order_id}-{parcel}"
 
 
 @queuety.task
-def release(state: State) -> None:
-    once(f"release {state['reservation']}", state)
+def fulfil(order_id: int) -> int:
+    receipt = charge(order_id)
+    try:
+        review = queuety.wait_for_signal("review", timeout=timedelta(days=2))
+    except queuety.WaitTimeout:
+        review = None
+    if not (review and review.data == {"approved": True}):
+        refund(receipt)
+        raise queuety.BuryJob("nobody approved it")
+    return ship(queuety.gather([print_label.job(order_id, parcel) for parcel in (1, 2)]))
 
-
-@queuety.task(max_attempts=5, timeout=30, rate_limit=(20, 1))
-def charge(state: State) -> State:
-    return {"payment": once("charge", state)}
-
-
-@queuety.task(max_attempts=10, timeout=30)
-def refund(state: State) -> None:
-    once(f"refund {state['payment']}", state)
-
-
-@queuety.task
-def ask_for_review(state: State) -> None:
-    once("ask", state)
-
-
-@queuety.task
-def ship(state: State) -> State:
-    if not state["review"]["approved"]:
-        raise queuety.BuryJob("the order was refused")
-    return {"parcel": once("ship", state)}
-
-
-fulfil = (
-    queuety.workflow("order")
-    .then(reserve)
-    .compensate_with(release)
-    .then(charge)
-    .compensate_with(refund)
-    .then(ask_for_review)
-    .wait_for_signal("review", result_key="review", timeout=timedelta(days=2))
-    .then(ship)
-    .compensate_on_failure()
-)
 
 if __name__ == "__main__":
-    order = int(sys.argv[1])
-    print(fulfil.idempotency_key(order).dispatch({"order": order}))
+    print(fulfil.with_options(unique=True).enqueue(int(sys.argv[1])).id)

@@ -273,3 +273,11 @@ def races_its_timeout(seconds):
 @queuety.task
 def parent_of_held():
     queuety.gather([held.job("never")])
+
+
+@queuety.task(queue="early")
+def with_every_row():
+    """It stops with a checkpoint, a wait, a child that has ended and one that has not."""
+    add_one(1)
+    children = [square.with_options(queue="early").job(2), napper.with_options(queue="early").job()]
+    return [queuety.gather(children), queuety.wait_for_signal("go").data]

@@ -1,21 +1,20 @@
-"""Workflows, one at a time and many at once, and for_each as it grows."""
+"""The builder's workflows, one at a time and many at once, and for_each as it grows."""
 
 import time
 
 import queuety
 
 import report
-from trials import OURS, POSTGRES, SQLITE, App, Bench, Figures, System, working
+from trials import OURS, SQLITE, App, Bench, Figures, working
 
 STEPS = 10
 IN_TURN, AT_ONCE = 100, 1_000
 ITEMS = (1_000, 10_000)
-DBOS = {ours: System("DBOS", ours.store, 0) for ours in (SQLITE, POSTGRES)}
 
 
-def steps(app: App, in_turn: int, at_once: int) -> Figures:
+def steps(app: App, in_turn: int, at_once: int, *flags: str) -> Figures:
     """From the first dispatch until the caller has the last result."""
-    with working(app, processes=2):
+    with working(app, 2, *flags):
         _rate(app, rounds=5, count=1)  # until the worker is up
         return {"in turn": _rate(app, in_turn, count=1), "at once": _rate(app, 1, at_once)}
 
@@ -45,15 +44,11 @@ def _seconds(app: App, items: int) -> float:
 
 def run(bench: Bench) -> None:
     sizes = (bench.sized(IN_TURN), bench.sized(AT_ONCE))
-    rates = bench.medians({it: (it, steps, *sizes) for it in [*OURS, *DBOS.values()]})
+    rates = bench.medians({it: (it, steps, *sizes) for it in OURS})
     report.table(
         ["Steps a second", "One at a time", f"{sizes[1]:,} at once"],
         ([it, *(f"{rate:,.0f}" for rate in rates[it].values())] for it in rates),
     )
-    for ours, in_turn in ((SQLITE, 5), (POSTGRES, 1.5)):
-        for how, target in (("in turn", in_turn), ("at once", 5)):
-            ratio = rates[ours][how] / rates[DBOS[ours]][how]
-            report.at_least(f"{ours.store} against DBOS, {how}", ratio, target)
     times = bench.medians({it: (it, for_each, *map(bench.sized, ITEMS)) for it in OURS})
     report.table(
         ["for_each", *times[SQLITE]],

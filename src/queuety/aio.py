@@ -110,7 +110,10 @@ async def sleep(duration: Duration | datetime, *, name: str | None = None) -> No
 
 
 async def wait_for_signal(
-    *names: str, timeout: Duration | None = None, match: object = None, name: str | None = None
+    *names: str,
+    timeout: Duration | datetime | None = None,
+    match: object = None,
+    name: str | None = None,
 ) -> Signal:
     """`queuety.wait_for_signal`, for an async job."""
     return await waits.signal_in(names, timeout, match, name, is_async=True)
@@ -152,7 +155,7 @@ async def gather(
     items: Iterable[AsyncJob[T] | JobHandle[T]],
     need: int | None = None,
     return_exceptions: Literal[False] = False,
-    timeout: Duration | None = None,
+    timeout: Duration | datetime | None = None,
     *,
     name: str | None = None,
 ) -> list[T]: ...
@@ -161,7 +164,7 @@ async def gather(
     items: Iterable[Returning[T] | JobHandle[T]],
     need: int | None = None,
     return_exceptions: Literal[False] = False,
-    timeout: Duration | None = None,
+    timeout: Duration | datetime | None = None,
     *,
     name: str | None = None,
 ) -> list[T]: ...
@@ -170,7 +173,7 @@ async def gather(
     items: Iterable[Gathered],
     need: int | None = None,
     return_exceptions: bool = False,
-    timeout: Duration | None = None,
+    timeout: Duration | datetime | None = None,
     *,
     name: str | None = None,
 ) -> list[Any]: ...
@@ -178,7 +181,7 @@ async def gather(
     items: Iterable[Gathered],
     need: int | None = None,
     return_exceptions: bool = False,
-    timeout: Duration | None = None,
+    timeout: Duration | datetime | None = None,
     *,
     name: str | None = None,
 ) -> list[Any]:

@@ -18,7 +18,7 @@ def test_djangos_own_test_runner_passes_the_checks(manage, driver):
     """On SQLite its database is in memory. On a server it must be able to drop it afterwards."""
     if driver == "mysqlclient" and not find_spec("MySQLdb"):
         pytest.skip("mysqlclient is not installed")
-    names = ("transactions", "tasks_api", "draining", "eager")
+    names = ("transactions", "tasks_api", "draining", "eager", "steps")
     modules = [f"django_site.checks.{name}" for name in names]
     output = manage("test", "--noinput", *modules, SITE_DRIVER=driver).succeed(90)
     assert f"Ran {count_checks(*modules)} tests" in output

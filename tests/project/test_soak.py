@@ -36,6 +36,7 @@ def test_nor_does_one_that_upgrades_from_the_release(processes):
     ("safeguard", "problem"),
     [
         ("fencing", "late result"),
+        ("checkpoints", "step ran again"),
         ("recovery", "stuck"),
         ("sequences", "out of order"),
         ("replacing", "stale payload"),

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, chdir, redirect_stdout
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,8 +16,8 @@ from support.processes import Processes
 from support.servers import MySQL, PostgreSQL
 
 import queuety
-from soak import compositions, flow
-from soak.audit import miscounts, problems
+from soak import compositions, flow, steps
+from soak.audit import miscounts, problems, thawed_into_its_start
 from soak.faults import Havoc, Workers
 from soak.producer import Producer
 from soak.runs import Runs
@@ -32,7 +33,8 @@ class Soak:
     def __init__(self, engine, options, cleanup):
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         cleanup.enter_context(chdir(folder))
-        database = _new_database(engine, folder, cleanup)
+        database = self.database = _new_database(engine, folder, cleanup)
+        database.execute(steps.PAYMENTS)
         os.environ["QUEUETY_DATABASE_URL"] = database.url
         self.client = cleanup.enter_context(queuety.Queuety())
         if not options.upgrade:  # or the release makes the tables, and a new worker migrates them
@@ -41,7 +43,8 @@ class Soak:
         self.options = options
         self.runs = Runs()
         self.workers = Workers(processes, options.without, options.concurrency, options.upgrade)
-        self.havoc = Havoc(database, self.workers, self.runs, options.seed)
+        aims_at_steps = options.without == "checkpoints"
+        self.havoc = Havoc(database, self.workers, self.runs, options.seed, aims_at_steps)
         if options.upgrade:
             self.producer = UpgradedProducer(self.client, options.seed, self.runs, processes)
             self.upgrade = Upgrade(self.workers, self.producer, self.havoc, self.runs)
@@ -61,6 +64,8 @@ class Soak:
         self.producer.stopping.set()
         self._let_it_finish()
         self.jobs = {job.id: job for job in self.client.list_jobs(limit=10**9)}
+        durable = {it.id: it for it in self.jobs.values() if steps.is_durable(it)}
+        was_frozen = partial(thawed_into_its_start, faults=self.havoc.faults)
         return [
             *([] if self._has_had_enough() else ["too few jobs or faults in the time allowed"]),
             *(self.upgrade.problems() if self.upgrade else []),
@@ -71,8 +76,16 @@ class Soak:
             ),
             *miscounts(self.client, self.jobs),
             *compositions.problems(self.client, self.jobs, self.runs.of_job, self.producer),
+            *steps.problems(
+                self.client,
+                self.database,
+                durable,
+                self.runs,
+                self.producer.durable_ids,
+                was_frozen,
+            ),
             *problems(
-                self.jobs,
+                {it.id: it for it in self.jobs.values() if it.id not in durable},
                 self.runs.of_job,
                 self.producer,
                 self.havoc.faults,
@@ -87,8 +100,10 @@ class Soak:
         return (
             f"{len(self.jobs):,} jobs, {len(self.producer.batch_ids):,} batches, "
             f"{sum(map(flow.has_expired, self.jobs.values())):,} expired, "
-            f"{len(self.producer.run_ids):,} workflows, {len(self.havoc.faults)} faults, "
-            f"{hits.total()} of them on a running job, {repeats:,} repeated runs\n  "
+            f"{len(self.producer.run_ids):,} workflows, "
+            f"{len(self.producer.durable_ids):,} with steps, {len(self.havoc.faults)} faults, "
+            f"{hits.total()} of them on a running job, {repeats:,} repeated runs, "
+            f"{sum(len(it) - 1 for it in self.runs.of_step.values() if it):,} steps cut short\n  "
             + ", ".join(f"{kind} {count}" for kind, count in sorted(hits.items()))
             + (f"\n  {released:,} runs were on the release" if self.upgrade else "")
         )

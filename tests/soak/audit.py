@@ -20,7 +20,7 @@ def problems(jobs, runs_of, producer, faults, slots):
     acknowledged = producer.acknowledged | producer.flow.acknowledged
     for job_id in (acknowledged | runs_of.keys()) - jobs.keys():
         yield f"lost: job {job_id}"
-    was_frozen = partial(_thawed_into_its_start, faults=faults)
+    was_frozen = partial(thawed_into_its_start, faults=faults)
     yield from flow.problems(jobs, runs_of, _recorded_run, producer.flow, was_frozen)
     faults_on = defaultdict(list)
     for fault in faults:
@@ -112,12 +112,12 @@ def _exceeded_limits(jobs, runs_of, faults):
     for group, most in GROUPS.items():
         if (peak := most_at_once((run.began, run.ended) for run, _ in runs[group])) > most:
             yield f"over the limit: {peak} at once in the group {group}"
-    starts = [run.began for run, _ in runs["rated"] if not _thawed_into_its_start(run, faults)]
+    starts = [run.began for run, _ in runs["rated"] if not thawed_into_its_start(run, faults)]
     if most_at_once((at, at + RATE[1] - CLOCK_GRAIN) for at in starts) > RATE[0]:
         yield "over the limit: the rate"
 
 
-def _thawed_into_its_start(run, faults):
+def thawed_into_its_start(run, faults):
     """Nobody can tell if a runner freezes between reporting a start and the job's first line."""
     freezes = (it for it in faults if it.pid == run.runner and it.kind == "freeze runner")
     return any(it.began <= run.began <= _felt_until(it) for it in freezes)

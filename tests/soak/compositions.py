@@ -3,7 +3,10 @@
 from collections import Counter, defaultdict
 
 import queuety
-from soak.jobs import PATIENT, perform
+from soak.jobs import IS_RELEASE, PATIENT, perform
+
+if not IS_RELEASE:
+    from soak import step_jobs  # noqa: F401 (so that workers have them)
 
 
 def _step(name):

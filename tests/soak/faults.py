@@ -77,11 +77,12 @@ class Workers:
 
 
 class Havoc:
-    def __init__(self, database, workers, runs, seed):
+    def __init__(self, database, workers, runs, seed, aims_at_steps):
         self.faults = []
         self.kinds = [it for it in DECK if database.server or it != "kill server"]
         self._database, self._workers, self._runs = database, workers, runs
         self._chance = random.Random(seed)
+        self._aims_at_steps = aims_at_steps
         self._deck = []
         self._frozen = {}  # by pid: the fault, and when to end it at the latest
         self._next_at = 0.0
@@ -118,7 +119,7 @@ class Havoc:
         return [
             run
             for run in self._runs.unfinished.values()
-            if run.supervisor in healthy
+            if run.supervisor in healthy and not (self._aims_at_steps and run.attempt)
             if run.runner not in self._frozen and is_alive(run.runner)
         ]
 
@@ -158,6 +159,6 @@ class Havoc:
 
     def _was_overtaken(self, fault):
         """Whether a frozen supervisor's jobs are done elsewhere, so that its results are late."""
-        reruns = [self._runs.of_job[run.job][-1] for run in fault.hit]
+        reruns = [self._runs.latest[run.job] for run in fault.hit]
         done = (it.supervisor != fault.pid and it.ended < time.monotonic() - 0.5 for it in reruns)
         return fault.kind == "freeze supervisor" and bool(reruns) and all(done)

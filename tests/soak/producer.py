@@ -29,6 +29,7 @@ class Producer(threading.Thread):
         super().__init__(daemon=True)
         self.acknowledged = set()
         self.run_ids, self.batch_ids = [], set()
+        self.durable_ids = set()
         self.swallowed = []
         self.stopping = threading.Event()
         self._client = client
@@ -63,6 +64,8 @@ class Producer(threading.Thread):
         if not IS_RELEASE:
             self._dispatch_fair()
             self.flow.dispatch_some()
+            for _ in range(3):
+                self._start_a_durable_job()
         members = [self._job() for _ in range(chance.choice([0, 1, 6, 6]))]
         self.batch_ids.add(compositions.batch(client, members, chance.random() < 0.3).dispatch().id)
         self._start_a_run(is_signalled=chance.random() < 0.7)
@@ -72,6 +75,20 @@ class Producer(threading.Thread):
         keys = self._chance.choices(range(5), weights=[10, 1, 1, 1, 1], k=len(jobs))
         fair = [job | {"fair_key": key} for job, key in zip(jobs, keys, strict=True)]
         self.acknowledged.update(self._client.batch(fair))
+
+    def _start_a_durable_job(self):
+        """The keys make it safe to ask until there is an answer."""
+        chance, client = self._chance, self._client
+        seconds, is_signalled = chance.choice([0, 0, 0.02, 0.2]), chance.random() < 0.7
+        job, key = (
+            compositions.step_jobs.durable.job(seconds, is_signalled),
+            str(next(self._labels)),
+        )
+        handle = _insist(lambda: client.find_job(client.enqueue(job, unique=key, unique_for=600)))
+        self.durable_ids.add(handle.id)
+        if is_signalled:
+            time.sleep(chance.choice([0, 0, 0.03]))
+            _insist(lambda: handle.signal("go", key="once"))
 
     def _start_a_run(self, is_signalled):
         """Its key makes it safe to ask until there is an answer."""

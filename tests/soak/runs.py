@@ -10,7 +10,7 @@ from pathlib import Path
 @dataclass
 class Run:
     job: int
-    attempt: int
+    attempt: int  # 0 for a step
     runner: int
     supervisor: int
     is_release: bool
@@ -22,6 +22,9 @@ class Run:
 class Runs:
     def __init__(self):
         self.of_job = defaultdict(list)
+        self.of_step = defaultdict(list)  # these two are by job, and by the step's name
+        self.returned = defaultdict(list)  # when a call returned, and what
+        self.latest = {}  # by job, its last run or that of its last step
         self.plain_jobs = 0  # that have started, apart from those of batches, workflows and `flow`
         self.unfinished = {}  # by runner and job
         self._log = Path("events.jsonl")
@@ -37,8 +40,14 @@ class Runs:
             if it["kind"] == "start":
                 where = it["pid"], it["supervisor"], it["is_release"]
                 run = Run(it["job"], it["attempt"], *where, it["at"], it["label"])
-                self.unfinished[run.runner, run.job] = run
+                self.unfinished[run.runner, run.job] = self.latest[run.job] = run
                 self.plain_jobs += it["is_plain"] and run.job not in self.of_job
                 self.of_job[run.job].append(run)
+            elif it["kind"] == "step":
+                run = Run(it["job"], 0, it["pid"], it["supervisor"], False, it["at"], None)
+                self.unfinished[run.runner, run.job] = self.latest[run.job] = run
+                self.of_step[run.job, it["name"]].append(run)
+            elif it["kind"] == "returned":
+                self.returned[it["job"], it["name"]].append((it["at"], it["mark"]))
             else:
                 self.unfinished.pop((it["pid"], it["job"])).ended = it["at"]

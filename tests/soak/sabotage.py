@@ -9,6 +9,7 @@ from queuety.model.limits.usage import Usage
 from queuety.store.flow import debounce, sequence_order
 from queuety.store.jobs import promotion, settlement
 from queuety.store.owners import cancel_and_wake
+from queuety.store.steps import calls
 from queuety.supervisor.maintenance.recovery import Recovery
 
 
@@ -37,6 +38,7 @@ def _forgetting_callbacks(count, terms, take_due_callbacks=BatchCounts.take_due_
 # Each replaces an attribute of a module or a class.
 SABOTAGES = {
     "fencing": (settlement, "_still_claimed", _whatever_the_claim),
+    "checkpoints": (calls, "_may_save", lambda job, call: True),
     "recovery": (Recovery, "step", lambda self: 1.0),
     "keys": (promotion, "promote_due", _freeing_every_key),
     "order": (promotion, "promote_due", _freeing_every_dependent),

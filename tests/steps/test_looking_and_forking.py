@@ -181,9 +181,9 @@ def test_steps_signals_and_results_are_encrypted_and_rotate(job, database, cli):
     queuety.configure(encryption_keys=[new, old])
     assert cli("keys", "rotate").code == 0
     queuety.configure(encryption_keys=[new])
-    handle.signal("go")
+    (handle := queuety.find_job(handle.id)).signal("go")
     queuety.drain()
-    assert handle.record().result == ["planted"] * 3, handle.record()
+    assert handle.wait(0) == ["planted"] * 3
     assert len(labels("work")) == 1
 
 

@@ -9,6 +9,7 @@ import composed_jobs as steps
 import pytest
 from flow_jobs import call_api
 from sample_jobs import catch, record, refuse
+from step_jobs import with_every_row
 from support.claiming import Worker
 from support.databases import run
 
@@ -16,7 +17,12 @@ import queuety
 from queuety.default_client import default_client
 from queuety.model.jobs.states import State
 from queuety.store.jobs import manual_actions
-from queuety.store.migrations import m001_jobs, m002_workers_and_cancellations, m003_flow_control
+from queuety.store.migrations import (
+    m001_jobs,
+    m002_workers_and_cancellations,
+    m003_flow_control,
+    m005_steps,
+)
 from queuety.store.sql import tables
 from queuety.supervisor.maintenance import recovery
 
@@ -31,6 +37,7 @@ TABLES = {
     for it in vars(tables).values()
     if isinstance(it, tables.TableClause) and it not in (tables.schema, tables.hash_secrets)
 }
+KEY_LENGTHS = {"queuety_run_parts": 3, "queuety_dependencies": 2, "queuety_children": 2}
 COLUMNS = [(table, it) for table, columns in TABLES.items() for it in columns if it != "id"]
 
 BYTES = [
@@ -71,7 +78,10 @@ def declared(table, column):
         ("queuety_workers", "problems", "{bytes}", ""),
         ("queuety_workers", "outdated_limits", "{bytes}", ""),
         ("queuety_unique_keys", "kept_until", "BIGINT", ""),
+        ("queuety_jobs", "step_flags", "SMALLINT", ""),
+        ("queuety_jobs", "current_wait", "{bytes}", ""),
     ]
+    later += m005_steps.STEPS[0].statements(Reader)
     later += m003_flow_control.STEPS[0].statements(Reader)
     later += m002_workers_and_cancellations.STEPS[-1].statements(Reader)
     for name, its_column, kind, rest, *_ in (*m001_jobs.statements(Reader), *later):
@@ -110,6 +120,7 @@ def store_work(name, cli):
     waiting = flow.dispatch()
     buried = refuse.dispatch("no").on_queue("early").id()
     done = queuety.enqueue(record.job(name), queue="early", **shared)
+    (durable := with_every_row.enqueue()).signal("go", 1, key="once")
     queuety.drain("early")
     queuety.signal(waiting, "go", key="once")
 
@@ -122,7 +133,7 @@ def store_work(name, cli):
     flow = {"fair_key": name, "sequence": name, "expires": 10**8, "queue": "flow"}
     plain = record.dispatch(name).id()
     jobs = [
-        *(done, lost, plain, held_up),
+        *(durable.id, done, lost, plain, held_up),
         *(
             queuety.enqueue(record.job(name), unique_for=9, unique=f"{name} {n}", **flow)
             for n in (1, 2)
@@ -165,7 +176,7 @@ class Scene:
     def damage(self, table, column, value):
         mark = "?" if self._database.engine == "sqlite" else "%s"
         is_keyed = TABLES[table][0] != "id"
-        key = TABLES[table][: {"queuety_run_parts": 3, "queuety_dependencies": 2}.get(table, 1)]
+        key = TABLES[table][: KEY_LENGTHS.get(table, 1)]
         where = " AND ".join(f"{it} = {mark}" for it in key)
         victims = [row[: len(key)] for row in self._victims[table]]
         with (
@@ -194,7 +205,7 @@ class Scene:
             self._run("recover")
         assert [queuety.get_job(it).status for it in self.other.jobs] == ["buried"] + [
             "completed"
-        ] * 11
+        ] * 12
         assert queuety.find_batch(self.other.batch).status == "completed"
         assert {queuety.find_workflow(it).status for it in self.other.runs} == {"completed"}
         assert queuety.list_jobs(handler="sample_jobs.nothing", status="completed")
@@ -231,7 +242,7 @@ class Scene:
         self._web.page(f"/batches/{self.victim.batch}")
         for run_id in self.victim.runs:
             self._web.page(f"/workflows/{run_id}")
-        for job_id in self.victim.jobs[:3]:
+        for job_id in self.victim.jobs[:4]:
             self._run("inspect", job_id)
             self._web.page(f"/jobs/{job_id}")
 

@@ -90,3 +90,20 @@ def test_unique_keys_match_in_both_directions(sqlite, release, first):
     ways = [in_the_release, app.enqueue_unique]
     one, other = (way() for way in (ways if first == "release" else reversed(ways)))
     assert one == other == [1, 2, 3, 4, 5]
+
+
+@queuety.task(name=f"{APP}.later_with_steps")
+def with_steps():
+    return queuety.gather([app.plain.job(1)])
+
+
+def test_a_released_worker_runs_no_job_that_has_saved_a_step_and_no_child(sqlite, release):
+    parent = with_steps.with_options(queue="parents").enqueue()
+    queuety.drain("parents")
+    (child,) = parent.steps()[0].job_ids
+    release.queuety("drain", "--workers", 1, "--queue", "parents,default").succeed()
+    assert (labels("ran"), queuety.get_job(child).attempts) == ([], 0)
+    assert release.queuety("list").succeed().count("needs queuety") >= 2
+    sqlite.execute(f"UPDATE queuety_jobs SET available_at = 0 WHERE id = {child}")
+    queuety.drain()
+    assert (parent.record().status, labels("ran")) == ("completed", ["plain"])

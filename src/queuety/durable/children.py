@@ -1,6 +1,7 @@
 """`spawn` and `gather`."""
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Literal, Protocol, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from queuety.durable.fingerprints import Fingerprints
 from queuety.durable.modes import run_sync
 from queuety.durable.saved_errors import rebuilt_error, saved_error
 from queuety.durable.step_errors import Operation
-from queuety.durable.waits import seconds_from_now
+from queuety.durable.waits import end_of, seconds_or_instant
 from queuety.model import validators
 from queuety.model.errors import JobError, OptionError, ResultError, WaitTimeout
 from queuety.model.jobs.state_machine import explains_cancellation
@@ -21,7 +22,6 @@ from queuety.model.steps.entries import Entry, Kind, Stage
 from queuety.model.steps.store_calls import ChildEnding, RowsOf
 from queuety.model.steps.waits import NEVER, Countdown, JobWait
 from queuety.model.stored_json import decode
-from queuety.model.times import micros
 from queuety.model.validators import Duration, checked, optional
 from queuety.submit.job_handle import JobHandle
 from queuety.submit.job_specs import DispatchKeywords
@@ -80,7 +80,7 @@ def gather(
     items: Iterable[AsyncJob[T] | JobHandle[T]],
     need: int | None = None,
     return_exceptions: Literal[False] = False,
-    timeout: Duration | None = None,
+    timeout: Duration | datetime | None = None,
     *,
     name: str | None = None,
 ) -> list[T]: ...
@@ -89,7 +89,7 @@ def gather(
     items: Iterable[Returning[T] | JobHandle[T]],
     need: int | None = None,
     return_exceptions: Literal[False] = False,
-    timeout: Duration | None = None,
+    timeout: Duration | datetime | None = None,
     *,
     name: str | None = None,
 ) -> list[T]: ...
@@ -98,7 +98,7 @@ def gather(
     items: Iterable[Gathered],
     need: int | None = None,
     return_exceptions: bool = False,
-    timeout: Duration | None = None,
+    timeout: Duration | datetime | None = None,
     *,
     name: str | None = None,
 ) -> list[Any]: ...
@@ -106,7 +106,7 @@ def gather(
     items: Iterable[Gathered],
     need: int | None = None,
     return_exceptions: bool = False,
-    timeout: Duration | None = None,
+    timeout: Duration | datetime | None = None,
     *,
     name: str | None = None,
 ) -> list[Any]:
@@ -154,7 +154,7 @@ async def gather_in(
     given: Iterable[Gathered],
     need: int | None,
     return_exceptions: bool,
-    timeout: Duration | None,
+    timeout: Duration | datetime | None,
     name: str | None,
     *,
     is_async: bool,
@@ -165,10 +165,10 @@ async def gather_in(
     if need > len(items):
         raise OptionError(f"need is {need:,}, but gather was given only {len(items):,}")
     accepts_failures = checked("return_exceptions", validators.flag, return_exceptions)
-    seconds = optional("timeout", seconds_from_now, timeout)
+    limit = optional("timeout", seconds_or_instant, timeout)
     bases = _bases(Kind.GATHER, name, next((it for it in items if isinstance(it, ChildJob)), None))
     operation = await attempt.begin(context, bases[0], is_async)
-    return await _Gather(attempt, operation, items, need, accepts_failures, seconds).run(bases)
+    return await _Gather(attempt, operation, items, need, accepts_failures, limit).run(bases)
 
 
 def _bases(kind: Kind, name: str | None, first: ChildJob | None) -> list[str]:
@@ -203,11 +203,11 @@ class _Gather:
         items: Sequence[ChildJob | JobHandle[Any]],
         need: int,
         accepts_failures: bool,
-        seconds: float | None,
+        timeout: float | datetime | None,
     ) -> None:
         self._attempt, self._operation = attempt, operation
         self._items = items
-        self._need, self._accepts_failures, self._seconds = need, accepts_failures, seconds
+        self._need, self._accepts_failures, self._timeout = need, accepts_failures, timeout
         self._own = [at for at, it in enumerate(items) if isinstance(it, ChildJob)]
 
     async def run(self, bases: list[str]) -> list[Any]:
@@ -237,8 +237,8 @@ class _Gather:
     async def _begin(self, entry: Entry, to_spawn: list[int]) -> Entry:
         attempt, operation = self._attempt, self._operation
         entry = replace(entry, stage=Stage.WAITING, has_buried=False)
-        if self._seconds is not None:
-            entry.until = (await attempt.call(operation.is_async)).now + micros(self._seconds)
+        if self._timeout is not None:
+            entry.until = end_of(self._timeout, (await attempt.call(operation.is_async)).now)
 
         def with_ids(ids: list[int]) -> Entry:
             new = dict(zip(to_spawn, ids, strict=True))

@@ -29,18 +29,22 @@ def sleep(duration: Duration | datetime, *, name: str | None = None) -> None:
 
 
 def wait_for_signal(
-    *names: str, timeout: Duration | None = None, match: object = None, name: str | None = None
+    *names: str,
+    timeout: Duration | datetime | None = None,
+    match: object = None,
+    name: str | None = None,
 ) -> Signal:
     """Return the oldest unread signal that has one of these names, and whose data contains `match`.
 
-    The job holds no runner meanwhile. Raises `WaitTimeout` if none is sent in time.
+    The job holds no runner meanwhile. Raises `WaitTimeout` if none is sent within `timeout`, which
+    may also be a time.
     """
     return run_sync(signal_in(names, timeout, match, name, is_async=False))
 
 
 async def sleep_in(duration: Duration | datetime, name: str | None, *, is_async: bool) -> None:
     context, attempt = attempt_to_wait_in("sleep")
-    length = checked("sleep's duration", _seconds_or_instant, duration)
+    length = checked("sleep's duration", seconds_or_instant, duration)
     base = optional("name", validators.name, name) or "sleep"
     operation = await attempt.begin(context, base, is_async)
     with attempt.running_as(operation):
@@ -52,8 +56,7 @@ async def sleep_in(duration: Duration | datetime, name: str | None, *, is_async:
         else:
             entry = attempt.new_entry(Kind.SLEEP, base, suffix)
             now = (await attempt.call(is_async)).now
-            until = to_stored(length) if isinstance(length, datetime) else now + micros(length)
-            until = now if attempt.skips_sleeps else min(max(until, now), NEVER - 1)
+            until = now if attempt.skips_sleeps else end_of(length, now)
             entry.stage, entry.until = Stage.WAITING, until
             if until == now:
                 await attempt.save(operation, entry)
@@ -64,7 +67,7 @@ async def sleep_in(duration: Duration | datetime, name: str | None, *, is_async:
 
 async def signal_in(
     given: Collection[str],
-    timeout: Duration | None,
+    timeout: Duration | datetime | None,
     match: object,
     name: str | None,
     *,
@@ -73,7 +76,7 @@ async def signal_in(
     context, attempt = attempt_to_wait_in("wait_for_signal")
     if not (names := [checked("a signal's name", validators.name, it) for it in given]):
         raise OptionError("wait_for_signal needs the name of a signal")
-    seconds, wanted = optional("timeout", seconds_from_now, timeout), _as_json(match)
+    limit, wanted = optional("timeout", seconds_or_instant, timeout), _as_json(match)
     base = optional("name", validators.name, name) or f"signal:{','.join(sorted(set(names)))}"
     operation = await attempt.begin(context, base, is_async)
     with attempt.running_as(operation):
@@ -86,8 +89,8 @@ async def signal_in(
             wait_id_of(entry.name, attempt.history.restarts), names, match is not None
         )
         found = await _take_signal(attempt, awaited, wanted, entry.until, is_async)
-        if not saved and seconds is not None:
-            entry.until = attempt.now + micros(seconds)
+        if not saved and limit is not None:
+            entry.until = end_of(limit, attempt.now)
         if found or (entry.until or NEVER) <= attempt.now:
             return await _end_wait(attempt, operation, entry, found)
         if not saved:
@@ -95,8 +98,16 @@ async def signal_in(
     return await attempt.wait(operation, JobWait(entry.until or NEVER, [awaited]))
 
 
-def seconds_from_now(value: object) -> float:
+def end_of(limit: float | datetime, now: int) -> int:
+    """As it is stored."""
+    end = to_stored(limit) if isinstance(limit, datetime) else now + micros(limit)
+    return min(max(end, now), NEVER - 1)
+
+
+def seconds_or_instant(value: object) -> float | datetime:
     """A deadline that has passed gives a negative length, which is no mistake."""
+    if isinstance(value, datetime):
+        return validators.instant(value)
     length = value.total_seconds() if isinstance(value, timedelta) else value
     return 0.0 if isinstance(length, int | float) and length < 0 else validators.seconds(length)
 
@@ -161,9 +172,3 @@ def _as_json(match: object) -> Any:
         return json.decode(encode(match))
     except Mismatch as mismatch:
         raise OptionError(f"match{mismatch.path} {mismatch}") from None
-
-
-def _seconds_or_instant(value: object) -> float | datetime:
-    if isinstance(value, datetime):
-        return validators.instant(value)
-    return seconds_from_now(value)

@@ -65,7 +65,7 @@ def serve(tx: Transaction, calls: Sequence[StoreCall]) -> list[StoreAnswer | Non
     served: list[_Served] = []
     for call in calls:
         job = callers.get(call.job_id)
-        if job is None or job.claim != call.claim or job.stop_as is not None:
+        if job is None or not _may_save(job, call):
             is_refused = call.job_id not in ids
             lost = StoreAnswer(is_lost=not is_refused, is_refused=is_refused)
             answers.append(None if call.job_id in busy else lost)
@@ -101,6 +101,10 @@ def adopt(tx: Transaction, spawning: Spawning, ids: list[int], new_ids: list[int
     job_rows.keep_from_old_workers(tx, locks.lock_jobs(tx, new_ids), IS_AWAITED)
     relation = Relation.DETACHED if spawning.is_detached else Relation.ATTACHED
     children.link(tx, call.job_id, new_ids, relation)
+
+
+def _may_save(job: _Caller, call: StoreCall) -> bool:
+    return job.claim == call.claim and job.stop_as is None
 
 
 def _prepare_for_children(tx: Transaction, job: _Caller) -> None:

@@ -16,7 +16,7 @@ import queuety
 # Each first attempt stops short: before its work, or after it and before it can be recorded.
 APP = """
     import time
-    import order, queuety
+    import order_builder, queuety
     from support.events import note
 
     class StopShort:
@@ -59,17 +59,19 @@ def test_it_survives(database, processes, cli, when, approved, later_steps, late
         for step in steps:
             if (step, approved, when) == ("ship", False, "after"):
                 continue  # it raises, so it never gets as far as stopping
-            kill_when(lambda step=step: events("stopped", step=f"order.{step}"))
+            kill_when(lambda step=step: events("stopped", step=f"order_builder.{step}"))
 
-    shutil.copy(Path(__file__).parents[2] / "examples/order.py", ".")
+    shutil.copy(Path(__file__).parents[2] / "examples/order_builder.py", ".")
     write("halting.py", APP.format(when=when))
-    assert {processes.start(sys.executable, "order.py", 42).succeed() for _ in range(2)} == {"1\n"}
+    assert {
+        processes.start(sys.executable, "order_builder.py", 42).succeed() for _ in range(2)
+    } == {"1\n"}
     kill_in(first_steps := ["reserve", "charge", "ask_for_review"])
     kill_when(lambda: queuety.find_workflow(1).waiting_for == "the signal review")
     cli("workflow", "signal", 1, "review", f'--data={{"approved": {str(approved).lower()}}}')
     kill_in(later_steps)
     worker()
-    await_event("start", step=f"order.{later_steps[-1]}", attempt=2)
+    await_event("start", step=f"order_builder.{later_steps[-1]}", attempt=2)
     until(lambda: queuety.find_workflow(1).finished_at)
 
     assert queuety.find_workflow(1).status == status
@@ -79,6 +81,6 @@ def test_it_survives(database, processes, cli, when, approved, later_steps, late
     killed = {it["step"] for it in events("stopped")}
     assert [(it["step"], it["attempt"]) for it in events("start")] == [
         (step, attempt)
-        for step in (f"order.{name}" for name in first_steps + later_steps)
+        for step in (f"order_builder.{name}" for name in first_steps + later_steps)
         for attempt in ((1, 2) if step in killed else (1,))
     ]

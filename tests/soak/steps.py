@@ -1,0 +1,48 @@
+"""What the log, and a table of payments, must show of the jobs with steps."""
+
+from collections import defaultdict
+
+PAYMENTS = "CREATE TABLE payments (job BIGINT, mark VARCHAR(50))"
+
+
+def is_durable(job):
+    return job.handler.startswith("soak.step_jobs.")
+
+
+def problems(client, database, jobs, runs, acknowledged, was_frozen):
+    for job_id in acknowledged - jobs.keys():
+        yield f"lost: job {job_id}"
+    by_parent, payments = defaultdict(list), defaultdict(list)
+    for job_id, mark in database.execute("SELECT job, mark FROM payments"):
+        payments[job_id].append(mark)
+    for job in jobs.values():
+        by_parent[job.payload.get("parent")].append(job)
+        if job.status != "completed":
+            yield f"stuck: job {job.id} is {job.status}, waiting for {job.waiting_for}: {job.error}"
+    for (job_id, name), returns in runs.returned.items():
+        if len({mark for _, mark in returns}) > 1:
+            yield f"step ran again: {name} of job {job_id} returned {returns}"
+        saved_at = min(at for at, _ in returns)
+        if late := [
+            it for it in runs.of_step[job_id, name] if it.began > saved_at and not was_frozen(it)
+        ]:
+            yield f"step ran again: {name} of job {job_id} was saved at {saved_at}: {late}"
+    for job in by_parent[None]:
+        if job.status == "completed":
+            yield from _of_a_job(client, job, by_parent[job.id], payments[job.id], runs)
+
+
+def _of_a_job(client, job, dispatched, payments, runs):
+    children = sorted(
+        (it for it in dispatched if "number" in it.payload), key=lambda it: it.payload["number"]
+    )
+    if payments != [job.result["pay"]] or len(dispatched) - len(children) != 1:
+        yield f"not once: job {job.id} has {job.result}, and made {payments} and {dispatched}"
+    if [it.result for it in children] != job.result["children"]:
+        yield f"wrong children: job {job.id} has {job.result}, and spawned {children}"
+    stored = [it.result for it in client.find_job(job.id).steps() if it.name.startswith("perform")]
+    if stored != [job.result["first"], job.result["last"]]:
+        yield f"step ran again: job {job.id} has {job.result}, and its steps have {stored}"
+    wanted = "signal" if job.payload["is_signalled"] else "timeout"
+    if {mark for _, mark in runs.returned[job.id, "wait"]} != {wanted}:
+        yield f"wrong answer: job {job.id} did not get its {wanted}"
