@@ -139,6 +139,7 @@ async def async_order(label):
 def held(flag):
     work("first")
     hold(flag)
+    plain.dispatch("between")
     work("last")
     return "done"
 

@@ -80,6 +80,8 @@ class Havoc:
     def __init__(self, database, workers, runs, seed, aims_at_steps):
         self.faults = []
         self.kinds = [it for it in DECK if database.server or it != "kill server"]
+        if aims_at_steps:  # only this fault lets a step end after its job has moved on
+            self.kinds = ["freeze supervisor"]
         self._database, self._workers, self._runs = database, workers, runs
         self._chance = random.Random(seed)
         self._aims_at_steps = aims_at_steps

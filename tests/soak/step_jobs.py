@@ -51,7 +51,8 @@ def tell(connection):
     return told.enqueue(queuety.current_job().id).id
 
 
-@queuety.task(**PATIENT)
+# Its transactions wait for a frozen server, which must not time it out.
+@queuety.task(**PATIENT | {"timeout": 60})
 def durable(seconds: float, is_signalled: bool):
     own = queuety.current_job().id
     marks = {"first": _noted("first", perform("first", seconds)), "pay": _noted("pay", pay())}

@@ -17,6 +17,14 @@ def problems(client, database, jobs, runs, acknowledged, was_frozen):
         payments[job_id].append(mark)
     for job in jobs.values():
         by_parent[job.payload.get("parent")].append(job)
+        marks = [it.result for it in client.find_job(job.id).steps() if it.name[:7] == "perform"]
+        returned = {
+            mark
+            for name in ("first", "last", "child")
+            for _, mark in runs.returned.get((job.id, name), ())
+        }
+        if returned - set(marks):
+            yield f"step ran again: job {job.id} was given {returned}, and has stored {marks}"
         if job.status != "completed":
             yield f"stuck: job {job.id} is {job.status}, waiting for {job.waiting_for}: {job.error}"
     for (job_id, name), returns in runs.returned.items():
@@ -29,10 +37,10 @@ def problems(client, database, jobs, runs, acknowledged, was_frozen):
             yield f"step ran again: {name} of job {job_id} was saved at {saved_at}: {late}"
     for job in by_parent[None]:
         if job.status == "completed":
-            yield from _of_a_job(client, job, by_parent[job.id], payments[job.id], runs)
+            yield from _of_a_job(job, by_parent[job.id], payments[job.id], runs)
 
 
-def _of_a_job(client, job, dispatched, payments, runs):
+def _of_a_job(job, dispatched, payments, runs):
     children = sorted(
         (it for it in dispatched if "number" in it.payload), key=lambda it: it.payload["number"]
     )
@@ -40,9 +48,6 @@ def _of_a_job(client, job, dispatched, payments, runs):
         yield f"not once: job {job.id} has {job.result}, and made {payments} and {dispatched}"
     if [it.result for it in children] != job.result["children"]:
         yield f"wrong children: job {job.id} has {job.result}, and spawned {children}"
-    stored = [it.result for it in client.find_job(job.id).steps() if it.name.startswith("perform")]
-    if stored != [job.result["first"], job.result["last"]]:
-        yield f"step ran again: job {job.id} has {job.result}, and its steps have {stored}"
     wanted = "signal" if job.payload["is_signalled"] else "timeout"
     if {mark for _, mark in runs.returned[job.id, "wait"]} != {wanted}:
         yield f"wrong answer: job {job.id} did not get its {wanted}"

@@ -1,5 +1,6 @@
 """`spawn` and `gather`."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -274,3 +275,30 @@ def test_a_bad_gather_dispatches_nothing(job, sqlite, arguments, error):
     queuety.drain()
     assert error in handle.record().error
     assert not statuses("square")
+
+
+def test_two_gathers_at_once_each_wake_the_parent(job, database):
+    async def then_signals(waiting):
+        await queuety.aio.gather([square.job(2)])
+        await queuety.aio.signal(waiting, "go", "sent")
+
+    async def code():
+        waiting = await queuety.aio.spawn(listener.job())
+        return (await asyncio.gather(queuety.aio.gather([waiting]), then_signals(waiting)))[0]
+
+    handle = job(code)
+    queuety.drain()
+    assert handle.wait(0) == ["sent"]
+
+
+def test_a_handle_that_is_given_twice_fails_twice(job, sqlite):
+    Path("jam-1").touch()
+
+    def code():
+        twice = queuety.spawn(print_label.job(1))
+        queuety.gather([twice, twice, napper.job()], need=2)
+
+    handle = job(code, max_attempts=1)
+    queuety.drain()
+    assert "jammed" in handle.record().error
+    assert sqlite.execute("SELECT count(is_awaited) FROM queuety_children") == [(0,)]

@@ -188,3 +188,20 @@ def test_a_transactional_step_with_no_connection_and_no_django_says_what_it_need
     queuety.drain()
     assert "needs a parameter named connection" in handle.record().error
     assert not labels("work")
+
+
+@pytest.mark.engines("sqlite")
+def test_a_save_that_is_repeated_swallows_no_later_dispatch(job, travel, database):
+    def code():
+        for _ in range(3):
+            plain.dispatch("reminder")
+            queuety.sleep(60)
+
+    handle = job(code)
+    queuety.drain()
+    copied = "job_id, started_at, finished_at, entry, result"
+    database.execute(
+        f"INSERT INTO queuety_checkpoints ({copied}) SELECT {copied} FROM queuety_checkpoints"
+    )
+    to_the_end(handle, travel)
+    assert labels("plain") == ["reminder"] * 3

@@ -1,11 +1,12 @@
 """`steps()`, `fork`, their commands and pages, and steps in tests and under encryption."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from step_jobs import async_order, listener, napper, order, plain, print_label, square, work
-from support.events import events, labels
+from support.events import events, labels, note
 
 import queuety
 from queuety.model.encryption import new_key
@@ -212,3 +213,39 @@ def test_a_new_job_with_an_old_id_inherits_nothing(database):
     assert len(again.steps()) == 5
     queuety.recover()
     assert database.count("queuety_signals") == 0
+
+
+def test_a_fork_keeps_what_was_saved_after_its_step_had_failed_once(job, sqlite):
+    @queuety.step(key=lambda label: label)
+    def flaky(label):
+        note("tried", label=label)
+        return 1 // (len(events("tried", label=label)) > 1)
+
+    def code():
+        with suppress(ZeroDivisionError):
+            flaky("charge")
+        plain.dispatch("ping")
+        flaky("ship")
+
+    handle = job(code)
+    queuety.drain()
+    fork = handle.fork(handle.steps()[-1].name)
+    queuety.drain()
+    assert fork.record().status == "completed"
+    assert (labels("tried")[4:], labels("plain")) == (["ship"], ["ping", "ping"])
+
+
+@queuety.task(middleware=[queuety.middleware.WithoutOverlapping("export", skip=True)])
+def export(forks=None):
+    if forks:
+        queuety.find_job(forks).fork("work#2")
+        queuety.drain()
+    return [work("a"), work("b")]
+
+
+def test_a_fork_with_steps_is_not_skipped_for_an_overlap(sqlite):
+    first = export.enqueue()
+    queuety.drain()
+    export.enqueue(first.id)
+    queuety.drain()
+    assert [it.result for it in queuety.list_jobs()] == [["a", "b"]] * 3

@@ -90,6 +90,7 @@ def test_a_stopping_worker_gives_the_job_back_at_its_next_step(sqlite, processes
     assert (handle.record().status, labels("work")) == ("pending", ["first", "flag"])
     processes.drain(**APP)
     assert (handle.wait(0), labels("work")) == ("done", ["first", "flag", "last"])
+    assert labels("plain") == ["between"]
 
 
 @pytest.mark.slow
@@ -167,11 +168,12 @@ def test_a_step_is_refused_while_its_job_has_the_files_write_lock(database, ledg
 @pytest.mark.slow
 @pytest.mark.engines("postgres", "mysql")
 def test_a_step_waits_for_a_server_that_restarts(server, processes):
-    handle = jobs.held.with_options(max_attempts=1).enqueue("flag")
+    handle = jobs.held.with_options(max_attempts=1, timeout=4).enqueue("flag")
     processes.worker(**APP)
     await_event("holding")
     server.kill()
     set_flag()
     await_event("work", label="flag")
+    time.sleep(5)  # longer than its timeout
     server.start()
     assert (handle.wait(60), labels("work")) == ("done", ["first", "flag", "last"])

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from secrets import token_hex
 from typing import Any, NoReturn, Protocol, cast
 
 from msgspec import json
@@ -287,11 +288,13 @@ class Attempt:
     async def has_come(self, stored_time: int, is_async: bool) -> bool:
         return stored_time <= self.now or stored_time <= (await self.call(is_async)).now
 
-    async def confirm_claim(self, is_async: bool) -> None:
+    async def confirm_claim(self, operation: Operation) -> None:
         """Before work that must not be done if the job has moved on elsewhere."""
         while time.monotonic() > min(self._good_until, self._answered_at + _FRESH_SECONDS):
-            await self.call(is_async)
+            await self.call(operation.is_async)
         if self._must_stop:
+            if (unsaved := self.call_to_save(operation, [])).checkpoints:
+                await self.send(unsaved, operation.is_async)
             self.end(GivenBack())
         self._require_going_on()
 
@@ -328,7 +331,7 @@ class Attempt:
             waits, self._unsaved = self._unsaved, []
             earlier = [
                 *(
-                    self.checkpoint(Entry(Kind.DISPATCHES), it)
+                    self.checkpoint(Entry(Kind.DISPATCHES, suffix=token_hex(8)), it)
                     for it in self._dispatches.take_unsaved()
                 ),
                 *(self.checkpoint(it.entry, None, it.failed.began, it.at) for it in caught),
@@ -364,11 +367,9 @@ class Attempt:
         self._must_stop |= answer.must_stop
         return answer
 
-    async def wait(
-        self, operation: Operation, wait: JobWait, children: Sequence[int] = ()
-    ) -> NoReturn:
+    async def wait(self, operation: Operation, wait: JobWait, **more: Any) -> NoReturn:
         """End the attempt, once the job's other tasks have nothing left to save."""
-        ask = StoreCall(0, 0, wait=wait, children=list(children), last_signal=self.last_signal)
+        ask = StoreCall(0, 0, wait=wait, **more)
         self._waits[operation], had_a_task = ask, self.host.jobs_task
         try:
             await self._let_others_finish(operation.is_async)
@@ -380,8 +381,11 @@ class Attempt:
                     operation,
                     [],
                     wait=first_of([it.wait for it in asked if it.wait]),
-                    children=next((it.children for it in asked if it.children), []),
-                    last_signal=min(it.last_signal for it in asked if it.wait),
+                    children=[*{job: None for it in asked for job in it.children}],
+                    buried_children=[job for it in asked for job in it.buried_children],
+                    last_signal=min(
+                        (it.last_signal for it in asked if it.wait and it.wait.signals), default=0
+                    ),
                 )
                 await self.send(call, operation.is_async)
         finally:
@@ -425,7 +429,7 @@ class Attempt:
     def _load(self, stored: bytes, result: bytes | None) -> None:
         entry = decode(stored, Entry, "a saved step")
         if entry.kind is Kind.DISPATCHES:
-            self._dispatches.load(result or b"")
+            self._dispatches.load(entry.suffix, result or b"")
         else:
             self.history.load(entry, result)
 

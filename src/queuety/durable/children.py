@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, Protocol, TypeVar, Unpack, overload
+from typing import Any, Literal, NoReturn, Protocol, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
@@ -10,9 +10,10 @@ from queuety.definitions.dispatch import Dispatchable
 from queuety.durable.attempt import Attempt, attempt_to_wait_in
 from queuety.durable.child_jobs import ChildJob, dispatch_children, is_defined, short_name
 from queuety.durable.fingerprints import Fingerprints
-from queuety.durable.modes import run_sync
+from queuety.durable.modes import blocking, run_sync
 from queuety.durable.saved_errors import rebuilt_error, saved_error
 from queuety.durable.step_errors import Operation
+from queuety.durable.transactions import jobs_database
 from queuety.durable.waits import end_of, seconds_or_instant
 from queuety.model import validators
 from queuety.model.errors import JobError, OptionError, ResultError, WaitTimeout
@@ -226,13 +227,27 @@ class _Gather:
                 entry.arguments = arguments
                 entry.job_ids = [it.id if isinstance(it, JobHandle) else 0 for it in self._items]
                 entry = await self._begin(entry, self._own)
-            if done := await self._decide(entry):
+            ended = await self._endings(entry)
+            if done := await self._decide(entry, ended):
                 return await self._results(done)
-        distinct = [*dict.fromkeys(entry.job_ids)]
-        # The same job may be given twice, and then counts twice.
-        need = max(self._need - (len(self._items) - len(distinct)), 1)
-        left = Countdown.of(len(distinct), need, self._accepts_failures)
-        return await attempt.wait(operation, JobWait(entry.until or NEVER, children=left), distinct)
+        return await self._wait(entry, ended)
+
+    async def _wait(self, entry: Entry, ended: dict[int, ChildEnding]) -> NoReturn:
+        unended = [*dict.fromkeys(it for at, it in enumerate(entry.job_ids) if at not in ended)]
+        repeats = len(self._items) - len(ended) - len(unended)  # one ending may count for several
+        good = sum(it.has_result for it in ended.values())
+        bearable = len(self._items) - (0 if self._accepts_failures else self._need)
+        left = Countdown(
+            completions=max(self._need - good - repeats, 1),
+            failures=max(bearable + 1 - (len(ended) - good) - repeats, 1),
+            endings=len(unended),
+        )
+        await self._attempt.wait(
+            self._operation,
+            JobWait(entry.until or NEVER, children=left),
+            children=unended,
+            buried_children=[it.job_id for it in ended.values() if it.state == State.BURIED],
+        )
 
     async def _begin(self, entry: Entry, to_spawn: list[int]) -> Entry:
         attempt, operation = self._attempt, self._operation
@@ -254,14 +269,15 @@ class _Gather:
         ended = await self._endings(entry)
         failed = {at: it for at, it in ended.items() if not it.has_result}
         buried = [it.job_id for it in failed.values() if it.state == State.BURIED]
-        await self._attempt.call(self._operation.is_async, to_retry=buried)
+        with self._attempt.ending_if_unsaved():  # not by the supervisor: it may wait for a lock
+            await blocking(lambda: jobs_database().retry_all(buried), self._operation.is_async)
         lost = [at for at in self._own if at in failed and failed[at].state != State.BURIED]
         return await self._begin(entry, lost)
 
-    async def _decide(self, entry: Entry) -> Entry | None:
+    async def _decide(self, entry: Entry, every: dict[int, ChildEnding]) -> Entry | None:
         """The entry that ends the wait, once it is saved. None if the wait goes on."""
         attempt, operation, until = self._attempt, self._operation, entry.until or NEVER
-        ended = {at: it for at, it in (await self._endings(entry)).items() if it.ended_at <= until}
+        ended = {at: it for at, it in every.items() if it.ended_at <= until}
         in_turn = sorted(ended, key=lambda at: (ended[at].ended_at, ended[at].id))
         good = [at for at in in_turn if ended[at].has_result]
         bad = [at for at in in_turn if not ended[at].has_result]

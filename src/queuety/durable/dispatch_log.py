@@ -26,9 +26,14 @@ class Dispatch(Struct, array_like=True, gc=False):
 class DispatchLog:
     def __init__(self) -> None:
         self._unsaved: list[bytearray] = []  # as JSON, since a plain job may make a million
+        self._loaded: set[str] = set()
         self._saved: dict[tuple[object, ...], deque[Dispatch]] = defaultdict(deque)
 
-    def load(self, stored: bytes) -> None:
+    def load(self, row_id: str, stored: bytes) -> None:
+        """A row is stored twice if its commit was in doubt."""
+        if row_id in self._loaded:
+            return
+        self._loaded.add(row_id)
         for it in decode(stored, list[Dispatch], "its saved dispatches"):
             if renamed := registry.find(it.name):
                 it.name = renamed.name

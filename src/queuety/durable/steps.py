@@ -175,7 +175,7 @@ class _StepCall:
             while step.has_transaction and (other := self._transaction_in_the_way()):
                 await wait_for(other.ended, step.is_async)
             with attempt.running_as(operation, _THE_TRANSACTION if step.has_transaction else None):
-                await attempt.confirm_claim(step.is_async)
+                await attempt.confirm_claim(operation)
                 try:
                     return await self._try_once(replace(entry, until=None))
                 except Exception as error:

@@ -10,7 +10,7 @@ from queuety.model import framework
 from queuety.model.errors import DefinitionError
 from queuety.model.steps.store_calls import StoreCall
 from queuety.settings import Settings
-from queuety.submit.sinks import real_sink
+from queuety.submit.sinks import interceptor, real_sink
 
 
 class QueuesDatabase(Protocol):
@@ -21,6 +21,15 @@ class QueuesDatabase(Protocol):
 
     def save_on(self, connection: object, call: StoreCall) -> None:
         """Raise `ClaimLost` if the job can save nothing more."""
+
+    def retry_all(self, ids: list[int]) -> None: ...
+
+
+def jobs_database() -> QueuesDatabase:
+    """Under a fake, the one that has its jobs."""
+    return (
+        cast(QueuesDatabase, fake.stored_jobs()) if (fake := interceptor()) else queues_database()
+    )
 
 
 def queues_database() -> QueuesDatabase:

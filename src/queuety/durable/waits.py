@@ -88,14 +88,16 @@ async def signal_in(
         awaited = AwaitedSignal(
             wait_id_of(entry.name, attempt.history.restarts), names, match is not None
         )
-        found = await _take_signal(attempt, awaited, wanted, entry.until, is_async)
+        found, last_seen = await _take_signal(attempt, awaited, wanted, entry.until, is_async)
         if not saved and limit is not None:
             entry.until = end_of(limit, attempt.now)
         if found or (entry.until or NEVER) <= attempt.now:
             return await _end_wait(attempt, operation, entry, found)
         if not saved:
             attempt.save_with_the_next(operation, replace(entry, stage=Stage.WAITING))
-    return await attempt.wait(operation, JobWait(entry.until or NEVER, [awaited]))
+    return await attempt.wait(
+        operation, JobWait(entry.until or NEVER, [awaited]), last_signal=last_seen
+    )
 
 
 def end_of(limit: float | datetime, now: int) -> int:
@@ -114,8 +116,8 @@ def seconds_or_instant(value: object) -> float | datetime:
 
 async def _take_signal(
     attempt: Attempt, awaited: AwaitedSignal, wanted: Any, until: int | None, is_async: bool
-) -> StoredSignal | None:
-    """Without one, `attempt.now` is a time up to which every signal has been seen."""
+) -> tuple[StoredSignal | None, int]:
+    """With the id of the last that it looked at. It has seen all up to `attempt.now`."""
 
     def answers(it: StoredSignal) -> bool:
         is_for_it = it.name in awaited.names and it.wait_id in (None, awaited.wait_id)
@@ -127,9 +129,9 @@ async def _take_signal(
     while True:
         with attempt.lock:
             if found := next(filter(answers, attempt.signals.values()), None):
-                return attempt.signals.pop(found.id)
-        if not has_more:
-            return None
+                del attempt.signals[found.id]
+            if found or not has_more:
+                return found, attempt.last_signal
         answer = await attempt.call(is_async, read=(RowsOf.SIGNALS, attempt.last_signal))
         with attempt.lock:  # another task may have read the same ones meanwhile
             attempt.signals |= {it.id: it for it in answer.signals if it.id > attempt.last_signal}

@@ -22,7 +22,7 @@ from queuety.durable.threads import shared_runners
 from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.options import AttemptPolicy
-from queuety.model.steps.store_calls import StoreAnswer, StoreCall
+from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.runner.executor import Executor
 from queuety.runner.failure_reports import report_from_elsewhere
 from queuety.runner.interrupts import SlotInterrupter
@@ -84,11 +84,11 @@ class Slot:
     def reports(self, outcome: Outcome) -> None:
         self._link.send(Reporting(self.ticket, outcome))
 
-    def call_store(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
-        return self._store.call(self.ticket, call, renewed_at, self.interrupter).result()
+    def call_store(self, call: StoreCall, pause: ClockPause) -> StoreAnswer:
+        return self._store.call(self.ticket, call, pause, self.interrupter).result()
 
-    async def call_store_async(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
-        answer = self._store.call(self.ticket, call, renewed_at, self.interrupter)
+    async def call_store_async(self, call: StoreCall, pause: ClockPause) -> StoreAnswer:
+        answer = self._store.call(self.ticket, call, pause, self.interrupter)
         return await asyncio.wrap_future(answer)
 
 

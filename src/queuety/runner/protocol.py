@@ -9,7 +9,7 @@ from queuety.definitions.app.skipped_modules import Skipped
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.options import AttemptPolicy, Options
 from queuety.model.schedules.schedule import Schedule
-from queuety.model.steps.store_calls import StoreAnswer, StoreCall
+from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.model.thread_support import patched_by
 from queuety.model.workflows.digests import Digested
 from queuety.runner.failure_reports import FailedAttempt
@@ -106,7 +106,7 @@ class Started(PipeMessage):
     ticket: int
     at: float  # monotonic
     policy: AttemptPolicy
-    renewed_at: float | None = None  # when its timeout last began again
+    clock_started_at: float | None = None  # what its timeout runs from, if that is no longer `at`
 
 
 class CallsStore(PipeMessage):
@@ -115,7 +115,7 @@ class CallsStore(PipeMessage):
     ticket: int
     number: int
     call: StoreCall
-    renewed_at: float | None
+    pause: ClockPause
 
 
 class WantsPermit(PipeMessage):

@@ -13,7 +13,7 @@ from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.jobs.claim_tokens import needs_permit
 from queuety.model.options import AttemptPolicy
-from queuety.model.steps.store_calls import StoreAnswer, StoreCall
+from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.runner.executor import Executor
 from queuety.runner.failure_reports import report_from_elsewhere
 from queuety.runner.interrupts import INTERRUPT_SIGNAL, Interrupter
@@ -90,14 +90,14 @@ class SingleSlotRunner:
     def reports(self, outcome: Outcome) -> None:
         self._link.send(Reporting(self._ticket, outcome))
 
-    def call_store(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
-        answer = self._store.call(self._ticket, call, renewed_at, self._executor.interrupter)
+    def call_store(self, call: StoreCall, pause: ClockPause) -> StoreAnswer:
+        answer = self._store.call(self._ticket, call, pause, self._executor.interrupter)
         return answer.result() if self._read_until(answer.done) else StoreAnswer(is_lost=True)
 
-    async def call_store_async(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
+    async def call_store_async(self, call: StoreCall, pause: ClockPause) -> StoreAnswer:
         from asyncio import wrap_future
 
-        answer = self._store.call(self._ticket, call, renewed_at, self._executor.interrupter)
+        answer = self._store.call(self._ticket, call, pause, self._executor.interrupter)
         has_come = await wrap_future(self._reader_for_tasks.submit(self._read_until, answer.done))
         return answer.result() if has_come else StoreAnswer(is_lost=True)
 

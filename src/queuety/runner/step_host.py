@@ -8,18 +8,18 @@ from time import monotonic
 from typing import Protocol
 
 from queuety.model.secret_values import Secrets
-from queuety.model.steps.store_calls import StoreAnswer, StoreCall
+from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.runner.interrupts import Interrupter
 from queuety.runner.isolation.sqlite_write_lock import write_lock_of
 from queuety.runner.loaded_app import LoadedApp
 
+_LONGEST_PAUSE = 60.0
+
 
 class StoreCaller(Protocol):
-    """`renewed_at` is given if the job's timeout has just begun again."""
+    def call_store(self, call: StoreCall, pause: ClockPause) -> StoreAnswer: ...
 
-    def call_store(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer: ...
-
-    async def call_store_async(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer: ...
+    async def call_store_async(self, call: StoreCall, pause: ClockPause) -> StoreAnswer: ...
 
 
 class StepHost:
@@ -37,6 +37,7 @@ class StepHost:
         self.settings, self.keyring = app.settings, app.keyring
         self.secrets = secrets
         self.has_ended = False  # so the interrupter may be another job's
+        self._is_paused, self._used = False, 0.0
         self._store = store
         self._interrupter = interrupter
         self._renew_attempts = renew_attempts
@@ -59,14 +60,27 @@ class StepHost:
         return bool(writer and writer.pid == os.getpid())
 
     async def call_store(self, call: StoreCall, is_async: bool) -> StoreAnswer:
-        renewed_at = monotonic() if call.renews else None
-        if renewed_at:
-            self._interrupter.started_at = renewed_at
-        if is_async:
-            answer = await self._store.call_store_async(call, renewed_at)
-        else:
-            answer = self._store.call_store(call, renewed_at)
-        if renewed_at and not (answer.is_lost or answer.is_refused or self.has_ended):
+        now = monotonic()
+        if not self._is_paused:
+            self._used = now - self._interrupter.started_at
+        self._used = 0.0 if call.renews else self._used
+        pause = ClockPause(now + _LONGEST_PAUSE, self._used)
+        self._is_paused, self._interrupter.started_at = True, pause.until
+        answer = None
+        try:
+            if is_async:
+                answer = await self._store.call_store_async(call, pause)
+            else:
+                answer = self._store.call_store(call, pause)
+        finally:
+            if not self.has_ended:
+                # The supervisor's own figure, so that both agree on when the job is overdue.
+                agreed = answer.clock_started_at if answer else None
+                is_overdue = self._interrupter.is_overdue()
+                self._is_paused = False
+                if not is_overdue:
+                    self._interrupter.started_at = agreed or monotonic() - pause.used
+        if call.renews and not (answer.is_lost or answer.is_refused or self.has_ended):
             self._renew_attempts()
         return answer
 

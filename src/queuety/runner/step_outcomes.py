@@ -1,18 +1,30 @@
 """The outcome of an attempt that a wait, a restart or one of its steps has ended."""
 
+import logging
+
 from msgspec.structs import replace
 
 from queuety.definitions.definition import Definition
 from queuety.durable.attempt import Attempt, Burial, GivenBack, Waiting
 from queuety.durable.saved_errors import saved_error
 from queuety.model.control_flow import Restart, Unwind
-from queuety.model.errors import ClaimLost, DispatchError, PayloadError, UnknownField, UnreadableRow
+from queuety.model.errors import (
+    ClaimLost,
+    DatabaseError,
+    DispatchError,
+    PayloadError,
+    UnknownField,
+    UnreadableRow,
+)
 from queuety.model.jobs.attempts import Outcome, Verdict
 from queuety.model.jobs.faults import Fault, errors_in
 from queuety.model.jobs.owners import CALLED_BY_OWNER, INTERNAL
 from queuety.model.steps.entries import Entry, Kind, Stage
 from queuety.model.steps.store_calls import StepsOutcome
 
+log = logging.getLogger("queuety")
+
+_PAUSE_SECONDS = 5.0  # when a lock or an outage has kept a step from being saved
 _SWALLOWED = (
     "the job swallowed the exception with which a wait ends its attempt; catch Exception rather "
     "than BaseException, and with asyncio.gather(return_exceptions=True) leave waits out"
@@ -38,6 +50,9 @@ def after_steps(
             return job.given_back()
         case ClaimLost():  # which counts only if the job is being stopped
             return Outcome(job.id, job.claim, Verdict.FAILED, fault=Fault.worker_lost(str(ending)))
+        case DatabaseError(is_temporary=True, is_refusal=False):
+            log.warning("the job will go on in %g s: %s", _PAUSE_SECONDS, ending)
+            return Outcome(job.id, job.claim, Verdict.DEFERRED, wait=_PAUSE_SECONDS)
         case UnreadableRow() | UnknownField():
             fault = Fault(type(ending).__name__, str(ending))
             return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)

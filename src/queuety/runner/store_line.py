@@ -5,7 +5,7 @@ import math
 import time
 from concurrent.futures import Future
 
-from queuety.model.steps.store_calls import StoreAnswer, StoreCall
+from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.runner.interrupts import Interrupter
 from queuety.runner.pipes import SupervisorPipes
 from queuety.runner.protocol import CallsStore, StoreAnswered
@@ -23,13 +23,13 @@ class StoreLine:
         self._last_call_at = -math.inf
 
     def call(
-        self, ticket: int, call: StoreCall, renewed_at: float | None, interrupter: Interrupter
+        self, ticket: int, call: StoreCall, pause: ClockPause, interrupter: Interrupter
     ) -> Future[StoreAnswer]:
         number, now = next(self._numbers), time.monotonic()
         answer = self._unanswered[number] = Future()
         answer.set_running_or_notify_cancel()  # so that no cancelled task cancels it
         with interrupter.deferred():
-            self._link.send(CallsStore(ticket, number, call, renewed_at))
+            self._link.send(CallsStore(ticket, number, call, pause))
         if now - self._last_call_at > WAKES_AFTER_SECONDS:
             self._link.wake_supervisor()
         self._last_call_at = now

@@ -90,6 +90,9 @@ class DatabaseSink:
     def save_on(self, connection: object, call: "StoreCall") -> None:
         self.open().write_on(connection, store.steps.calls.serve_or_undo, call)
 
+    def retry_all(self, ids: list[int]) -> None:
+        self.open().write(store.jobs.manual_actions.retry_all, ids)
+
     def read_batch(self, batch_id: int) -> "BatchRecord":
         return self.open().read(store.owners.batches.get_batch, batch_id)
 

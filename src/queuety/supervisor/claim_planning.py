@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from queuety.model.jobs.attempts import Candidate, ClaimedJob
 from queuety.model.limits.limit import may_claim_ahead
 from queuety.model.limits.limit_check import LimitCheck
+from queuety.model.steps.flags import HAS_SAVED
 from queuety.model.workflows.digests import Digested
 from queuety.supervisor.admission import AdmissionCheck, Allowance
 from queuety.supervisor.estimates import Estimates
@@ -168,8 +169,9 @@ def _may_wait_behind_others(job: Candidate, in_order: bool) -> bool:
     """
     if job.key_to_free or (job.limits and not may_claim_ahead(job.limits)):
         return False
+    has_saved = (job.step_flags or 0) & HAS_SAVED  # then its attempts would not show the permit
     attempts_left = job.max_attempts - job.attempts
-    return attempts_left > 1 or (attempts_left == 1 and in_order)
+    return attempts_left > 1 or (attempts_left == 1 and in_order and not has_saved)
 
 
 def _offer_for(

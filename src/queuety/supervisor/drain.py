@@ -19,7 +19,7 @@ from queuety.model import framework
 from queuety.model.errors import DatabaseError
 from queuety.model.jobs.attempts import NOT_RUN, ClaimedJob, Outcome, share_states
 from queuety.model.options import AttemptPolicy
-from queuety.model.steps.store_calls import StoreAnswer, StoreCall
+from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.model.thread_support import can_signal_main_thread
 from queuety.runner.executor import Executor
 from queuety.runner.interrupts import INTERRUPT_SIGNAL, Interrupter
@@ -113,17 +113,17 @@ class Drain:
         except DatabaseError as error:
             log.warning("the progress of job %d was dropped: %s", job.id, error)
 
-    def call_store(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
+    def call_store(self, call: StoreCall, pause: ClockPause) -> StoreAnswer:
         """From any of the job's threads, none of which could see into a test's transaction."""
         if self._borrowed is None:
             return self._database.write(calls.serve_one, call)
         with self._borrowed_lock:
             return self._database.write_on(self._borrowed, calls.serve_one, call)
 
-    async def call_store_async(self, call: StoreCall, renewed_at: float | None) -> StoreAnswer:
+    async def call_store_async(self, call: StoreCall, pause: ClockPause) -> StoreAnswer:
         from asyncio import to_thread
 
-        return await to_thread(self.call_store, call, renewed_at)
+        return await to_thread(self.call_store, call, pause)
 
     def _run_what_is_due(self) -> None:
         self._apply_changed_limits()

@@ -86,8 +86,8 @@ def after_attempt(job: StoredJob, outcome: Outcome) -> Change:
             return Change(job, State.DELETED, seconds=outcome.seconds)
         error = outcome.fault.message if outcome.fault else None
         return Change(job, COMPLETED, outcome.result, outcome.seconds, error)
-    # A saved step also sets the attempts back, but then the job has run for some time.
-    if needs_permit(outcome.claim) and job.attempts < job.max_attempts and outcome.seconds is None:
+    # A step sets the attempts back. But a job that had saved one before is given no such claim.
+    if needs_permit(outcome.claim) and job.attempts < job.max_attempts and not job.has(HAS_SAVED):
         return _never_permitted(job, outcome)
     change = _unless_completed(job, outcome)
     change.turns, change.throttle = outcome.turns, outcome.throttle

@@ -61,9 +61,9 @@ class StoreCall(Struct, omit_defaults=True, gc=False):
     renews: bool = False  # the job's attempts and its timeout
     read: tuple[RowsOf, int] | None = None  # the next page, after the row with this id
     children: list[int] = []  # to look up or, with `wait`, to wait for
+    buried_children: list[int] = []  # to wait for as well, in case they are retried
     used_signal: int | None = None
     to_cancel: list[int] = []
-    to_retry: list[int] = []
     wait: JobWait | None = None
     last_signal: int = 0  # the id of the newest that was read before deciding to wait
 
@@ -84,6 +84,14 @@ class StoreAnswer(Struct, omit_defaults=True, gc=False):
     # These are the supervisor's.
     good_until: float | None = None  # monotonic; nobody can recover the job before then
     must_stop: bool = False
+    clock_started_at: float | None = None  # monotonic; what the job's timeout now runs from
+
+
+class ClockPause(Struct, array_like=True, gc=False):
+    """A job's timeout does not count its wait for an answer, so an outage does not fail it."""
+
+    until: float  # monotonic. The job itself may be what keeps the database locked
+    used: float  # the seconds of its timeout that will count as gone, once it has the answer
 
 
 class StepsOutcome(Struct, array_like=True, gc=False):

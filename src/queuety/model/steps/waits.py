@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from queuety.model.stored_json import decode_or
 from queuety.model.text import plural
@@ -18,10 +19,6 @@ class Countdown(Struct, array_like=True):
     completions: int
     failures: int
     endings: int
-
-    @classmethod
-    def of(cls, children: int, need: int, accepts_failures: bool) -> "Countdown":
-        return cls(need, children if accepts_failures else children - need + 1, children)
 
     def count(self, has_result: bool) -> None:
         self.completions -= has_result
@@ -68,9 +65,10 @@ def stored_wait(stored: bytes) -> JobWait:
 
 def first_of(waits: Sequence[JobWait]) -> JobWait:
     """For a job whose tasks wait for different things."""
+    countdowns = [astuple(it.children) for it in waits if it.children]
     return JobWait(
         min(it.until for it in waits),
         [signal for it in waits for signal in it.signals],
-        next((it.children for it in waits if it.children), None),
+        Countdown(*map(min, zip(*countdowns, strict=True))) if countdowns else None,
         next((it.step for it in waits if it.step), None),
     )

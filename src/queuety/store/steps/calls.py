@@ -21,7 +21,7 @@ from queuety.model.steps.flags import (
 )
 from queuety.model.steps.store_calls import RowsOf, StoreAnswer, StoreCall
 from queuety.store.db.transaction import Busy, Transaction
-from queuety.store.jobs import locks, manual_actions
+from queuety.store.jobs import locks
 from queuety.store.jobs.transitions import transition
 from queuety.store.sql.expressions import OneOf, hot, now
 from queuety.store.sql.tables import job_columns, jobs
@@ -69,7 +69,7 @@ def serve(tx: Transaction, calls: Sequence[StoreCall]) -> list[StoreAnswer | Non
             is_refused = call.job_id not in ids
             lost = StoreAnswer(is_lost=not is_refused, is_refused=is_refused)
             answers.append(None if call.job_id in busy else lost)
-        elif (call.children or call.to_retry) and not _has_its_children(tx, job, call):
+        elif call.children and not _has_its_children(tx, job, call):
             answers.append(None)
         else:
             answers.append(answer := StoreAnswer(job.now))
@@ -116,9 +116,7 @@ def _prepare_for_children(tx: Transaction, job: _Caller) -> None:
 
 def _has_its_children(tx: Transaction, job: _Caller, call: StoreCall) -> bool:
     _prepare_for_children(tx, job)
-    if locks.busy_ids(tx, call.to_retry):
-        return False
-    return not call.children or children.link_others(tx, job.id, call.children)
+    return children.link_others(tx, job.id, call.children)
 
 
 def _save(tx: Transaction, served: Sequence[_Served]) -> None:
@@ -128,14 +126,14 @@ def _save(tx: Transaction, served: Sequence[_Served]) -> None:
     job_rows.keep_from_old_workers(tx, first, HAS_CHECKPOINTS | HAS_SAVED)
     new = ((call.job_id, it) for call, _, _ in served for it in call.checkpoints)
     step_rows.add_checkpoints(tx, new, served[0][1].now)
-    job_rows.renew(tx, [job.id for call, job, _ in served if call.renews and not job.is_renewed])
+    renewed = [job for call, job, _ in served if call.renews and not job.is_renewed]
+    job_rows.renew(tx, [job.id for job in renewed])
+    children.stop_awaiting(tx, [job.id for job in renewed if not job.lacks(HAS_CHILDREN)])
     signals.mark_used(tx, [call.used_signal for call, _, _ in served if call.used_signal])
 
 
 def _act_on_children(tx: Transaction, served: Sequence[_Served]) -> None:
     for call, job, answer in served:
-        if call.to_retry:
-            manual_actions.retry_all(tx, call.to_retry)
         if call.to_cancel:
             transition(tx, child_cancellations.cancel_some(tx, job.id, call.to_cancel))
         if call.children and not call.wait:
@@ -152,7 +150,7 @@ def _begin_waits(tx: Transaction, served: Sequence[_Served]) -> None:
         wait.is_over = call.job_id in signalled
         if wait.children:
             wait.children = replace(wait.children)
-            children.begin_waiting(tx, call.job_id, call.children, wait)
+            children.begin_waiting(tx, call.job_id, call.children, call.buried_children, wait)
     job_rows.set_waits(tx, {call.job_id: wait for call, wait in waits})
 
 

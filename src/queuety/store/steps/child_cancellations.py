@@ -12,10 +12,10 @@ from queuety.store.owners.owned_jobs import TRY_AGAIN
 from queuety.store.sql.expressions import OneOf, OneOfWhere, Param, now
 from queuety.store.sql.tables import children, force_index, jobs
 from queuety.store.steps.children import Relation
+from queuety.store.steps.step_rows import in_pages
 
 _link = children.c
 _is_attached = _link.relation == Relation.ATTACHED.value
-_AT_ONCE = 5000
 
 _ATTACHED = select(_link.parent_id, _link.job_id).where(
     OneOfWhere(_link.parent_id, "ids", _is_attached)
@@ -100,8 +100,4 @@ def _by_parent(links: Sequence[Link]) -> list[dict[str, object]]:
     found: dict[int, list[int]] = {}
     for parent_id, job_id in links:
         found.setdefault(parent_id, []).append(job_id)
-    return [
-        {"parent_id": parent_id, "ids": ids[at : at + _AT_ONCE]}
-        for parent_id, ids in found.items()
-        for at in range(0, len(ids), _AT_ONCE)
-    ]
+    return [{"parent_id": it, "ids": page} for it, ids in found.items() for page in in_pages(ids)]

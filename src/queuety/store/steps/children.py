@@ -7,7 +7,7 @@ then counts those rows under the parent's lock, and wakes the parent when its co
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import case, delete, func, insert, literal, null, select, update
 
@@ -20,11 +20,10 @@ from queuety.store.owners.owned_jobs import TRY_AGAIN
 from queuety.store.sql.expressions import Given, OneOf, OneOfWhere, Param, as_given, now
 from queuety.store.sql.tables import child_endings, children, force_index, in_state, job_state, jobs
 from queuety.store.steps import job_rows
-from queuety.store.steps.step_rows import ENDINGS, remove_children
+from queuety.store.steps.step_rows import ENDINGS, in_pages, remove_children
 
 _COUNTED_AT_ONCE = 1000
 _SWEPT_AT_ONCE = 500
-_ROWS_AT_ONCE = 5000
 
 
 class Relation(IntEnum):
@@ -69,7 +68,6 @@ _ENDINGS_OF = (
     .order_by(_ending.id)
 )
 _of_both = force_index("PRIMARY", update(children), children).where(_of_parent)
-_AWAIT_NONE = _of_both.where(_link.is_awaited + 0 == 1).values(is_awaited=null())
 _AWAIT = _of_both.where(OneOf(_link.job_id, "ids")).values(is_awaited=literal(1))
 _STOP_AWAITING = _AWAIT.values(is_awaited=null())
 _AWAITED_AMONG = _PARENTS.with_only_columns(_link.parent_id, _link.job_id, _link.is_awaited)
@@ -89,7 +87,7 @@ _AWAITED_AFTER = (
     .order_by(_link.job_id)
     .limit(_SWEPT_AT_ONCE)
 )
-_AWAITED_BY = select(_link.job_id).where(
+_AWAITED_BY = select(_link.parent_id, _link.job_id).where(
     OneOfWhere(_link.parent_id, "ids", _link.is_awaited + 0 == 1)
 )
 _is_open = select(jobs.c.id).where(jobs.c.id == _link.job_id, in_state(*sorted(OPEN)))
@@ -135,16 +133,30 @@ def ended(tx: Transaction, parent_id: int, ids: Collection[int]) -> dict[int, En
     return {it: found[it] for it in over if found[it].state not in LIVE}
 
 
-def begin_waiting(tx: Transaction, parent_id: int, ids: Collection[int], wait: JobWait) -> None:
-    """Count those that have ended already. A buried one stays awaited, as it may be retried."""
+def begin_waiting(
+    tx: Transaction, parent_id: int, unended: Sequence[int], buried: Sequence[int], wait: JobWait
+) -> None:
+    """Count those that have ended since the parent looked."""
     assert wait.children
-    over = ended(tx, parent_id, ids)
-    for it in over.values():
-        wait.children.count(it.has_result)
+    over, was_buried = ended(tx, parent_id, [*unended, *buried]), set(buried)
+    for job_id, it in over.items():
+        if it.has_result or job_id not in was_buried:
+            wait.children.count(it.has_result)
     wait.is_over |= wait.children.is_over
-    awaited = [it for it in ids if it not in over or over[it].state == State.BURIED]
-    tx.send(_AWAIT_NONE, parent_id=parent_id)
-    tx.execute_many(_AWAIT, ({"parent_id": parent_id, "ids": it} for it in _pages(awaited)))
+    awaited = [it for it in (*unended, *buried) if it not in over or over[it].state == State.BURIED]
+    stop_awaiting(tx, [parent_id])
+    tx.execute_many(_AWAIT, ({"parent_id": parent_id, "ids": it} for it in in_pages(awaited)))
+
+
+def stop_awaiting(tx: Transaction, parents: list[int]) -> None:
+    """By their keys, since in a caller's transaction a range would lock out other parents' rows."""
+    by_parent: dict[int, list[int]] = defaultdict(list)
+    for parent_id, job_id in tx.rows(_AWAITED_BY, ids=parents) if parents else ():
+        by_parent[parent_id].append(job_id)
+    each = (
+        {"parent_id": it, "ids": page} for it, ids in by_parent.items() for page in in_pages(ids)
+    )
+    tx.execute_many(_STOP_AWAITING, each)
 
 
 def count_endings(tx: Transaction) -> int:
@@ -182,7 +194,7 @@ def unnoticed(tx: Transaction, after: int) -> tuple[dict[int, list[int]], int]:
 
 
 def awaited_by(tx: Transaction, parents: list[int]) -> list[int]:
-    return tx.column(_AWAITED_BY, ids=parents) if parents else []
+    return [job_id for _, job_id in tx.rows(_AWAITED_BY, ids=parents)] if parents else []
 
 
 def forget_any(tx: Transaction, parent_id: int) -> None:
@@ -199,7 +211,7 @@ def forget_ended(tx: Transaction, parents: list[int]) -> None:
 
 
 def _states(tx: Transaction, ids: Collection[int]) -> dict[int, int]:
-    asked = [tx.ask(_STATES, ids=page) for page in _pages(list(ids))]
+    asked = [tx.ask(_STATES, ids=page) for page in in_pages(list(ids))]
     return dict.fromkeys(ids, State.DELETED.value) | {it: n for rows in asked for it, n in rows()}
 
 
@@ -214,8 +226,4 @@ def _copy_endings(tx: Transaction, pairs: Sequence[Sequence[int]]) -> None:
 
 
 def _as_given(pairs: Sequence[Sequence[int]]) -> Iterable[str]:
-    return (as_given([tuple(it) for it in page]) for page in _pages(pairs))
-
-
-def _pages(rows: Sequence[Any]) -> Iterable[list[Any]]:
-    return (list(rows[at : at + _ROWS_AT_ONCE]) for at in range(0, len(rows), _ROWS_AT_ONCE))
+    return (as_given([tuple(it) for it in page]) for page in in_pages(pairs))

@@ -8,9 +8,11 @@ from queuety.model import validators
 from queuety.model.errors import JobNotFound, JobStateError, NotFound
 from queuety.model.hashing import hex_digest
 from queuety.model.jobs.owners import CALLED_BY_OWNER, INTERNAL
+from queuety.model.jobs.state_machine import StoredJob
 from queuety.model.jobs.submission import JobSpec
+from queuety.model.limits.limit import without_skipping
 from queuety.model.options import JobTemplate
-from queuety.model.steps.entries import Entry, Kind, Stage
+from queuety.model.steps.entries import Entry, Stage
 from queuety.model.steps.flags import HAS_CHECKPOINTS, HAS_CHILDREN, HAS_SAVED
 from queuety.model.stored_json import decode, raw_fields
 from queuety.store.db.transaction import Transaction
@@ -19,7 +21,7 @@ from queuety.store.jobs.insert_and_delete import insert_rows
 from queuety.store.sql.expressions import Blob, OneOf, Param
 from queuety.store.sql.tables import checkpoints, child_endings, job_columns, jobs
 from queuety.store.steps import children, job_rows
-from queuety.store.steps.step_rows import CHECKPOINTS
+from queuety.store.steps.step_rows import CHECKPOINTS, in_pages
 
 # They belong to the one dispatch that made the original.
 _NOT_COPIED = {
@@ -31,8 +33,6 @@ _NOT_COPIED = {
     "catch",
     "expires",
 }
-_AT_ONCE = 5000
-
 _row, _ending = checkpoints.c, child_endings.c
 
 _JOB = select(*job_columns(["priority", "resolved", "payload"])).where(jobs.c.id == Param("id"))
@@ -41,7 +41,7 @@ _copied = ("started_at", "finished_at", "result")
 _COPY = insert(checkpoints).from_select(
     ["job_id", "entry", *_copied],
     select(Param("job_id"), _row.entry, *(_row[it] for it in _copied))
-    .where(_row.job_id == Param("id"), _row.id < Param("before"))
+    .where(OneOf(_row.id, "ids"))
     .order_by(_row.id),
 )
 _SET_ENTRY = checkpoints.update().where(_row.id == Param("id")).values(entry=Blob("entry"))
@@ -68,28 +68,53 @@ def fork(tx: Transaction, job_id: int, from_step: object, key: str | None = None
             f"job {job_id} is a hook, a callback or part of a run, so it cannot be forked"
         )
     entries = _entries(tx, job_id) if job.has(HAS_CHECKPOINTS) else {}
-    steps = {it.name: row_id for row_id, it in reversed(entries.items()) if it.base}
+    steps = {it.name: it for it in entries.values() if it.base}
     if not isinstance(from_step, str) or from_step not in steps:
         hint = validators.suggestion(from_step, [*steps][-20:]) if steps else "it has saved none"
         raise NotFound(f"job {job_id} has no step {from_step!r:.80}; {hint}")
-    ((priority, resolved, payload),) = tx.rows(_JOB, id=job_id)
-    options = {name: it for name, it in raw_fields(job.options).items() if name not in _NOT_COPIED}
-    stored = json.encode(options) if options else None
-    template = JobTemplate(
-        job.handler, job.queue, priority, job.max_attempts, bool(resolved), stored, job.limits
-    )
-    (new_id,) = insert_rows(tx, [JobSpec(template, bytes(payload))])
+    kept = _saved_before(entries, from_step)
+    (new_id,) = insert_rows(tx, [_copy_of(tx, job, has_steps=bool(kept))])
     if unique_key:
         unique_keys.assign(tx, {unique_key: new_id})
         unique_keys.keep(tx, {unique_key: 86400})
-    if kept := [it for row_id, it in entries.items() if row_id < steps[from_step]]:
+    if kept:
         CHECKPOINTS.remove_any(tx, [new_id])
-        tx.send(_COPY, id=job_id, job_id=new_id, before=steps[from_step])
-        flags = HAS_CHECKPOINTS | HAS_SAVED | HAS_CHILDREN * any(it.job_ids for it in kept)
+        tx.execute_many(_COPY, ({"ids": it, "job_id": new_id} for it in in_pages(list(kept))))
+        child_ids = {child for it in kept.values() for child in it.job_ids}
+        flags = HAS_CHECKPOINTS | HAS_SAVED | (HAS_CHILDREN if child_ids else 0)
         job_rows.keep_from_old_workers(tx, locks.lock_jobs(tx, [new_id]), flags)
-        if flags & HAS_CHILDREN:
-            _copy_children(tx, job_id, new_id, kept)
+        if child_ids:
+            _copy_children(tx, job_id, new_id, child_ids)
     return new_id
+
+
+def _saved_before(entries: dict[int, Entry], name: str) -> dict[int, Entry]:
+    """With those that the code has ahead of it, which a deploy may have added later."""
+    own = {row_id: it for row_id, it in entries.items() if it.name == name}
+    saved = (row_id for row_id, it in own.items() if it.stage is not Stage.FAILED)
+    first = own[cut := next(saved, max(own))]
+
+    def is_before(row_id: int, it: Entry) -> bool:
+        is_ahead = (it.place, not it.is_inserted) < (first.place, not first.is_inserted)
+        return row_id < cut or (bool(it.base) and is_ahead)
+
+    others = ((row_id, it) for row_id, it in entries.items() if row_id not in own)
+    return {
+        row_id: it
+        for row_id, it in others
+        if it.stage is not Stage.FAILED and is_before(row_id, it)
+    }
+
+
+def _copy_of(tx: Transaction, job: StoredJob, has_steps: bool) -> JobSpec:
+    ((priority, resolved, payload),) = tx.rows(_JOB, id=job.id)
+    options = {name: it for name, it in raw_fields(job.options).items() if name not in _NOT_COPIED}
+    stored = json.encode(options) if options else None
+    limits = without_skipping(job.limits) if job.limits and has_steps else job.limits
+    template = JobTemplate(
+        job.handler, job.queue, priority, job.max_attempts, bool(resolved), stored, limits
+    )
+    return JobSpec(template, bytes(payload))
 
 
 def _entries(tx: Transaction, job_id: int) -> dict[int, Entry]:
@@ -99,17 +124,14 @@ def _entries(tx: Transaction, job_id: int) -> dict[int, Entry]:
     }
 
 
-def _copy_children(tx: Transaction, job_id: int, new_id: int, kept: list[Entry]) -> None:
+def _copy_children(tx: Transaction, job_id: int, new_id: int, wanted: set[int]) -> None:
     """The fork may gather them, but they stay the original's to cancel."""
     children.forget_any(tx, new_id)
-    spawned = (it for it in kept if it.kind in (Kind.SPAWN, Kind.GATHER))
-    wanted = {child for it in spawned for child in it.job_ids}
     children.link(
         tx, new_id, sorted(wanted & set(children.linked(tx, job_id))), children.Relation.GATHERED
     )
     old_ids = tx.column(_ENDING_IDS, id=job_id)
-    pages = (old_ids[at : at + _AT_ONCE] for at in range(0, len(old_ids), _AT_ONCE))
-    tx.execute_many(_COPY_ENDINGS, ({"ids": it, "job_id": new_id} for it in pages))
+    tx.execute_many(_COPY_ENDINGS, ({"ids": it, "job_id": new_id} for it in in_pages(old_ids)))
     new_ids = dict(zip(old_ids, tx.column(_ENDING_IDS, id=new_id), strict=False))
     renumbered = {
         row_id: replace(it, answers=[(at, new_ids.get(ending, 0)) for at, ending in it.answers])

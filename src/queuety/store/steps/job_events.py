@@ -25,7 +25,9 @@ def on_changes(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
         return ()
     _restart(tx, [it for it in theirs if it.steps and it.steps.new_payload])
     _add_last_checkpoints(tx, [it for it in theirs if it.steps and it.steps.checkpoints])
-    job_rows.end_waits(tx, [it.job.id for it in theirs if it.job.current_wait and _ends_wait(it)])
+    no_longer_waiting = [it.job for it in theirs if it.job.current_wait and _ends_wait(it)]
+    job_rows.end_waits(tx, [it.id for it in no_longer_waiting])
+    children.stop_awaiting(tx, [it.id for it in no_longer_waiting if it.has(HAS_CHILDREN)])
     ended = [it for it in theirs if it.job.state in OPEN and it.state not in LIVE]
     children.note_endings(tx, [it.job.id for it in ended if it.job.has(IS_AWAITED)])
     cancelled = (it.job for it in ended if it.state in (State.CANCELLED, State.DELETED))
@@ -37,8 +39,9 @@ def on_changes(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
 
 def _ends_wait(change: Change) -> bool:
     """A job that is only given back may still be in its wait."""
+    is_restart = change.steps and change.steps.new_payload
     is_deferred = change.state is State.SCHEDULED and change.until is None
-    return is_deferred or change.state not in LIVE or bool(change.fault)
+    return is_deferred or change.state not in LIVE or bool(change.fault or is_restart)
 
 
 def _restart(tx: Transaction, changes: Sequence[Change]) -> None:
@@ -47,7 +50,6 @@ def _restart(tx: Transaction, changes: Sequence[Change]) -> None:
     payloads = ({"id": it.job.id, "payload": it.steps and it.steps.new_payload} for it in changes)
     tx.execute_many(_RESTART, payloads)
     job_rows.keep_from_old_workers(tx, (it.job for it in changes), HAS_CHECKPOINTS | HAS_SAVED)
-    job_rows.end_waits(tx, [it.job.id for it in changes if it.job.current_wait])
 
 
 def _add_last_checkpoints(tx: Transaction, changes: Sequence[Change]) -> None:

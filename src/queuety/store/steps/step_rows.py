@@ -20,6 +20,7 @@ from queuety.store.db.transaction import Transaction
 from queuety.store.sql.expressions import Blob, OneOf, OneOfWhere, Param, hot
 from queuety.store.sql.tables import checkpoints, child_endings, children, signals
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Struct)
 
 _PAGE_ROWS, _PAGE_BYTES = 20_000, 8 << 20
@@ -78,7 +79,7 @@ class Rows(Generic[R]):
         is_cut = len(owners) < len(sizes) or len(sizes) == _PAGE_ROWS
         last = sizes[len(owners) - 1][0] if is_cut else None
         found = {it: Page[R]([], last is not None and it >= last) for it in ids}
-        for chunk in _chunks(list(owners)):
+        for chunk in in_pages(list(owners)):
             for row in tx.structs(self._kind, self._read, ids=chunk):
                 found[owners[row.id]].rows.append(row)  # type: ignore[attr-defined]
         return found
@@ -93,7 +94,7 @@ class Rows(Generic[R]):
     def remove_any(self, tx: Transaction, ids: Collection[int]) -> None:
         """For jobs that hardly ever have rows: after a TRUNCATE, a new job may have an old id."""
         found = tx.column(self._ids, ids=list(ids)) if ids else []
-        tx.execute_many(self._remove_ids, ({"ids": it} for it in _chunks(found)))
+        tx.execute_many(self._remove_ids, ({"ids": it} for it in in_pages(found)))
 
     def first_past_a_page(self, tx: Transaction, ids: list[int]) -> int | None:
         """Adding up the rows of these jobs in order of id, the job at which they fill a page."""
@@ -153,5 +154,5 @@ def _by_flag(flags: Mapping[int, int]) -> dict[int, list[int]]:
     return having
 
 
-def _chunks(ids: list[int]) -> Iterable[list[int]]:
-    return (ids[at : at + _IDS_AT_ONCE] for at in range(0, len(ids), _IDS_AT_ONCE))
+def in_pages(ids: Sequence[T]) -> Iterable[list[T]]:
+    return (list(ids[at : at + _IDS_AT_ONCE]) for at in range(0, len(ids), _IDS_AT_ONCE))

@@ -351,20 +351,24 @@ class RunnerMonitor(ABC):
 
     def _note_call(self, report: CallsStore, now: float) -> None:
         self._last_call_at = now
-        if report.renewed_at and (started := self._running.get(report.ticket)):
-            started.renewed_at = report.renewed_at
-        self._outbox.calls.add(PendingCall(report.call, partial(self._answer_call, report.number)))
+        if started := self._running.get(report.ticket):
+            started.clock_started_at = report.pause.until
+        self._outbox.calls.add(PendingCall(report.call, partial(self._answer_call, report)))
 
-    def _answer_call(self, number: int, answer: StoreAnswer) -> None:
-        if not self._has_exited:
-            answer.must_stop = self.gives_jobs_back or self._must_be_killed
-            self.process.send(StoreAnswered(number, answer))
+    def _answer_call(self, report: CallsStore, answer: StoreAnswer) -> None:
+        if self._has_exited:
+            return
+        started, now = self._running.get(report.ticket), time.monotonic()
+        if started and now < deadline_of(started) and report.ticket not in self._decided:
+            answer.clock_started_at = started.clock_started_at = now - report.pause.used
+        answer.must_stop = self.gives_jobs_back or self._must_be_killed
+        self.process.send(StoreAnswered(report.number, answer))
 
     def _note_ending(self, report: Reporting, now: float) -> None:
         """The report has a time limit of its own."""
         started = self._running[report.ticket]
         report.outcome.seconds, self._decided[report.ticket] = now - started.at, report.outcome
-        started.policy, started.renewed_at = (
+        started.policy, started.clock_started_at = (
             replace(started.policy, timeout=_REPORTING_SECONDS),
             now,
         )
@@ -471,4 +475,4 @@ class RunnerMonitor(ABC):
 
 
 def deadline_of(started: Started) -> float:
-    return (started.renewed_at or started.at) + (started.policy.timeout or math.inf)
+    return (started.clock_started_at or started.at) + (started.policy.timeout or math.inf)
