@@ -36,7 +36,10 @@ class State:
     after_timeout: str | None = None  # a state that has none is final
 
 
-DECISIONS = {"approve": ("approved", may_approve), "reject": ("draft", always)}
+DECISIONS: dict[str, tuple[str, Guard]] = {
+    "approve": ("approved", may_approve),
+    "reject": ("draft", always),
+}
 STATES = {
     "draft": State("claimant", {"submit": ("review", always)}, timedelta(days=30), "abandoned"),
     "review": State("manager", DECISIONS, timedelta(days=3), "escalated"),
@@ -73,7 +76,8 @@ def next_state(state: State, amount: int) -> tuple[str, str]:
 
 @queuety.task
 def claim(amount: int) -> str:
-    name, history = "draft", []
+    name = "draft"
+    history: list[str] = []
     while True:
         queuety.current_job().progress(state=name, history=history)
         enter(name)

@@ -36,7 +36,7 @@ def invoice(connection: Connection, customer: str, period: int, plan: str) -> No
 
 @queuety.task
 def subscription(customer: str, plan: str, renews_at: datetime, period: int = 1) -> str:
-    invoice(customer=customer, period=period, plan=plan)
+    invoice(customer, period, plan)
     queuety.sleep(renews_at)
     while True:  # what the customer asked for during the period takes effect now
         try:

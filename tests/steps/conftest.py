@@ -1,7 +1,7 @@
 import pytest
 import step_jobs
 
-from queuety.durable.step_definition import defined_names
+from queuety.durable.step_definition import defined_functions, defined_names
 
 
 @pytest.fixture
@@ -16,6 +16,7 @@ def job(monkeypatch):
         return step_jobs.run_code.with_options(**({"backoff": 0} | options)).enqueue()
 
     enqueue.deploy = deploy
-    before = set(defined_names)
+    before, functions = set(defined_names), set(defined_functions)
     yield enqueue
     defined_names.intersection_update(before)
+    defined_functions.intersection_update(functions)

@@ -302,3 +302,14 @@ def test_a_handle_that_is_given_twice_fails_twice(job, sqlite):
     queuety.drain()
     assert "jammed" in handle.record().error
     assert sqlite.execute("SELECT count(is_awaited) FROM queuety_children") == [(0,)]
+
+
+def test_a_child_that_a_fork_shares_is_cancelled_only_with_both(job, database):
+    original = job(lambda: [queuety.spawn(listener.job()), queuety.wait_for_signal("a")])
+    queuety.drain()
+    child, fork = queuety.find_job(original.id + 1), original.fork("signal:a")
+    original.cancel()
+    queuety.drain()
+    assert child.record().status == "pending"
+    fork.cancel()
+    assert child.record().status == "cancelled"

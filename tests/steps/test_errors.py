@@ -3,10 +3,14 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from decimal import Decimal
+from http import HTTPStatus
 from types import SimpleNamespace
 
 import pydantic
 import pytest
+from django.core.exceptions import ValidationError as DjangoValidationError
 from step_jobs import async_work, work
 from support.events import events, labels, note
 
@@ -30,7 +34,8 @@ def test_an_error_that_escapes_fails_the_attempt_and_the_step_runs_again(job, da
     assert handle.wait(0) == ["a", "b"]
     assert (labels("work"), labels("tried")) == (["a"], ["b", "b"])
     assert [it.status for it in handle.steps()] == ["completed", "completed"]
-    assert "in fail_once" in handle.record().failures[0].traceback
+    traceback = handle.record().failures[0].traceback
+    assert "in fail_once" in traceback and "durable" not in traceback
 
 
 def test_a_caught_error_is_raised_again_so_that_a_replay_takes_the_same_path(job, travel):
@@ -81,6 +86,11 @@ def invalid_amount():
     return caught.value
 
 
+def with_a_cause():
+    (error := LookupError()).__cause__ = KeyError("first")
+    return error
+
+
 def of_a_local_class():
     class LocalError(LookupError):
         pass
@@ -104,7 +114,28 @@ def of_a_local_class():
                 == (DeclinedError, "declined with no_funds", "no_funds", {"status_code": 402})
             ),
         ),
-        (invalid_amount(), lambda it: isinstance(it, pydantic.ValidationError)),
+        (
+            invalid_amount(),
+            lambda it: (
+                [(e["type"], e["loc"]) for e in it.errors()] == [("int_parsing", ("cents",))]
+            ),
+        ),
+        (
+            DeclinedError(HTTPStatus.GONE, response=(Decimal("1.50"), {date.min: None}, b"\xff")),
+            lambda it: (
+                it.code is HTTPStatus.GONE
+                and it.response == (Decimal("1.50"), {date.min: None}, b"\xff")
+            ),
+        ),
+        (
+            DjangoValidationError({"age": DjangoValidationError("Over %(n)s", "max", {"n": 9})}),
+            lambda it: (
+                it.error_dict["age"][0].error_list[0].code == "max"
+                and it.message_dict == {"age": ["Over 9"]}
+            ),
+        ),
+        (with_a_cause(), lambda it: it.__cause__.args == ("first",)),
+        (DeclinedError(1, response=[*range(10**5)]), lambda it: not hasattr(it.response, "pop")),
         (of_a_local_class(), lambda it: type(it) is LookupError and str(it) == "gone"),
         (ExceptionGroup("both", [KeyError(1)]), lambda it: type(it.exceptions[0]) is KeyError),
         (ValueError("a\0\ud800"), lambda it: type(it) is ValueError),
@@ -256,6 +287,7 @@ def test_an_error_is_final_once_its_handler_has_saved_steps_in_other_tasks(job, 
     handle = job(code)
     queuety.drain()
     assert (handle.record().status, labels("tried")) == ("buried", ["charge"])
+    assert "fork the job from async_flaky" in handle.record().failures[-1].traceback
 
 
 def test_after_a_cancellation_nothing_is_saved_and_no_step_starts(job, database):

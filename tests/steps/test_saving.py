@@ -1,6 +1,8 @@
 """What a step saves, what it is known by, and what a replay makes of it."""
 
 import asyncio
+import contextlib
+import functools
 import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +18,7 @@ from step_jobs import Label, async_work, keyed, many_steps, plain, work
 from support.events import events, labels, note
 
 import queuety
-from queuety.durable import attempt
+from queuety.durable import matching
 from queuety.durable.step_definition import defined_names
 
 
@@ -389,7 +391,7 @@ def test_max_attempts_counts_failures_since_the_last_new_step(job, database):
 
 
 def test_more_steps_than_the_limit_are_refused(sqlite, monkeypatch):
-    monkeypatch.setattr(attempt, "MOST_STEPS", 20)
+    monkeypatch.setattr(matching, "MOST_STEPS", 20)
     fits, too_long = many_steps.enqueue(20), many_steps.enqueue(21)
     queuety.drain()
     assert fits.wait(0) == len(too_long.steps()) == 20
@@ -522,3 +524,31 @@ def test_a_replay_shows_no_progress_that_the_job_has_left_behind(job, travel):
 def test_a_bad_option_is_refused_where_the_step_is_defined(job, options, error):
     with pytest.raises(queuety.QueuetyError, match=error):
         queuety.step(**options)(lambda first, second: 1)
+
+
+def test_a_catch_all_handler_does_not_keep_a_job_from_restarting(job, sqlite):
+    def code():
+        with contextlib.suppress(Exception):
+            work("round")
+            if len(labels("work")) == 1:
+                raise queuety.Restart()
+
+    job(code)
+    queuety.drain()
+    assert labels("work") == ["round", "round"]
+
+
+def test_a_sync_decorator_may_return_an_async_steps_coroutine_or_run_it(job, sqlite):
+    async def double(number: int) -> int:
+        return number * 2
+
+    returns = queuety.step(name="returns")(functools.wraps(double)(lambda it: double(it)))
+    runs = queuety.step(name="runs")(functools.wraps(double)(lambda it: asyncio.run(double(it))))
+
+    async def awaits():
+        return await returns(1)
+
+    for code, result in ((awaits, 2), (lambda: runs(2), 4)):
+        handle = job(code)
+        queuety.drain()
+        assert [handle.wait(0)] == [it.result for it in handle.steps()] == [result]

@@ -116,7 +116,10 @@ def definition_of(job: object, payload: object = None) -> Definition:
     if not isinstance(definition, Definition):
         if isinstance(job, PendingJob):
             raise DefinitionError("that job is already dispatched; pass Job(...) or task.job(...)")
-        raise DefinitionError(f"expected a job instance or a handler's name, not {job!r:.80}")
+        raise DefinitionError(
+            f"expected a job instance or a handler's name, not {job!r:.80}; a task's instance is "
+            "task.job(...)"
+        )
     if isinstance(job, type) or not hasattr(job, "handle"):
         call = "(...)" if isinstance(job, type) else ".job(...)"
         raise DefinitionError(f"pass an instance, as in {definition.target.__name__}{call}")

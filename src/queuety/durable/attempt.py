@@ -4,7 +4,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from secrets import token_hex
 from typing import Any, NoReturn, Protocol, cast
@@ -13,10 +13,11 @@ from msgspec import json
 from msgspec.structs import replace
 
 from queuety.durable.dispatch_log import DispatchLog, dispatch_of
-from queuety.durable.history import History, Saved
+from queuety.durable.history import History
 from queuety.durable.modes import blocking, let_tasks_run, wait_for
+from queuety.durable.running import Operation, Running, new_future
 from queuety.durable.saved_errors import saved_error
-from queuety.durable.step_errors import Operation, StepError
+from queuety.durable.step_errors import StepError
 from queuety.model import framework
 from queuety.model.control_flow import Unwind
 from queuety.model.current_job import CurrentJob, StepContext, step_context
@@ -25,7 +26,6 @@ from queuety.model.errors import (
     ClaimLost,
     DatabaseError,
     DispatchError,
-    ReplayError,
     UnreadableRow,
 )
 from queuety.model.jobs.faults import errors_in
@@ -46,8 +46,6 @@ from queuety.model.stored_json import decode
 from queuety.settings import Settings
 from queuety.submit.async_dispatch import send_unsent_jobs_async
 from queuety.submit.unsent_jobs import finish_dispatches, has_unstored_jobs, running_task
-
-MOST_STEPS = 10_000  # and as many of each kind of wait
 
 _FRESH_SECONDS = 0.1  # after the store's last answer, in which a step starts without asking again
 
@@ -75,11 +73,11 @@ class Host(Protocol):
 
 
 class Waiting:
-    """An attempt's ending, as are the next two, and any exception that is to fail it."""
+    """The job has begun a wait."""
 
 
 class GivenBack:
-    """Its worker is stopping."""
+    """The job's worker is stopping."""
 
 
 class Burial:
@@ -87,7 +85,7 @@ class Burial:
         self.error = error
 
 
-Ending = Waiting | GivenBack | Burial | Exception
+Ending = Waiting | GivenBack | Burial | Exception  # an exception fails the attempt
 
 
 class Attempt:
@@ -99,11 +97,9 @@ class Attempt:
         self.is_closed = self.is_eager = False
         self.now = 0  # by the database's clock, at its last answer
         self.lock = threading.RLock()
-        self.running: dict[Operation, None] = {}
-        self.by_name: dict[str, Operation] = {}  # of those, the ones that others must wait for
-        self.running_steps: list[StepContext] = []  # but for those on unknown threads
+        self.running = Running()
         self.errors: list[StepError] = []
-        self.refused: Entry | None = None  # a new step, where a saved one stood
+        self.refused: Entry | None = None  # the step that did not match what was saved
         self.first_unknowns: dict[str, list[tuple[str, object]]] = {}  # arguments, by step
         self.signals: dict[int, StoredSignal] = {}  # that are unread, the oldest first
         self.last_signal = 0
@@ -114,7 +110,6 @@ class Attempt:
         self._waits: dict[Operation, StoreCall] = {}
         self._unwound: set[object] = set()  # the tasks and threads that have been sent an `Unwind`
         self._thread = threading.get_ident()
-        self._operations_ended = 0
         self._swallowed = False
         self._is_replaying = False
         self._held_progress: Callable[[], object] | None = None
@@ -125,7 +120,7 @@ class Attempt:
 
     @property
     def running_step(self) -> StepContext | None:
-        return next(reversed(self.running_steps), None)
+        return next(reversed(self.running.step_contexts), None)
 
     def go_on_unwinding(self) -> None:
         if self.ending is not None:
@@ -136,12 +131,31 @@ class Attempt:
             return send()
         dispatch = dispatch_of(submission, self.history.place)
         with self.lock:
-            if (ids := self._dispatches.pass_over(dispatch)) is not None:
-                return ids
-        dispatch.ids = send()
-        with self.lock:
-            self._dispatches.add(dispatch)
-        return dispatch.ids
+            if isinstance(self.ending, Waiting):  # it is too late to save its id with that wait
+                raise Unwind
+            can_be_held = submission.connection is None
+            ids, unsent = self._dispatches.match(dispatch, send, can_be_held)
+            ended = self.hold_waits()
+        try:
+            for it, send_it in unsent:
+                it.ids = send_it()
+                with self.lock:
+                    self._dispatches.add(it)
+        finally:
+            ended()
+        return dispatch.ids if ids is None else ids
+
+    def hold_waits(self) -> Callable[[], None]:
+        """Keep another task's wait from ending the attempt, until the result is called."""
+        running, future = self.running, new_future()
+        running.dispatches.add(future)
+
+        def release() -> None:
+            running.ended_count += 1
+            running.dispatches.remove(future)
+            future.set_result(None)
+
+        return release
 
     def report_progress(self, report: Callable[[], object]) -> None:
         """A replay must not show progress that the job has left behind."""
@@ -166,10 +180,10 @@ class Attempt:
                 return
 
     async def finish_running_steps(self, is_async: bool) -> None:
-        """Or a step that was running beside the one that failed would have to run again."""
+        """Steps that are running beside a failed one are saved, so that they do not run again."""
         self.is_closed = True
-        while (running := next(iter([*self.running]), None)) and not self.host.is_interrupted:
-            await wait_for(running.ended, is_async)
+        while (running := [*self.running.operations]) and not self.host.is_interrupted:
+            await wait_for(running[0].ended, is_async)
 
     def close(self) -> None:
         if not self.host.is_interrupted:
@@ -191,20 +205,22 @@ class Attempt:
         return Operation(context, base, is_async)
 
     @contextmanager
-    def running_as(self, operation: Operation, name: str | None = None) -> Iterator[None]:
+    def running_as(self, operation: Operation, has_transaction: bool = False) -> Iterator[None]:
+        running = self.running
         with self.lock:
             self._require_going_on()
-            self.running[operation] = None
-            if name:
-                self.by_name[name] = operation
+            running.operations[operation] = None
+            if has_transaction:
+                running.transaction = operation
         try:
             yield
         finally:
             with self.lock:
-                del self.running[operation]
-                self._operations_ended += 1
-                self.by_name.pop(name or "", None)
-                ended, operation.ended = operation.ended, operation.new_future()
+                del running.operations[operation]
+                running.ended_count += 1
+                if running.transaction is operation:
+                    running.transaction = None
+                ended, operation.ended = operation.ended, new_future()
             ended.set_result(None)
             if not self.history.has_more:
                 self.catch_up()
@@ -220,11 +236,12 @@ class Attempt:
     def require_no_transaction(self, name: str, apart_from: Operation | None = None) -> None:
         """While other steps run, a lock on the queue's file may be theirs."""
         in_a_block = any(each.is_in_a_jobs_block() for each in framework.installed)
-        if in_a_block or (self.running.keys() <= {apart_from} and self.host.has_write_lock):
+        is_alone = self.running.operations.keys() <= {apart_from}
+        if in_a_block or (is_alone and self.host.has_write_lock):
             raise DispatchError(
                 f"{name} cannot be saved inside a transaction that the job has open, whose "
-                "rollback would undo work that is saved as done; end the transaction first, or "
-                "move it into a step with transaction=True"
+                "rollback would undo work that is saved as done; call it outside that "
+                "transaction. A step with transaction=True opens its own"
             )
 
     @property
@@ -232,64 +249,19 @@ class Attempt:
         """Not after a restart, or an eager job that loops for ever would never return."""
         return self.is_eager and not self.history.restarts
 
+    def is_the_jobs_own(self, caller: object) -> bool:
+        """Whether this task or thread runs the job's function, rather than beside it."""
+        return caller in (self.host.jobs_task, self._thread)
+
     def next_suffix(self, base: str) -> str:
         with self.lock:
             return self.history.next_suffix(base)
-
-    def reach(self, kind: Kind, bases: Sequence[str], suffix: str) -> Saved | None:
-        with self.lock:
-            saved = self.history.reach(bases, suffix)
-        if saved and saved.entry.kind is not kind:
-            name, was = saved.entry.name, saved.entry.kind
-            self.bury(
-                ReplayError(f"{name} was saved as a {was}, and is now a {kind}; give it name=")
-            )
-        return saved
-
-    def new_entry(
-        self, kind: Kind, base: str, suffix: str, is_defined: Callable[[str], object] = bool
-    ) -> Entry:
-        history = self.history
-        self.catch_up()
-        with self.lock:
-            lost = history.undefined_here(kind, is_defined)
-            entry = history.new_entry(kind, base, suffix, replaces=lost)
-            history.add(replace(entry, stage=Stage.FAILED))  # so that it counts while it runs
-        if lost and not history.accepts(base, lost):
-            self.refused = replace(entry, in_place_of=lost.base)
-            self.bury(
-                ReplayError(
-                    f"the new step {entry.name} stands where {lost.name} was saved, which the app "
-                    f"no longer defines. If it was renamed, add the old name to its aliases; then "
-                    f"retry the job. A retry without that runs {entry.name}"
-                )
-            )
-        if history.counts[kind] > MOST_STEPS:
-            self.bury(
-                DispatchError(
-                    f"{entry.name} was refused, since a job may save {MOST_STEPS:,} of its kind; "
-                    "raise queuety.Restart(...) to go on with none"
-                )
-            )
-        return entry
-
-    def require_same_arguments(self, entry: Entry, arguments: dict[str, str]) -> None:
-        """One that only either side has was added or removed by a deploy."""
-        for name in entry.arguments.keys() & arguments.keys():
-            if entry.arguments[name] != arguments[name]:
-                self.bury(
-                    ReplayError(
-                        f"{entry.name} was saved with another value for {name}. The usual causes "
-                        "are time, randomness or a query outside a step; move that into one, and "
-                        f"fork the job from {entry.name}"
-                    )
-                )
 
     async def has_come(self, stored_time: int, is_async: bool) -> bool:
         return stored_time <= self.now or stored_time <= (await self.call(is_async)).now
 
     async def confirm_claim(self, operation: Operation) -> None:
-        """Before work that must not be done if the job has moved on elsewhere."""
+        """Make sure, before a step runs, that the job has not moved on elsewhere."""
         while time.monotonic() > min(self._good_until, self._answered_at + _FRESH_SECONDS):
             await self.call(operation.is_async)
         if self._must_stop:
@@ -322,7 +294,7 @@ class Attempt:
             self._unsaved[:0] = unsaved
 
     def call_to_save(self, operation: Operation, new: list[Checkpoint], **more: Any) -> StoreCall:
-        """With all that has been waiting for the next checkpoint."""
+        """The call includes all that has been waiting for the next checkpoint."""
         self.catch_up()
         with self.lock:
             is_wait = "wait" in more
@@ -349,7 +321,8 @@ class Attempt:
     def note_error(self, operation: Operation, entry: Entry, error: Exception) -> None:
         failed = replace(entry, stage=Stage.DONE, error=saved_error(error, self.host.secrets()))
         with self.lock:
-            self.errors.append(StepError(failed, operation, self.running, self.host.jobs_task))
+            beside = self.running.operations
+            self.errors.append(StepError(failed, operation, beside, self.host.jobs_task))
 
     async def call(self, is_async: bool, **fields: Any) -> StoreAnswer:
         return await self.send(StoreCall(self.job.id, self.job.claim, **fields), is_async)
@@ -371,12 +344,17 @@ class Attempt:
         """End the attempt, once the job's other tasks have nothing left to save."""
         ask = StoreCall(0, 0, wait=wait, **more)
         self._waits[operation], had_a_task = ask, self.host.jobs_task
+        may_block = operation.is_async or not running_task()  # or it would block the others' loop
         try:
-            await self._let_others_finish(operation.is_async)
+            if may_block:
+                await self._let_others_finish(operation.is_async)
             if had_a_task and not self.host.jobs_task:  # the job has ended without this task
                 raise Unwind
             with self.running_as(operation):
-                self.ending, asked = Waiting(), [*self._waits.values()]
+                with self.lock:
+                    self.ending, asked = Waiting(), [*self._waits.values()]
+                for dispatch in [*self.running.dispatches] if may_block else ():
+                    await wait_for(dispatch, operation.is_async)
                 call = self.call_to_save(
                     operation,
                     [],
@@ -434,13 +412,14 @@ class Attempt:
             self.history.load(entry, result)
 
     async def _let_others_finish(self, is_async: bool) -> None:
-        while is_async or not running_task():  # a sync wait in a coroutine has their loop
-            ended_before = self._operations_ended
+        while True:
+            ended_before = self.running.ended_count
             if is_async:
                 await let_tasks_run()
-            if running := next(iter([*self.running]), None):
-                await wait_for(running.ended, is_async)
-            elif self._operations_ended == ended_before:  # or its task may be about to go on
+            await self.store_dispatches(is_async)
+            if ended := self.running.next_to_end():
+                await wait_for(ended, is_async)
+            elif self.running.ended_count == ended_before:  # or its task may be about to go on
                 return
 
     def _require_going_on(self) -> None:
@@ -451,8 +430,8 @@ class Attempt:
 
     def _unwind(self) -> NoReturn:
         caller = running_task() or threading.get_ident()
-        is_the_jobs_own = caller in (self.host.jobs_task, self._thread)
-        self._swallowed |= is_the_jobs_own and caller in self._unwound and not _is_unwinding()
+        is_again = self.is_the_jobs_own(caller) and caller in self._unwound
+        self._swallowed |= is_again and not _is_unwinding()
         self._unwound.add(caller)
         raise Unwind
 

@@ -10,7 +10,7 @@ from queuety.definitions.definition import Definition
 from queuety.definitions.dispatch import definition_of, prepare_item
 from queuety.durable.attempt import Attempt
 from queuety.durable.modes import blocking
-from queuety.durable.step_errors import Operation
+from queuety.durable.running import Operation
 from queuety.introspection.class_fields import is_default
 from queuety.model.errors import OptionError, QueuetyError
 from queuety.model.flow.rules import flow_of

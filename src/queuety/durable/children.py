@@ -7,12 +7,13 @@ from typing import Any, Literal, NoReturn, Protocol, TypeVar, Unpack, overload
 from msgspec.structs import replace
 
 from queuety.definitions.dispatch import Dispatchable
+from queuety.durable import matching
 from queuety.durable.attempt import Attempt, attempt_to_wait_in
 from queuety.durable.child_jobs import ChildJob, dispatch_children, is_defined, short_name
 from queuety.durable.fingerprints import Fingerprints
 from queuety.durable.modes import blocking, run_sync
+from queuety.durable.running import Operation
 from queuety.durable.saved_errors import rebuilt_error, saved_error
-from queuety.durable.step_errors import Operation
 from queuety.durable.transactions import jobs_database
 from queuety.durable.waits import end_of, seconds_or_instant
 from queuety.model import validators
@@ -134,12 +135,11 @@ async def spawn_in(
     arguments = Fingerprints({"its job": child.arguments}).by_argument
     with attempt.running_as(operation):
         suffix = attempt.next_suffix(bases[0])
-        if saved := attempt.reach(Kind.SPAWN, bases, suffix):
-            attempt.require_same_arguments(entry := saved.entry, arguments)
+        if saved := matching.reach(attempt, Kind.SPAWN, bases, suffix):
+            matching.require_same_arguments(attempt, entry := saved.entry, arguments)
         else:
-            new = replace(
-                attempt.new_entry(Kind.SPAWN, bases[0], suffix, is_defined), arguments=arguments
-            )
+            new = Entry(Kind.SPAWN, bases[0], suffix, arguments=arguments)
+            new = matching.begin_new(attempt, new, is_defined)
             entry = await dispatch_children(
                 attempt,
                 operation,
@@ -215,22 +215,32 @@ class _Gather:
         attempt, operation = self._attempt, self._operation
         described = [it.arguments if isinstance(it, ChildJob) else it for it in self._items]
         arguments = Fingerprints({"its jobs": described}).by_argument
+        jobs = (it for it in self._items if isinstance(it, ChildJob))
+        names = [*dict.fromkeys(short_name(it.names[0]) for it in jobs)]
         with attempt.running_as(operation):
             suffix = attempt.next_suffix(bases[0])
-            if saved := attempt.reach(Kind.GATHER, bases, suffix):
-                attempt.require_same_arguments(entry := saved.entry, arguments)
+            if saved := matching.reach(attempt, Kind.GATHER, bases, suffix):
+                entry = saved.entry
+                fits = (len(entry.job_ids), entry.subjects) == (len(self._items), names)
+                matching.require_same_arguments(attempt, entry, arguments, can_be_used=fits)
                 if entry.stage is Stage.DONE:
                     return await self._results(entry)
                 entry = await self._retry_children(entry) if entry.has_buried else entry
             else:
-                entry = attempt.new_entry(Kind.GATHER, bases[0], suffix, is_defined)
-                entry.arguments = arguments
+                entry = Entry(Kind.GATHER, bases[0], suffix, arguments=arguments, subjects=names)
+                entry = matching.begin_new(attempt, entry, is_defined, self._similar(entry))
                 entry.job_ids = [it.id if isinstance(it, JobHandle) else 0 for it in self._items]
                 entry = await self._begin(entry, self._own)
             ended = await self._endings(entry)
             if done := await self._decide(entry, ended):
                 return await self._results(done)
         return await self._wait(entry, ended)
+
+    def _similar(self, new: Entry) -> Entry | None:
+        """It is named after its first job, which a deploy may change. Tasks have no fixed order."""
+        attempt, is_unnamed = self._attempt, new.base.startswith(f"{Kind.GATHER}:")
+        is_in_order = is_unnamed and attempt.is_the_jobs_own(self._operation.caller)
+        return attempt.history.overlapping(Kind.GATHER, new.subjects) if is_in_order else None
 
     async def _wait(self, entry: Entry, ended: dict[int, ChildEnding]) -> NoReturn:
         unended = [*dict.fromkeys(it for at, it in enumerate(entry.job_ids) if at not in ended)]

@@ -1,7 +1,7 @@
 """The ids of what a job has dispatched outside its steps, so that a replay does not repeat it."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct, json
 
@@ -23,11 +23,15 @@ class Dispatch(Struct, array_like=True, gc=False):
     is_passed: bool = False
 
 
+Unsent = tuple[Dispatch, Callable[[], list[int]]]
+
+
 class DispatchLog:
     def __init__(self) -> None:
         self._unsaved: list[bytearray] = []  # as JSON, since a plain job may make a million
         self._loaded: set[str] = set()
         self._saved: dict[tuple[object, ...], deque[Dispatch]] = defaultdict(deque)
+        self._guesses: dict[tuple[object, ...], list[tuple[Dispatch, Unsent | None]]] = {}
 
     def load(self, row_id: str, stored: bytes) -> None:
         """A row is stored twice if its commit was in doubt."""
@@ -40,15 +44,24 @@ class DispatchLog:
             for key in _keys_of(it):
                 self._saved[key].append(it)
 
-    def pass_over(self, dispatch: Dispatch) -> list[int] | None:
-        """The ids that it was given before, if it was made before."""
-        for key in _keys_of(dispatch) if self._saved else ():
-            alike = self._saved.get(key)
-            while alike:
-                if not (saved := alike.popleft()).is_passed:
-                    saved.is_passed = True
-                    return saved.ids
-        return None
+    def match(
+        self, dispatch: Dispatch, send: Callable[[], list[int]], can_be_held: bool
+    ) -> tuple[list[int] | None, list[Unsent]]:
+        """The ids that it was given before, if it was made before. And what must be sent now.
+
+        A payload may hold the time, so one that differs is taken for another made at that place.
+        If that other then turns up after all, the first was added by a deploy, and is sent late.
+        """
+        if not self._saved:
+            return None, [(dispatch, send)]
+        by_payload, _ = _keys_of(dispatch)
+        if saved := self._take(by_payload):
+            return saved.ids, []
+        if wrong_guesses := self._guesses.get((*by_payload, dispatch.place)):
+            saved, earlier = wrong_guesses.pop()
+            return saved.ids, [earlier] if earlier and not self._guess(earlier) else []
+        saved = self._guess((dispatch, send), can_be_held)
+        return (saved.ids, []) if saved else (None, [(dispatch, send)])
 
     def add(self, dispatch: Dispatch) -> None:
         if not self._unsaved or len(self._unsaved[-1]) > _ROW_BYTES:
@@ -58,6 +71,20 @@ class DispatchLog:
     def take_unsaved(self) -> Iterator[bytes]:
         taken, self._unsaved = self._unsaved, []
         return (b"[%b]" % bytes(it[:-1]) for it in taken)
+
+    def _guess(self, unsent: Unsent, can_be_held: bool = True) -> Dispatch | None:
+        if saved := self._take(_keys_of(unsent[0])[1]):
+            guesses = self._guesses.setdefault((*_keys_of(saved)[0], saved.place), [])
+            guesses.append((saved, unsent if can_be_held else None))
+        return saved
+
+    def _take(self, key: tuple[object, ...]) -> Dispatch | None:
+        alike = self._saved.get(key)
+        while alike:
+            if not (saved := alike.popleft()).is_passed:
+                saved.is_passed = True
+                return saved
+        return None
 
 
 def dispatch_of(submission: Submission, place: int) -> Dispatch:
@@ -75,5 +102,5 @@ def dispatch_of(submission: Submission, place: int) -> Dispatch:
 
 
 def _keys_of(it: Dispatch) -> tuple[tuple[object, ...], ...]:
-    """By its payload, or else by its place, since a payload may hold the time."""
+    """By its payload, and by its place."""
     return (it.kind, it.name, it.size, it.digest), (it.kind, it.name, it.size, it.place)

@@ -21,9 +21,10 @@ class History:
         self.counts: Counter[Kind] = Counter()
         self._by_name: dict[str, Saved] = {}
         self._unreached: dict[int, dict[str, Entry]] = defaultdict(dict)  # by place, then by name
+        self._by_arguments: dict[tuple[str, ...], dict[str, Entry]] = defaultdict(dict)
         self._last_place = -1
         self._calls: Counter[str] = Counter()
-        self._accepted: set[tuple[str, str]] = set()  # renames, by a retry: the new and the old
+        self._accepted: set[tuple[str, str]] = set()  # by a retry: a name, and a saved one
 
     @property
     def has_more(self) -> bool:
@@ -38,6 +39,8 @@ class History:
         elif entry.stage is not Stage.FAILED:
             self.add(entry, result)
             self._unreached[entry.place][entry.name] = entry
+            if entry.arguments:
+                self._by_arguments[_values(entry)].setdefault(entry.base, entry)
             self._last_place = max(self._last_place, entry.place - entry.is_inserted)
         elif earlier := self._by_name.get(entry.name):
             self.add(replace(earlier.entry, has_buried=entry.has_buried), earlier.result)
@@ -67,20 +70,42 @@ class History:
                 return saved
         return None
 
-    def new_entry(self, kind: Kind, base: str, suffix: str, replaces: Entry | None) -> Entry:
-        entry = Entry(kind, base, suffix, self.place, is_inserted=self.has_more and not replaces)
+    def placed(self, new: Entry, replaces: Entry | None) -> Entry:
+        is_in_its_place = replaces and self._unreached.get(self.place, {}).pop(replaces.name, None)
+        entry = replace(new, place=self.place, is_inserted=self.has_more and not is_in_its_place)
         self.place += not entry.is_inserted
-        if replaces:
-            del self._unreached[replaces.place][replaces.name]
         return entry
 
-    def undefined_here(self, kind: Kind, is_defined: Callable[[str], object]) -> Entry | None:
-        """A saved one that stood where the attempt is now, and whose name the app has lost."""
-        here = self._unreached.get(self.place, {}).values()
-        return next((it for it in here if it.kind is kind and not is_defined(it.base)), None)
+    def renamed_as(self, new: Entry, is_defined: Callable[[str], object]) -> Entry | None:
+        """A saved one whose name the app has lost, and which the new one may be.
 
-    def accepts(self, base: str, in_place_of: Entry) -> bool:
-        return (base, in_place_of.base) in self._accepted
+        It stood where the attempt is now. Or it had the same arguments, and a deploy has put the
+        new one among those that are saved.
+        """
+        alike = self._by_arguments.get(_values(new), {}) if self.has_more else {}
+        saved = [*self._here(), *alike.values()]
+        return next((it for it in saved if it.kind is new.kind and not is_defined(it.base)), None)
+
+    def overlapping(self, kind: Kind, subjects: Iterable[str]) -> Entry | None:
+        """A saved one that stood where the attempt is now, and had one of these subjects."""
+        wanted = set(subjects)
+        return next(
+            (it for it in self._here() if it.kind is kind and wanted & {*it.subjects}), None
+        )
+
+    def accepts(self, base: str, saved_base: str) -> bool:
+        return (base, saved_base) in self._accepted
+
+    def count_as(self, base: str, in_place_of: str) -> None:
+        """Count the latest call under another name."""
+        self._calls.update({base: 1, in_place_of: -1})
+
+    def _here(self) -> Iterable[Entry]:
+        return self._unreached.get(self.place, {}).values()
+
+
+def _values(entry: Entry) -> tuple[str, ...]:
+    return tuple(sorted(entry.arguments.values()))
 
 
 def _numbered(count: int) -> str:

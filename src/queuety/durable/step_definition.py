@@ -1,6 +1,5 @@
 """`@step`: what a step is called, how it is retried, and how its result is stored."""
 
-import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypedDict
@@ -22,8 +21,10 @@ from queuety.payloads.arguments import encode_field
 from queuety.payloads.encoding import with_secrets
 from queuety.payloads.hinted_value import HintedValue
 from queuety.settings import Settings
+from queuety.submit.unsent_jobs import running_task
 
 defined_names: set[str] = set()  # with their aliases
+defined_functions: set[tuple[str, str]] = set()  # the module and name of each with no `name=`
 
 
 class StepKeywords(TypedDict, total=False):
@@ -32,22 +33,27 @@ class StepKeywords(TypedDict, total=False):
     key: Callable[..., Key | None] | None
     max_attempts: int
     backoff: BackoffLike | None
-    transaction: bool
     ignore_fields: Collection[str]
+
+
+_OPTIONS = (*StepKeywords.__annotations__, "transaction")
 
 
 class StepDefinition:
     def __init__(self, function: Any, given: Mapping[str, Any]) -> None:
         if not callable(function) or not hasattr(function, "__qualname__"):
             raise DefinitionError(f"@step goes on a function, not {function!r}; a name is name=")
-        for unknown in given.keys() - StepKeywords.__annotations__.keys():
-            hint = validators.suggestion(unknown, StepKeywords.__annotations__)
+        for unknown in given.keys() - _OPTIONS:
+            hint = validators.suggestion(unknown, _OPTIONS)
             raise DefinitionError(f"@step has no option {unknown!r}; {hint}")
         own_name = function.__qualname__.replace("<locals>.", "")
         self.function = function
         self.name = name = optional("name", validators.name, given.get("name")) or own_name
         self.names = (name, *checked_aliases(name, given.get("aliases")))
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.module = "" if given.get("name") else getattr(function, "__module__", "")
+        self.is_coroutine_function = inspect.iscoroutinefunction(function)
+        inner = inspect.unwrap(function, stop=inspect.iscoroutinefunction)
+        self._wraps_async = inspect.iscoroutinefunction(inner)
         self.max_attempts = checked("max_attempts", validators.count, given.get("max_attempts", 1))
         self.backoff = optional("backoff", check_backoff, given.get("backoff"))
         self.has_transaction = checked(
@@ -60,6 +66,7 @@ class StepDefinition:
         self._signature = (
             self._whole.replace(parameters=[*others]) if self.takes_connection else self._whole
         )
+        self._result_hint: HintedValue | None = None
         self._key = key = given.get("key")
         if key is not None and not callable(key):
             raise DefinitionError(f"{name}: key must be a function of the step's arguments")
@@ -68,6 +75,12 @@ class StepDefinition:
         )
         refuse_generator(name, function)
         defined_names.update(self.names)
+        defined_functions.add((self.module, name))
+
+    @property
+    def is_async(self) -> bool:
+        """A sync decorator may return the coroutine, or run it. On a loop it cannot run it."""
+        return self.is_coroutine_function or (self._wraps_async and bool(running_task()))
 
     def arguments_of(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, Any]:
         """Those that were given, by name. Raises TypeError, as the call would."""
@@ -102,15 +115,17 @@ class StepDefinition:
         key = self._key_binding.call(self._key, bound.arguments)
         return optional(f"{self.name}: key", validators.key_or_blank, key)
 
-    @functools.cached_property
-    def result(self) -> HintedValue:
-        """On first use, for a hint that looks ahead."""
-        hint = return_hint_of(self.function)
-        return HintedValue(Any if hint in (None, type(None)) else hint)
+    def result_hint(self) -> HintedValue:
+        """It is read on first use, since it may name a class that is defined later."""
+        if self._result_hint is None:
+            hint = return_hint_of(self.function)
+            self._result_hint = HintedValue(Any if hint in (None, type(None)) else hint)
+        return self._result_hint
 
     def encode(self, value: object, settings: Settings) -> tuple[bytes, Note | None]:
         """Raises `PayloadError`."""
-        about = (f"the step {self.name}", "result", self.result, value, settings.max_payload_bytes)
+        hinted = self.result_hint()
+        about = (f"the step {self.name}", "result", hinted, value, settings.max_payload_bytes)
         try:
             stored, note = (
                 with_secrets(encode_field, *about)
@@ -118,8 +133,10 @@ class StepDefinition:
                 else encode_field(*about)
             )
         except PayloadError as error:
-            is_unhinted = self.result.hint is Any and "max_payload_bytes" not in str(error)
+            is_unhinted = hinted.hint is Any and "max_payload_bytes" not in str(error)
             advice = "; without a return hint, a result must be plain JSON" * is_unhinted
+            if "objects cannot be stored" in str(error):
+                advice += "; in place of an ORM object or a query, return ids or a list of values"
             raise PayloadError(f"{error}{advice}") from None
         return bytes(stored), None if note == NO_NOTE else note
 
@@ -127,7 +144,7 @@ class StepDefinition:
         """Raises `UnknownField` if only other code can read it, and otherwise `ReplayError`."""
         try:
             raw = Raw(stored or b"null")
-            return self.result.decode("result", raw, note or NO_NOTE, self._ignore_fields)
+            return self.result_hint().decode("result", raw, note or NO_NOTE, self._ignore_fields)
         except UnknownField as error:
             raise UnknownField(f"the step {self.name}: {error}") from None
         except known_types.CODEC_ERRORS as error:

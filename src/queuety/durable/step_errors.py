@@ -5,32 +5,12 @@ failed one shows nothing: the error may still be on its way out of the job.
 """
 
 import sys
-import threading
 import time
 from collections.abc import Iterable
-from concurrent.futures import Future
 
-from queuety.model.current_job import StepContext
+from queuety.durable.running import Operation
 from queuety.model.steps.entries import Entry
 from queuety.submit.unsent_jobs import running_task
-
-
-class Operation:
-    """One call of a step or a wait."""
-
-    def __init__(self, context: StepContext, base: str, is_async: bool) -> None:
-        self.context = context
-        self.base = base
-        self.is_async = is_async
-        self.began = time.monotonic()
-        self.caller = running_task() or (context if context.pooled_at else threading.get_ident())
-        self.ended = self.new_future()  # done when it next stops running
-
-    @staticmethod
-    def new_future() -> Future[None]:
-        future: Future[None] = Future()
-        future.set_running_or_notify_cancel()  # so that no cancelled task cancels it
-        return future
 
 
 class StepError:

@@ -2,19 +2,25 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, Unpack, cast, overload
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from msgspec.structs import replace
 
+from queuety.durable import matching
 from queuety.durable.attempt import Attempt
 from queuety.durable.fingerprints import Fingerprints, same_objects
 from queuety.durable.modes import as_raised, blocking, run_sync, wait_for
+from queuety.durable.running import Operation, new_future
 from queuety.durable.saved_errors import rebuilt_error, saved_error
-from queuety.durable.step_definition import StepDefinition, StepKeywords, defined_names
-from queuety.durable.step_errors import Operation
+from queuety.durable.step_definition import (
+    StepDefinition,
+    StepKeywords,
+    defined_functions,
+    defined_names,
+)
 from queuety.durable.threads import require_known_thread
 from queuety.durable.transactions import queues_database, transaction
-from queuety.model.control_flow import BuryJob, DeferJob, Restart, RetryJob
+from queuety.model.control_flow import BuryJob, DeferJob, RetryJob
 from queuety.model.current_job import (
     StepContext,
     in_step_context,
@@ -38,15 +44,31 @@ from queuety.model.times import micros
 from queuety.submit.sinks import interceptor
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
 
-_NEVER_SAVED = (TimeoutException, RetryJob, DeferJob, Restart)
-_THE_TRANSACTION = "\0"  # in place of a name: Django gives all of a job's tasks one connection
+_NEVER_SAVED = (TimeoutException, RetryJob, DeferJob)
+
+
+class TakesConnection(Protocol[P, R]):
+    def __call__(self, connection: Any, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+
+class MakesTransactionalStep(Protocol):
+    @overload
+    def __call__(self, function: TakesConnection[P, R], /) -> Callable[P, R]: ...
+    @overload
+    def __call__(self, function: F, /) -> F: ...
 
 
 @overload
 def step(function: F, /) -> F: ...
 @overload
-def step(**options: Unpack[StepKeywords]) -> Callable[[F], F]: ...
+def step(
+    *, transaction: Literal[True], **options: Unpack[StepKeywords]
+) -> MakesTransactionalStep: ...
+@overload
+def step(*, transaction: bool = False, **options: Unpack[StepKeywords]) -> Callable[[F], F]: ...
 def step(function: Any = None, /, **options: Any) -> Any:
     """Save this function's result when a job calls it, and return that when the job runs again.
 
@@ -61,6 +83,8 @@ def step(function: Any = None, /, **options: Any) -> Any:
     definition = StepDefinition(function, options)
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if definition.is_async:
+            return call_async(*args, **kwargs)
         if _saves_steps(context := step_context(), definition):
             return run_sync(_StepCall(definition, cast(StepContext, context), args, kwargs).run())
         if definition.has_transaction:
@@ -74,7 +98,7 @@ def step(function: Any = None, /, **options: Any) -> Any:
             return await _plainly_in_a_transaction(definition, context, args, kwargs)
         return await function(*args, **kwargs)
 
-    return functools.wraps(function)(call_async if definition.is_async else call)
+    return functools.wraps(function)(call_async if definition.is_coroutine_function else call)
 
 
 def _saves_steps(context: StepContext | None, step: StepDefinition) -> bool:
@@ -124,10 +148,10 @@ class _StepCall:
         name = f"{step.name}[{key}]"
         while True:
             with attempt.lock:
-                if not (same_step := attempt.by_name.get(name)):
-                    attempt.by_name[name] = own = Operation(self._context, name, step.is_async)
+                if not (same_step := attempt.running.keyed_steps.get(name)):
+                    attempt.running.keyed_steps[name] = new_future()
                     break
-            await wait_for(same_step.ended, step.is_async)
+            await wait_for(same_step, step.is_async)
         try:
             return await self._run_as(attempt.history.suffix_for_key(step.name, key))
         except Exception as error:
@@ -135,36 +159,30 @@ class _StepCall:
                 attempt.history.note_failure_of_key(step.name, key)
             raise
         finally:
-            del attempt.by_name[name]
-            own.ended.set_result(None)
+            attempt.running.keyed_steps.pop(name).set_result(None)
 
     def _require_same_objects(self) -> None:
-        """Or the count could not tell the calls apart, and a replay might mix up their results."""
+        """Calls with different objects could have their results mixed up by a replay."""
         name, unknown = self._step.name, self._prints.unknown
         first = self._attempt.first_unknowns.setdefault(name, unknown) if unknown else unknown
         if first is not unknown and (argument := same_objects(first, unknown)):
             raise DispatchError(
                 f"the step {name} was called again with another object for {argument}, which has "
-                "no fingerprint; pass the same object each time, or give the step a key="
+                "no fingerprint; pass the same object each time, make it inside the step, or give "
+                "the step a key="
             )
 
     async def _run_as(self, suffix: str) -> Any:
         step, attempt, operation = self._step, self._attempt, self._operation
-        saved = attempt.reach(Kind.STEP, step.names, suffix)
-        if saved and saved.entry.stage is Stage.DONE:
-            attempt.require_same_arguments(saved.entry, self._prints.by_argument)
-            if not attempt.history.has_more:
-                attempt.catch_up()
-            if saved.entry.error:
-                raise rebuilt_error(saved.entry.error)
-            return self._rebuilt(saved.result, saved.entry)
-        entry = (
-            saved.entry
-            if saved
-            else attempt.new_entry(Kind.STEP, step.name, suffix, defined_names.__contains__)
-        )
-        entry = replace(entry, arguments=self._prints.by_argument, stage=Stage.DONE, error=None)
-        step.result  # noqa: B018 (a hint that cannot be used must fail before the work is done)
+        arguments = self._prints.by_argument
+        if not (saved := matching.reach(attempt, Kind.STEP, step.names, suffix)):
+            new = Entry(Kind.STEP, step.name, suffix, arguments=arguments, module=step.module)
+            entry = matching.begin_new(attempt, new, defined_names.__contains__)
+        elif saved.entry.stage is Stage.DONE:
+            return self._replay(saved.entry, saved.result)
+        else:
+            entry = replace(saved.entry, arguments=arguments, stage=Stage.DONE, error=None)
+        step.result_hint()  # one that cannot be used must fail before the work is done
         while True:
             if (
                 entry.until
@@ -174,7 +192,7 @@ class _StepCall:
                 await attempt.wait(operation, JobWait(entry.until, step=step.name))
             while step.has_transaction and (other := self._transaction_in_the_way()):
                 await wait_for(other.ended, step.is_async)
-            with attempt.running_as(operation, _THE_TRANSACTION if step.has_transaction else None):
+            with attempt.running_as(operation, step.has_transaction):
                 await attempt.confirm_claim(operation)
                 try:
                     return await self._try_once(replace(entry, until=None))
@@ -183,9 +201,34 @@ class _StepCall:
                         entry, error if step.is_async else as_raised(error)
                     )
 
+    def _replay(self, entry: Entry, result: bytes | None) -> Any:
+        step, attempt = self._step, self._attempt
+        is_elsewhere = step.module and entry.module not in ("", step.module)
+        if (
+            is_elsewhere
+            and entry.base == step.name
+            and (entry.module, step.name) in defined_functions
+        ):
+            attempt.bury(
+                ReplayError(
+                    f"{entry.name} was saved by the step in {entry.module}, and is now the one in "
+                    f"{step.module}; give the one that was added a name=, and retry the job"
+                )
+            )
+        matching.require_same_arguments(attempt, entry, self._prints.by_argument)
+        if not attempt.history.has_more:
+            attempt.catch_up()
+        if entry.error:
+            (error := rebuilt_error(entry.error)).add_note(
+                f"{entry.name} did not run: this error was saved because the job went on after it. "
+                f"To run it again, fork the job from {entry.name}."
+            )
+            raise error
+        return self._rebuilt(result, entry)
+
     def _transaction_in_the_way(self) -> Operation | None:
         shares_connection = self._step.is_async and not self._step.takes_connection
-        return self._attempt.by_name.get(_THE_TRANSACTION) if shares_connection else None
+        return self._attempt.running.transaction if shares_connection else None
 
     async def _try_once(self, entry: Entry) -> Any:
         step, attempt = self._step, self._attempt
@@ -231,7 +274,7 @@ class _StepCall:
         given = connection if step.takes_connection else None
         inside = replace(self._context, plain_in="a step", connection=given)
         inside.step_id = hex_digest(identity.encode(), 16)
-        known = [] if is_on_unknown_thread() else attempt.running_steps
+        known = [] if is_on_unknown_thread() else attempt.running.step_contexts
         known.append(inside)
         try:
             with in_step_context(inside):

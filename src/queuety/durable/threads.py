@@ -4,6 +4,7 @@ import functools
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Event
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from queuety.model.current_job import (
 )
 from queuety.model.errors import DispatchError
 
-shared_runners: list[object] = []  # this process, if it runs several jobs at once
+is_shared_runner = Event()  # whether this process runs several jobs at once
 
 
 @functools.cache
@@ -35,7 +36,7 @@ def follow_thread_pools() -> None:
 
 
 def require_known_thread(name: str) -> None:
-    if shared_runners and is_on_unknown_thread():
+    if is_shared_runner.is_set() and is_on_unknown_thread():
         raise DispatchError(
             f"the step {name} was called on a thread that belongs to no job, so it could not be "
             "saved; start the thread with a ThreadPoolExecutor, or with copy_context().run"

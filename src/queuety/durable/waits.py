@@ -7,10 +7,12 @@ from typing import Any
 from msgspec import json
 from msgspec.structs import replace
 
+from queuety.durable import matching
 from queuety.durable.attempt import Attempt, attempt_to_wait_in
+from queuety.durable.history import Saved
 from queuety.durable.modes import run_sync
+from queuety.durable.running import Operation
 from queuety.durable.saved_errors import rebuilt_error, saved_error
-from queuety.durable.step_errors import Operation
 from queuety.model import validators
 from queuety.model.errors import OptionError, WaitTimeout
 from queuety.model.steps.entries import Entry, Kind, Stage, wait_id_of
@@ -49,12 +51,12 @@ async def sleep_in(duration: Duration | datetime, name: str | None, *, is_async:
     operation = await attempt.begin(context, base, is_async)
     with attempt.running_as(operation):
         suffix = attempt.next_suffix(base)
-        if saved := attempt.reach(Kind.SLEEP, [base], suffix):
+        if saved := matching.reach(attempt, Kind.SLEEP, [base], suffix):
             until = saved.entry.until or 0
             if await attempt.has_come(until, is_async):
                 return
         else:
-            entry = attempt.new_entry(Kind.SLEEP, base, suffix)
+            entry = matching.begin_new(attempt, Entry(Kind.SLEEP, base, suffix))
             now = (await attempt.call(is_async)).now
             until = now if attempt.skips_sleeps else end_of(length, now)
             entry.stage, entry.until = Stage.WAITING, until
@@ -74,17 +76,21 @@ async def signal_in(
     is_async: bool,
 ) -> Signal:
     context, attempt = attempt_to_wait_in("wait_for_signal")
+    if any(isinstance(it, int | float | timedelta) for it in given):
+        raise OptionError("wait_for_signal takes the names of signals; pass a duration as timeout=")
     if not (names := [checked("a signal's name", validators.name, it) for it in given]):
         raise OptionError("wait_for_signal needs the name of a signal")
     limit, wanted = optional("timeout", seconds_or_instant, timeout), _as_json(match)
     base = optional("name", validators.name, name) or f"signal:{','.join(sorted(set(names)))}"
     operation = await attempt.begin(context, base, is_async)
     with attempt.running_as(operation):
-        suffix = attempt.next_suffix(base)
-        saved = attempt.reach(Kind.SIGNAL, [base], suffix)
+        new = Entry(Kind.SIGNAL, base, attempt.next_suffix(base), subjects=[] if name else names)
+        saved = matching.reach(attempt, Kind.SIGNAL, [base], new.suffix)
+        if not saved and attempt.is_the_jobs_own(operation.caller):
+            saved = _with_other_names(attempt, new)
         if saved and saved.entry.stage is Stage.DONE:
             return _answer(attempt, saved.entry, saved.result)
-        entry = saved.entry if saved else attempt.new_entry(Kind.SIGNAL, base, suffix)
+        entry = saved.entry if saved else matching.begin_new(attempt, new)
         awaited = AwaitedSignal(
             wait_id_of(entry.name, attempt.history.restarts), names, match is not None
         )
@@ -112,6 +118,17 @@ def seconds_or_instant(value: object) -> float | datetime:
         return validators.instant(value)
     length = value.total_seconds() if isinstance(value, timedelta) else value
     return 0.0 if isinstance(length, int | float) and length < 0 else validators.seconds(length)
+
+
+def _with_other_names(attempt: Attempt, new: Entry) -> Saved | None:
+    """The saved wait that this one is, if a deploy has added or removed one of its names."""
+    history = attempt.history
+    old = history.overlapping(Kind.SIGNAL, new.subjects)
+    if not old or (old.signal and old.signal[0] not in new.subjects):
+        return None
+    with attempt.lock:
+        history.count_as(old.base, in_place_of=new.base)
+        return history.reach([old.base], old.suffix)
 
 
 async def _take_signal(

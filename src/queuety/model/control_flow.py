@@ -76,8 +76,11 @@ class BuryJob(QueuetyError):
         self.reason = reason
 
 
-class Restart(QueuetyError):
-    """Start this job afresh with these arguments and no steps. It keeps its id and its signals."""
+class Restart(BaseException):
+    """Start this job afresh with these arguments and no steps. It keeps its id and its signals.
+
+    `except Exception` does not catch it.
+    """
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args)

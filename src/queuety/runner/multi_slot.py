@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from queuety.definitions import registry
 from queuety.definitions.invoke.event_loop import LoopTask, shared_loop
-from queuety.durable.threads import shared_runners
+from queuety.durable.threads import is_shared_runner
 from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.options import AttemptPolicy
@@ -102,7 +102,7 @@ class MultiSlotRunner:
         self._transactions = OpenTransactions(app.settings.database_url, slots)
         self._throttles = RecentThrottles()
         self._store = StoreLine(link)
-        shared_runners.append(self)
+        is_shared_runner.set()
         self._lock = threading.Lock()  # for all that follows
         self._free = [Slot(link, app, self._store) for _ in range(slots)]
         self._busy: dict[int, Slot] = {}  # by ticket

@@ -41,9 +41,13 @@ async def offload(call: Callable[[], T], *, writes: bool = True) -> T:
     import asyncio
 
     await send_unsent_jobs_async()
-    for each in framework.installed:
-        return await each.offload(call)
-    return await asyncio.wrap_future(_start(call, writes))
+    release = _hold_waits(writes)
+    try:
+        for each in framework.installed:
+            return await each.offload(call)
+        return await asyncio.wrap_future(_start(call, writes))
+    finally:
+        release()
 
 
 async def finish_dispatches_async(job: CurrentJob, since: float) -> Unstored | None:
@@ -117,11 +121,14 @@ def _in_background(call: Callable[[], T]) -> Awaitable[T]:
     """It goes ahead whether or not anyone waits for it, and even if the loop ends first."""
     import asyncio
 
+    release = _hold_waits()
     if not framework.installed:
-        return asyncio.shield(asyncio.wrap_future(_start(call), loop=asyncio.get_running_loop()))
+        (started := _start(call)).add_done_callback(lambda _: release())
+        return asyncio.shield(asyncio.wrap_future(started, loop=asyncio.get_running_loop()))
 
     def see_it_done(task: "Task[T]") -> None:
         _background_tasks.discard(task)
+        release()
         if task.cancelled():
             _start(call)
 
@@ -129,6 +136,12 @@ def _in_background(call: Callable[[], T]) -> Awaitable[T]:
     _background_tasks.add(task)
     task.add_done_callback(see_it_done)
     return asyncio.shield(task)
+
+
+def _hold_waits(writes: bool = True) -> Callable[[], None]:
+    """Another task of the job may be about to wait for what this dispatch brings about."""
+    context = step_context() if writes else None
+    return context.steps.hold_waits() if context else lambda: None
 
 
 def _start(call: Callable[[], T], writes: bool = True) -> "Future[T]":

@@ -3,6 +3,7 @@
 import traceback as tracebacks
 from collections.abc import Iterable
 from itertools import dropwhile
+from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Self
 
@@ -15,6 +16,8 @@ from queuety.model.text import storable
 
 MAX_MESSAGE = 8_000
 MAX_TRACEBACK = 64_000
+
+_STEPS_FOLDER = str(Path(__file__).parents[2] / "durable")  # its frames only lead to a step
 
 
 class Fault(Struct, frozen=True):
@@ -98,7 +101,10 @@ def _traceback_of(exception: BaseException) -> str:
     if (frames := frames_of_the_job(exception)) is None:
         return ""
     try:
-        return "".join(tracebacks.format_exception(type(exception), exception, frames))
+        report = tracebacks.TracebackException(type(exception), exception, frames, compact=True)
+        stack = report.stack
+        stack[:-1] = [it for it in stack[:-1] if not it.filename.startswith(_STEPS_FOLDER)]
+        return "".join(report.format())
     except BaseException:  # so are __notes__, __bool__ and __getattr__
         return "".join(tracebacks.format_tb(frames))
 

@@ -25,12 +25,18 @@ class Stage(StrEnum):
     FAILED = "failed"  # with an error that ended its attempt, so it is only shown
 
 
+class SavedValue(Struct, array_like=True, omit_defaults=True):
+    kind: str  # a class, as an error's are named, or a word for one that is made another way
+    data: Any = None
+    parts: "list[SavedValue]" = []
+
+
 class SavedError(Struct, omit_defaults=True):
     classes: list[str]  # its own and then its bases, each as "module:QualifiedName"
     text: str  # as people are shown it
-    arguments: list[Any] = []
-    attributes: dict[str, Any] = {}
-    objects: dict[str, dict[str, Any]] = {}  # the numbers on attributes that are not plain data
+    arguments: list[SavedValue] = []
+    attributes: dict[str, SavedValue] = {}
+    cause: "SavedError | None" = None
     members: "list[SavedError]" = []  # of a group
 
 
@@ -42,6 +48,8 @@ class Entry(Struct, omit_defaults=True, forbid_unknown_fields=True):
     is_inserted: bool = False  # by a deploy, ahead of saved ones, so it shares the next one's place
     stage: Stage = Stage.DONE
     arguments: dict[str, str] = {}  # their fingerprints
+    module: str = ""  # of a step that is named after its function
+    subjects: list[str] = []  # the names of a wait's signals, or of a gather's jobs
     note: Note | None = None  # about its result
     error: SavedError | None = None
     until: int | None = None  # of a wait
@@ -50,7 +58,7 @@ class Entry(Struct, omit_defaults=True, forbid_unknown_fields=True):
     job_ids: list[int] = []  # of children
     answers: list[tuple[int, int]] = []  # of a gather: each item's position, and its ending's id
     has_buried: bool = False  # the job, so any later attempt was asked for by hand
-    in_place_of: str | None = None  # a saved step that the app no longer defines
+    in_place_of: str | None = None  # the saved step that it did not match
     restarts: int = 0
 
     @property

@@ -11,7 +11,7 @@ from queuety.store.jobs import locks, unique_keys, unique_successors
 from queuety.store.owners.owned_jobs import TRY_AGAIN
 from queuety.store.sql.expressions import OneOf, OneOfWhere, Param, now
 from queuety.store.sql.tables import children, force_index, jobs
-from queuety.store.steps.children import Relation
+from queuety.store.steps.children import Relation, states_of
 from queuety.store.steps.step_rows import in_pages
 
 _link = children.c
@@ -19,6 +19,9 @@ _is_attached = _link.relation == Relation.ATTACHED.value
 
 _ATTACHED = select(_link.parent_id, _link.job_id).where(
     OneOfWhere(_link.parent_id, "ids", _is_attached)
+)
+_PARENTS = select(_link.parent_id, _link.job_id, _link.cancel_at).where(
+    OneOfWhere(_link.job_id, "ids", _is_attached)
 )
 _MARK = (
     force_index("PRIMARY", update(children), children)
@@ -69,6 +72,8 @@ def _round(tx: Transaction, links: Sequence[Link], *, are_marked: bool) -> list[
         return []
     tx.quota.dependents -= max(len(links), tx.quota.least_for_a_round)
     parent_of = {job_id: parent_id for parent_id, job_id in links}
+    for job_id in _needed_by_a_fork(tx, links):
+        del parent_of[job_id]
     allowed = tx.allowed("job", list(parent_of), int)
     locked, busy = locks.try_jobs(tx, allowed)
     if running := [it.id for it in locked if it.state is State.RUNNING and not it.stop_as]:
@@ -87,6 +92,15 @@ def _round(tx: Transaction, links: Sequence[Link], *, are_marked: bool) -> list[
     if are_marked:
         _unmark(tx, [it for it in links if it[1] not in busy])
     return [it for it in changes if it.job.id not in busy]
+
+
+def _needed_by_a_fork(tx: Transaction, links: Sequence[Link]) -> set[int]:
+    """A fork shares its original's children, so they go on until neither of the two does."""
+    ids, ending = [job_id for _, job_id in links], {tuple(it) for it in links}
+    rows = (row for page in in_pages(ids) for row in tx.rows(_PARENTS, ids=page))
+    others = [(it, child) for it, child, at in rows if at is None and (it, child) not in ending]
+    states = states_of(tx, {parent_id for parent_id, _ in others})
+    return {job_id for parent_id, job_id in others if states[parent_id] in OPEN}
 
 
 def _unmark(tx: Transaction, links: Sequence[Link]) -> None:

@@ -49,6 +49,7 @@ _LINK = insert(children).from_select(
     ["parent_id", "job_id", "relation"], select(*_pair.c, Param("relation"))
 )
 _LINKED = select(_link.job_id).where(_of_parent)
+_RELATIONS = _LINKED.add_columns(_link.relation)
 _PARENTS = select(_link.parent_id, _link.job_id).where(OneOf(_link.job_id, "ids"))
 _STATES = select(jobs.c.id, job_state).where(OneOf(jobs.c.id, "ids"))
 _COPY_ENDINGS = insert(child_endings).from_select(
@@ -106,6 +107,12 @@ def linked(tx: Transaction, parent_id: int) -> list[int]:
     return tx.column(_LINKED, parent_id=parent_id)
 
 
+def share(tx: Transaction, parent_id: int, fork_id: int, ids: Collection[int]) -> None:
+    links = [it for it in tx.rows(_RELATIONS, parent_id=parent_id) if it[0] in ids]
+    for relation in Relation:
+        link(tx, fork_id, sorted(job_id for job_id, it in links if it == relation), relation)
+
+
 def link_others(tx: Transaction, parent_id: int, ids: Collection[int]) -> bool:
     """Make children of those that are not yet. False if another transaction is in the way."""
     others = set(ids).difference(linked(tx, parent_id))
@@ -123,7 +130,7 @@ def note_endings(tx: Transaction, ids: list[int]) -> None:
 
 def ended(tx: Transaction, parent_id: int, ids: Collection[int]) -> dict[int, Ended]:
     """Those of the children that have. One that SQL or a 0.1 worker has ended is noted now."""
-    states = _states(tx, ids)  # first, so that an ending which goes with one is sure to be seen
+    states = states_of(tx, ids)  # first, so that an ending which goes with one is sure to be seen
     over = {it: state for it, state in states.items() if state not in LIVE}
     found = _latest(tx, parent_id) if over else {}
     is_noted = {it: it in found and over[it] in (State.DELETED, found[it].state) for it in over}
@@ -185,7 +192,7 @@ def count_endings(tx: Transaction) -> int:
 def unnoticed(tx: Transaction, after: int) -> tuple[dict[int, list[int]], int]:
     """By parent, some awaited children that have ended. With the id to go on from, or 0."""
     links = tx.rows(_AWAITED_AFTER, after=after)
-    states = _states(tx, {job_id for _, job_id in links})
+    states = states_of(tx, {job_id for _, job_id in links})
     found: dict[int, list[int]] = defaultdict(list)
     for parent_id, job_id in links:
         if states[job_id] not in LIVE:
@@ -210,7 +217,7 @@ def forget_ended(tx: Transaction, parents: list[int]) -> None:
         ENDINGS.remove(tx, parents)
 
 
-def _states(tx: Transaction, ids: Collection[int]) -> dict[int, int]:
+def states_of(tx: Transaction, ids: Collection[int]) -> dict[int, int]:
     asked = [tx.ask(_STATES, ids=page) for page in in_pages(list(ids))]
     return dict.fromkeys(ids, State.DELETED.value) | {it: n for rows in asked for it, n in rows()}
 

@@ -9,6 +9,7 @@ from queuety.model.errors import JobNotFound, JobStateError, NotFound
 from queuety.model.hashing import hex_digest
 from queuety.model.jobs.owners import CALLED_BY_OWNER, INTERNAL
 from queuety.model.jobs.state_machine import StoredJob
+from queuety.model.jobs.states import State
 from queuety.model.jobs.submission import JobSpec
 from queuety.model.limits.limit import without_skipping
 from queuety.model.options import JobTemplate
@@ -71,6 +72,7 @@ def fork(tx: Transaction, job_id: int, from_step: object, key: str | None = None
     steps = {it.name: it for it in entries.values() if it.base}
     if not isinstance(from_step, str) or from_step not in steps:
         hint = validators.suggestion(from_step, [*steps][-20:]) if steps else "it has saved none"
+        hint += ". A retry runs a step that was cut short" * (job.state is State.BURIED)
         raise NotFound(f"job {job_id} has no step {from_step!r:.80}; {hint}")
     kept = _saved_before(entries, from_step)
     (new_id,) = insert_rows(tx, [_copy_of(tx, job, has_steps=bool(kept))])
@@ -125,11 +127,9 @@ def _entries(tx: Transaction, job_id: int) -> dict[int, Entry]:
 
 
 def _copy_children(tx: Transaction, job_id: int, new_id: int, wanted: set[int]) -> None:
-    """The fork may gather them, but they stay the original's to cancel."""
+    """They are then the children of both."""
     children.forget_any(tx, new_id)
-    children.link(
-        tx, new_id, sorted(wanted & set(children.linked(tx, job_id))), children.Relation.GATHERED
-    )
+    children.share(tx, job_id, new_id, wanted)
     old_ids = tx.column(_ENDING_IDS, id=job_id)
     tx.execute_many(_COPY_ENDINGS, ({"ids": it, "job_id": new_id} for it in in_pages(old_ids)))
     new_ids = dict(zip(old_ids, tx.column(_ENDING_IDS, id=new_id), strict=False))
