@@ -342,14 +342,16 @@ class Attempt:
 
     async def wait(self, operation: Operation, wait: JobWait, **more: Any) -> NoReturn:
         """End the attempt, once the job's other tasks have nothing left to save."""
-        ask = StoreCall(0, 0, wait=wait, **more)
-        self._waits[operation], had_a_task = ask, self.host.jobs_task
+        self._waits[operation] = StoreCall(0, 0, wait=wait, **more)
         may_block = operation.is_async or not running_task()  # or it would block the others' loop
         try:
             if may_block:
                 await self._let_others_finish(operation.is_async)
-            if had_a_task and not self.host.jobs_task:  # the job has ended without this task
-                raise Unwind
+            if running_task():
+                from queuety.definitions.invoke.event_loop import has_outlived_its_job
+
+                if has_outlived_its_job():
+                    raise Unwind
             with self.running_as(operation):
                 with self.lock:
                     self.ending, asked = Waiting(), [*self._waits.values()]

@@ -158,6 +158,11 @@ class _Threads(ThreadPoolExecutor):
         return future
 
 
+def has_outlived_its_job() -> bool:
+    """Whether the caller is a task that a job started, and that job's coroutine has ended."""
+    return (loop_task := _current_task.get(None)) is not None and loop_task.task is None
+
+
 def shared_loop() -> asyncio.AbstractEventLoop:
     if (loop := _shared.get(os.getpid())) is not None:
         return loop
