@@ -43,8 +43,7 @@ class Soak:
         self.options = options
         self.runs = Runs()
         self.workers = Workers(processes, options.without, options.concurrency, options.upgrade)
-        aims_at_steps = options.without == "checkpoints"
-        self.havoc = Havoc(database, self.workers, self.runs, options.seed, aims_at_steps)
+        self.havoc = Havoc(database, self.workers, self.runs, options.seed, options.without)
         if options.upgrade:
             self.producer = UpgradedProducer(self.client, options.seed, self.runs, processes)
             self.upgrade = Upgrade(self.workers, self.producer, self.havoc, self.runs)

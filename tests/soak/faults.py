@@ -77,14 +77,15 @@ class Workers:
 
 
 class Havoc:
-    def __init__(self, database, workers, runs, seed, aims_at_steps):
+    def __init__(self, database, workers, runs, seed, without):
         self.faults = []
         self.kinds = [it for it in DECK if database.server or it != "kill server"]
-        if aims_at_steps:  # only this fault lets a step end after its job has moved on
+        if without == "checkpoints":  # only this fault lets a step end after its job has moved on
             self.kinds = ["freeze supervisor"]
         self._database, self._workers, self._runs = database, workers, runs
         self._chance = random.Random(seed)
-        self._aims_at_steps = aims_at_steps
+        # Each of these two safeguards shows on one kind of run, so the other kind is spared.
+        self._spares_steps = {"fencing": True, "checkpoints": False}.get(without)
         self._deck = []
         self._frozen = {}  # by pid: the fault, and when to end it at the latest
         self._next_at = 0.0
@@ -121,7 +122,7 @@ class Havoc:
         return [
             run
             for run in self._runs.unfinished.values()
-            if run.supervisor in healthy and not (self._aims_at_steps and run.attempt)
+            if run.supervisor in healthy and (run.attempt == 0) is not self._spares_steps
             if run.runner not in self._frozen and is_alive(run.runner)
         ]
 
