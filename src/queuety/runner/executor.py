@@ -21,7 +21,7 @@ from queuety.definitions.invoke.middleware import (
 from queuety.durable.attempt import Attempt, Burial
 from queuety.durable.modes import run_sync
 from queuety.durable.threads import follow_thread_pools
-from queuety.model.control_flow import BuryJob, DeferJob, Restart, RetryJob, Throttled
+from queuety.model.control_flow import DeferJob, Restart
 from queuety.model.current_job import CurrentJob, Reporter, only_job, running_job, with_plain_steps
 from queuety.model.errors import (
     ChangedValue,
@@ -51,6 +51,7 @@ from queuety.model.secret_values import QUOTED_INPUT, Secrets, masked, secrets_i
 from queuety.model.steps.flags import HAS_CHECKPOINTS
 from queuety.payloads.results import encode_progress, encode_result
 from queuety.runner import resolution, step_calls, step_outcomes
+from queuety.runner.exceptions import apply_requested_waits, take_over_traceback, verdict_on
 from queuety.runner.failure_hooks import LastException, buried_payload, find_hook
 from queuety.runner.failure_reports import FailedAttempt, FailureReport, exception_for, report
 from queuety.runner.interrupts import Interrupter, SlotInterrupter, timeout_message
@@ -472,42 +473,27 @@ class Executor(Reporter):
         if was_ended_by_a_stop(errors[0], since=self.interrupter.started_at):
             log.info("giving back the job, whose program the stop signal ended")
             return job.given_back()
-        delay = max((it.delay for it in errors if isinstance(it, DeferJob)), default=0.0)
         match errors[0]:
             case UnknownHandler():
                 fault = Fault(type(errors[0]).__name__, Fault.of(error, self.secrets()).message)
                 return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
             case DeferJob():  # it sorts last, so every error is one
-                outcome = Outcome(job.id, job.claim, Verdict.DEFERRED, wait=delay)
+                outcome = Outcome(job.id, job.claim, Verdict.DEFERRED)
             case _:
-                outcome = self._failure(job, error, self._verdict(error), self._policy.has_hook)
-                asked = [it.after for it in errors if isinstance(it, RetryJob)]
-                waits = [it for it in asked if it is not None]
-                outcome.wait = max(delay, max(waits, default=outcome.wait))
-                outcome.jitter = 0.0 if delay or waits else outcome.jitter
-        if throttles := [it.after for it in errors if isinstance(it, Throttled)]:
-            outcome.throttle = max(throttles)
+                verdict = verdict_on(error, self._declared)
+                outcome = self._failure(job, error, verdict, self._policy.has_hook)
+        apply_requested_waits(outcome, errors)
         return outcome
-
-    def _verdict(self, error: BaseException) -> Verdict:
-        """A job that calls `sys.exit` has crashed, which is always retried."""
-        errors, rule = errors_in(error), self._declared.retry_on
-        if isinstance(errors[0], BuryJob):
-            return Verdict.GAVE_UP
-        if rule is None or isinstance(error, rule.classes):
-            return Verdict.FAILED
-        in_doubt = (it for it in errors if not isinstance(it, RetryJob | DeferJob | SystemExit))
-        return Verdict.FAILED if all(map(rule.allows, in_doubt)) else Verdict.GAVE_UP
 
     def _timed_out(self, job: ClaimedJob, ended_with: OutcomeOrError) -> Outcome:
         """The attempt has failed, whatever the job made of the exception or the cancellation."""
         error = self._timeout_in_place_of(ended_with)
-        return self._failure(job, error, self._verdict(error), self._policy.has_hook)
+        return self._failure(job, error, verdict_on(error, self._declared), self._policy.has_hook)
 
     def _timeout_in_place_of(self, ended_with: OutcomeOrError) -> TimeoutException:
         error = TimeoutException(timeout_message(self._policy.timeout))
         if isinstance(ended_with, BaseException):
-            _take_over_traceback(error, ended_with)
+            take_over_traceback(error, ended_with)
         return error
 
     def _failure(
@@ -544,14 +530,3 @@ class Executor(Reporter):
             with suppress(Exception):  # the job may have failed because this raises
                 stack.enter_context(restored(self._data.context or b"{}"))
             report(failure)
-
-
-def _take_over_traceback(timeout: TimeoutException, raised: BaseException) -> None:
-    timeout.__traceback__ = raised.__traceback__
-    if isinstance(raised, TimeoutException) or not isinstance(raised, Exception):
-        # This is our own interrupt or cancellation, so the timeout replaces it in the chain.
-        timeout.__cause__, timeout.__context__ = raised.__cause__, raised.__context__
-        timeout.__suppress_context__ = raised.__suppress_context__
-        vars(timeout).update(vars(raised))  # its notes
-    else:
-        timeout.__context__ = raised
