@@ -182,8 +182,8 @@ class Attempt:
     async def finish_running_steps(self, is_async: bool) -> None:
         """Steps that are running beside a failed one are saved, so that they do not run again."""
         self.is_closed = True
-        while (running := [*self.running.operations]) and not self.host.is_interrupted:
-            await wait_for(running[0].ended, is_async)
+        while (ended := self.running.end_of_any_operation()) and not self.host.is_interrupted:
+            await wait_for(ended, is_async)
 
     def close(self) -> None:
         if not self.host.is_interrupted:
@@ -215,13 +215,7 @@ class Attempt:
         try:
             yield
         finally:
-            with self.lock:
-                del running.operations[operation]
-                running.ended_count += 1
-                if running.transaction is operation:
-                    running.transaction = None
-                ended, operation.ended = operation.ended, new_future()
-            ended.set_result(None)
+            running.remove(operation)
             if not self.history.has_more:
                 self.catch_up()
 
@@ -236,7 +230,7 @@ class Attempt:
     def require_no_transaction(self, name: str, apart_from: Operation | None = None) -> None:
         """While other steps run, a lock on the queue's file may be theirs."""
         in_a_block = any(each.is_in_a_jobs_block() for each in framework.installed)
-        is_alone = self.running.operations.keys() <= {apart_from}
+        is_alone = {*self.running.operations} <= {apart_from}
         if in_a_block or (is_alone and self.host.has_write_lock):
             raise DispatchError(
                 f"{name} cannot be saved inside a transaction that the job has open, whose "
@@ -321,7 +315,7 @@ class Attempt:
     def note_error(self, operation: Operation, entry: Entry, error: Exception) -> None:
         failed = replace(entry, stage=Stage.DONE, error=saved_error(error, self.host.secrets()))
         with self.lock:
-            beside = self.running.operations
+            beside = [*self.running.operations]
             self.errors.append(StepError(failed, operation, beside, self.host.jobs_task))
 
     async def call(self, is_async: bool, **fields: Any) -> StoreAnswer:
@@ -419,7 +413,8 @@ class Attempt:
             if is_async:
                 await let_tasks_run()
             await self.store_dispatches(is_async)
-            if ended := self.running.next_to_end():
+            dispatch = next(iter([*self.running.dispatches]), None)
+            if ended := self.running.end_of_any_operation() or dispatch:
                 await wait_for(ended, is_async)
             elif self.running.ended_count == ended_before:  # or its task may be about to go on
                 return

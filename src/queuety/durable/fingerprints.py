@@ -5,14 +5,14 @@ A field that has its default is left out, so that a deploy can add one.
 
 import inspect
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 from uuid import UUID
 
-from msgspec import json
+from msgspec import Raw, json
 
 from queuety.introspection.class_fields import class_fields, is_default, stored_fields
 from queuety.introspection.known_types import STORED_AS_TEXT, numpy_number
@@ -41,12 +41,13 @@ class Fingerprints:
             return value if value.bit_length() < 1000 else hex(value)  # which has no limit
         if type(value) in (bool, type(None)) or (type(value) is str and value.isascii()):
             return value
-        if (single := _as_text(value)) is not None:
+        is_plain = type(value) in (dict, list, tuple)  # the commonest, so no more is asked of them
+        if not is_plain and (single := _as_text(value)) is not None:
             return single
         if id(value) in self._inside:
             return "itself"
         self._inside.add(id(value))
-        reduced = self._parts(value)
+        reduced = self._items(value) if is_plain else self._parts(value)
         self._inside.remove(id(value))
         return reduced
 
@@ -61,17 +62,22 @@ class Fingerprints:
         if (fields := class_fields(kind)) is not None:
             pairs = stored_fields(value, fields)
             value = {it.attribute: part for it, part in pairs if not _is_default(part, it.default)}
-        if isinstance(value, Mapping):
-            return self._in_any_order([[key, part] for key, part in value.items()])
         if isinstance(value, Set):
-            return self._in_any_order(list(value))
-        if isinstance(value, list | tuple | deque):
-            return [self._reduced(it) for it in value]
+            return _in_any_order(map(self._reduced, value))
+        if isinstance(value, Mapping | list | tuple | deque):
+            return self._items(value)
         self.unknown.append((self._name, value))
         return "unknown"
 
-    def _in_any_order(self, parts: list[Any]) -> object:
-        return sorted(json.encode(self._reduced(it)).decode() for it in parts)
+    def _items(self, value: Any) -> object:
+        reduced = self._reduced
+        if isinstance(value, list | tuple | deque):
+            return [*map(reduced, value)]
+        return _in_any_order([(reduced(key), reduced(part)) for key, part in value.items()])
+
+
+def _in_any_order(parts: Iterable[object]) -> object:
+    return [*map(Raw, sorted(map(json.encode, parts)))]
 
 
 def same_objects(first: list[tuple[str, object]], later: list[tuple[str, object]]) -> str | None:

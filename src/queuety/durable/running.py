@@ -17,22 +17,40 @@ class Operation:
         self.is_async = is_async
         self.began = time.monotonic()
         self.caller = running_task() or (context if context.pooled_at else threading.get_ident())
-        self.ended = new_future()  # done when it next stops running
 
 
 class Running:
     def __init__(self) -> None:
-        self.operations: dict[Operation, None] = {}
+        self._lock = threading.RLock()
+        self.operations: dict[Operation, Future[None] | None] = {}  # with one if anyone waits
         self.dispatches: set[Future[None]] = set()  # each done when its dispatch is
         self.keyed_steps: dict[str, Future[None]] = {}  # a second call with the key must wait
         self.transaction: Operation | None = None  # Django gives a job's tasks one connection
         self.step_contexts: list[StepContext] = []  # but for those on unknown threads
         self.ended_count = 0
 
-    def next_to_end(self) -> Future[None] | None:
-        if operations := [*self.operations]:
-            return operations[0].ended
-        return next(iter([*self.dispatches]), None)
+    def remove(self, operation: Operation) -> None:
+        with self._lock:
+            ended = self.operations.pop(operation)
+            self.ended_count += 1
+            if self.transaction is operation:
+                self.transaction = None
+        if ended:
+            ended.set_result(None)
+
+    def end_of(self, operation: Operation | None) -> Future[None] | None:
+        """None if it is not running."""
+        with self._lock:
+            if operation is None or operation not in self.operations:
+                return None
+            ended = self.operations[operation] = self.operations[operation] or new_future()
+            return ended
+
+    def end_of_any_operation(self) -> Future[None] | None:
+        while operations := [*self.operations]:
+            if ended := self.end_of(operations[0]):
+                return ended
+        return None
 
 
 def new_future() -> Future[None]:

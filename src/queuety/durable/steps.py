@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from queuety.durable import matching
 from queuety.durable.attempt import Attempt
 from queuety.durable.fingerprints import Fingerprints, same_objects
 from queuety.durable.modes import as_raised, blocking, run_sync, wait_for
-from queuety.durable.running import Operation, new_future
+from queuety.durable.running import new_future
 from queuety.durable.saved_errors import rebuilt_error, saved_error
 from queuety.durable.step_definition import (
     StepDefinition,
@@ -191,7 +192,7 @@ class _StepCall:
             ):
                 await attempt.wait(operation, JobWait(entry.until, step=step.name))
             while step.has_transaction and (other := self._transaction_in_the_way()):
-                await wait_for(other.ended, step.is_async)
+                await wait_for(other, step.is_async)
             with attempt.running_as(operation, step.has_transaction):
                 await attempt.confirm_claim(operation)
                 try:
@@ -226,9 +227,10 @@ class _StepCall:
             raise error
         return self._rebuilt(result, entry)
 
-    def _transaction_in_the_way(self) -> Operation | None:
+    def _transaction_in_the_way(self) -> Future[None] | None:
         shares_connection = self._step.is_async and not self._step.takes_connection
-        return self._attempt.running.transaction if shares_connection else None
+        running = self._attempt.running
+        return running.end_of(running.transaction) if shares_connection else None
 
     async def _try_once(self, entry: Entry) -> Any:
         step, attempt = self._step, self._attempt
