@@ -27,7 +27,8 @@ DRIVERS = [
 
 def test_it_has_every_operation_of_the_client():
     operations = {name for name in vars(queuety.Queuety) if not name.startswith("_")}
-    assert set(aio.__all__) == operations - {"close"}
+    waits = {"sleep", "wait_for_signal", "spawn", "gather"}
+    assert set(aio.__all__) == operations - {"close"} | waits
     builders = {name for name in aio.__all__ if not inspect.iscoroutinefunction(getattr(aio, name))}
     assert builders == {"chain", "create_batch", "dispatch", "workflow"}
 

@@ -480,15 +480,18 @@ class Executor(Reporter):
             case DeferJob():  # it sorts last, so every error is one
                 outcome = Outcome(job.id, job.claim, Verdict.DEFERRED)
             case _:
-                verdict = verdict_on(error, self._declared)
-                outcome = self._failure(job, error, verdict, self._policy.has_hook)
+                outcome = self._failure(job, error, self._verdict(error), self._policy.has_hook)
         apply_requested_waits(outcome, errors)
         return outcome
+
+    def _verdict(self, error: BaseException) -> Verdict:
+        """Eager tests override this, to retry less."""
+        return verdict_on(error, self._declared)
 
     def _timed_out(self, job: ClaimedJob, ended_with: OutcomeOrError) -> Outcome:
         """The attempt has failed, whatever the job made of the exception or the cancellation."""
         error = self._timeout_in_place_of(ended_with)
-        return self._failure(job, error, verdict_on(error, self._declared), self._policy.has_hook)
+        return self._failure(job, error, self._verdict(error), self._policy.has_hook)
 
     def _timeout_in_place_of(self, ended_with: OutcomeOrError) -> TimeoutException:
         error = TimeoutException(timeout_message(self._policy.timeout))
