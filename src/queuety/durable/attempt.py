@@ -47,7 +47,7 @@ from queuety.settings import Settings
 from queuety.submit.async_dispatch import send_unsent_jobs_async
 from queuety.submit.unsent_jobs import finish_dispatches, has_unstored_jobs, running_task
 
-_FRESH_SECONDS = 0.1  # after the store's last answer, in which a step starts without asking again
+_FRESH_SECONDS = 0.1  # a step that starts this soon after an answer need not confirm its claim
 
 
 class Host(Protocol):
@@ -63,7 +63,7 @@ class Host(Protocol):
 
     @property
     def jobs_task(self) -> object:
-        """The one that runs the job's own coroutine, until that ends."""
+        """The task that runs the job's own coroutine, until that ends."""
 
     @property
     def has_write_lock(self) -> bool:
@@ -135,14 +135,14 @@ class Attempt:
                 raise Unwind
             can_be_held = submission.connection is None
             ids, unsent = self._dispatches.match(dispatch, send, can_be_held)
-            ended = self.hold_waits()
+            release = self.hold_waits()
         try:
             for it, send_it in unsent:
                 it.ids = send_it()
                 with self.lock:
                     self._dispatches.add(it)
         finally:
-            ended()
+            release()
         return dispatch.ids if ids is None else ids
 
     def hold_waits(self) -> Callable[[], None]:
@@ -161,9 +161,9 @@ class Attempt:
         """A replay must not show progress that the job has left behind."""
         self._held_progress = report
         if not (self._is_replaying and self.history.has_more):
-            self.catch_up()
+            self.end_replay()
 
-    def catch_up(self) -> None:
+    def end_replay(self) -> None:
         report, self._held_progress, self._is_replaying = self._held_progress, None, False
         if report:
             report()
@@ -174,7 +174,7 @@ class Attempt:
             answer = await self.call(is_async, read=(RowsOf.CHECKPOINTS, after))
             for row in answer.checkpoints:
                 with self.ending_if_unreadable():
-                    self._load(self.opened(row.entry), row.result and self.opened(row.result))
+                    self._load(self.decrypted(row.entry), row.result and self.decrypted(row.result))
                 after = row.id
             if not answer.has_more:
                 return
@@ -187,7 +187,7 @@ class Attempt:
 
     def close(self) -> None:
         if not self.host.is_interrupted:
-            self.catch_up()
+            self.end_replay()
         self.is_closed = self.host.has_ended = True
 
     def was_swallowed(self, ended_with: object) -> bool:
@@ -217,7 +217,7 @@ class Attempt:
         finally:
             running.remove(operation)
             if not self.history.has_more:
-                self.catch_up()
+                self.end_replay()
 
     async def store_dispatches(self, is_async: bool) -> None:
         if has_unstored_jobs():
@@ -240,7 +240,7 @@ class Attempt:
 
     @property
     def skips_sleeps(self) -> bool:
-        """Not after a restart, or an eager job that loops for ever would never return."""
+        """An eager job does, until it restarts. Otherwise an endless loop would never return."""
         return self.is_eager and not self.history.restarts
 
     def is_the_jobs_own(self, caller: object) -> bool:
@@ -289,7 +289,7 @@ class Attempt:
 
     def call_to_save(self, operation: Operation, new: list[Checkpoint], **more: Any) -> StoreCall:
         """The call includes all that has been waiting for the next checkpoint."""
-        self.catch_up()
+        self.end_replay()
         with self.lock:
             is_wait = "wait" in more
             caught = [it for it in self.errors if is_wait or it.was_caught_before(operation)]
@@ -366,14 +366,14 @@ class Attempt:
             del self._waits[operation]
         self._unwind()
 
-    def opened(self, stored: bytes) -> bytes:
+    def decrypted(self, stored: bytes) -> bytes:
         with self.ending_if_unreadable():
             return self.host.keyring.decrypt(stored)
 
     # Ending
 
     def end(self, ending: Ending) -> NoReturn:
-        """The first ending holds, unless it was to wait, and that turns out not to be possible."""
+        """The first ending is kept, except that a failure replaces a wait."""
         if self.ending is None or isinstance(self.ending, Waiting):
             self.ending = ending
         self._unwind()

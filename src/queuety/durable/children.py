@@ -341,7 +341,7 @@ class _Gather:
             item.rebuild if isinstance(item, ChildJob) else item._rebuild
         )
         with self._attempt.ending_if_unreadable():
-            stored = self._attempt.opened(ending.result or b"null")
+            stored = self._attempt.decrypted(ending.result or b"null")
             return rebuild(decode(stored, object, f"the result of job {ending.job_id}"))
 
 

@@ -35,7 +35,7 @@ def begin_new(
 ) -> Entry:
     """Give it its place. `similar` is a saved one that it may repeat under another name."""
     history = attempt.history
-    attempt.catch_up()
+    attempt.end_replay()
     with attempt.lock:
         old = history.renamed_as(new, is_defined) or similar
         entry = history.placed(new, replaces=old)

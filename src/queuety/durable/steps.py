@@ -218,7 +218,7 @@ class _StepCall:
             )
         matching.require_same_arguments(attempt, entry, self._prints.by_argument)
         if not attempt.history.has_more:
-            attempt.catch_up()
+            attempt.end_replay()
         if entry.error:
             (error := rebuilt_error(entry.error)).add_note(
                 f"{entry.name} did not run: this error was saved because the job went on after it. "

@@ -140,7 +140,9 @@ async def _take_signal(
         is_for_it = it.name in awaited.names and it.wait_id in (None, awaited.wait_id)
         if not is_for_it or it.sent_at > (until or NEVER):
             return False
-        return not awaited.has_match or _contains(_data(attempt, attempt.opened(it.data)), wanted)
+        return not awaited.has_match or _contains(
+            _data(attempt, attempt.decrypted(it.data)), wanted
+        )
 
     has_more = True
     while True:
@@ -159,7 +161,7 @@ async def _take_signal(
 async def _end_wait(
     attempt: Attempt, operation: Operation, entry: Entry, found: StoredSignal | None
 ) -> Signal:
-    entry, data = replace(entry, stage=Stage.DONE), attempt.opened(found.data) if found else None
+    entry, data = replace(entry, stage=Stage.DONE), attempt.decrypted(found.data) if found else None
     if found:
         entry.signal = found.name, found.sent_at
     else:

@@ -43,8 +43,8 @@ class Reporter:
         """The job is in `wait`, and needs these to run. None if the awaited job is running."""
 
     def steps_of(self, current: "CurrentJob") -> Replay:
-        """Make them, on first use."""
-        raise NotImplementedError
+        """The running job's steps, which are made on first use."""
+        raise AssertionError("only a running job has a step context")
 
     def secrets(self) -> Secrets:
         """What no error of the running job may show."""

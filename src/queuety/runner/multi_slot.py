@@ -45,7 +45,7 @@ from queuety.runner.protocol import (
     Waiting,
     refusal_of_greenlets,
 )
-from queuety.runner.store_line import StoreLine
+from queuety.runner.store_client import StoreClient
 from queuety.submit.carried_context import flush_traces, may_be_kept_by_the_thread
 
 log = logging.getLogger("queuety")
@@ -60,7 +60,7 @@ class TicketedJob(NamedTuple):
 
 
 class Slot:
-    def __init__(self, link: SupervisorPipes, app: LoadedApp, store: StoreLine) -> None:
+    def __init__(self, link: SupervisorPipes, app: LoadedApp, store: StoreClient) -> None:
         self.interrupter = SlotInterrupter()
         self.executor = Executor(app, observer=self, interrupter=self.interrupter)
         self.ticket = 0
@@ -101,7 +101,7 @@ class MultiSlotRunner:
         self._threads = _JobThreads()
         self._transactions = OpenTransactions(app.settings.database_url, slots)
         self._throttles = RecentThrottles()
-        self._store = StoreLine(link)
+        self._store = StoreClient(link)
         is_shared_runner.set()
         self._lock = threading.Lock()  # for all that follows
         self._free = [Slot(link, app, self._store) for _ in range(slots)]

@@ -35,7 +35,7 @@ from queuety.runner.protocol import (
     Waiting,
     WantsPermit,
 )
-from queuety.runner.store_line import StoreLine
+from queuety.runner.store_client import StoreClient
 from queuety.submit.carried_context import flush_traces
 
 
@@ -48,7 +48,7 @@ class SingleSlotRunner:
         self._permit: Permit | None = None
         self._paused = False
         self._throttles = RecentThrottles()
-        self._store = StoreLine(link)
+        self._store = StoreClient(link)
         self._orders: Iterator[Order] = iter(())
         self._unhandled: deque[Order] = deque()
         self._reading = threading.Lock()

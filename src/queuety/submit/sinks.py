@@ -99,12 +99,12 @@ def real_sink() -> Sink:
 
 
 def submit_to(sink: Sink, submission: Submission) -> list[int]:
-    """Every dispatch leaves through here, or through the next."""
+    """Submit a dispatch that was made in the current context."""
     return submit_from(step_context(), sink, submission)
 
 
 def submit_from(context: StepContext | None, sink: Sink, submission: Submission) -> list[int]:
-    """For one that was made in that context, which may be another thread's."""
+    """Submit a dispatch that was made in `context`, which may be another thread's."""
     if context is None:
         return sink.submit(submission)
     is_in_a_transaction = context.connection is not None and submission.connection is None

@@ -35,7 +35,7 @@ from queuety.runner.protocol import (
     WantsPermit,
 )
 from queuety.runner.run_states import SentStates
-from queuety.runner.store_line import WAKES_AFTER_SECONDS
+from queuety.runner.store_client import WAKES_AFTER_SECONDS
 from queuety.settings import Settings
 from queuety.supervisor.claim_planning import MOST_PER_CLAIM, Capacity, ClaimedBatch
 from queuety.supervisor.estimates import Estimates

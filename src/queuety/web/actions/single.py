@@ -70,7 +70,7 @@ def fork_job(client: Queuety, params: RequestParams) -> str:
 
 
 def _key_of_form(params: RequestParams, typed: str) -> str:
-    """Neither a signal nor a fork changes how the job looks, so a key tells a double click."""
+    """A signal or a fork leaves the job unchanged, so only a key can detect a double click."""
     return f"dashboard {params.number('drawn_at')} {hex_digest(typed.encode(errors='replace'), 8)}"
 
 

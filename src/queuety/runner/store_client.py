@@ -13,7 +13,7 @@ from queuety.runner.protocol import CallsStore, StoreAnswered
 WAKES_AFTER_SECONDS = 0.5  # without a call, the supervisor may be letting reports gather
 
 
-class StoreLine:
+class StoreClient:
     """For one runner. Whoever reads its orders passes the answers on."""
 
     def __init__(self, link: SupervisorPipes) -> None:
