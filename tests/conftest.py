@@ -18,6 +18,7 @@ import queuety
 from queuety.builders import schedules
 from queuety.cli import main
 from queuety.default_client import default_client
+from queuety.durable.step_definition import defined_functions, defined_names
 from queuety.settings import process_settings
 from queuety.submit.carried_context import carriers
 from queuety.web import Dashboard
@@ -150,6 +151,25 @@ def processes(request, fork_server, tmp_path_factory):
 def fake():
     with queuety.fake() as recorded:
         yield recorded
+
+
+@pytest.fixture
+def job(monkeypatch):
+    """Enqueue a job whose code is this function. `job.deploy` gives it other code."""
+    import step_jobs  # only now: importing it defines jobs and steps
+
+    def deploy(code):
+        monkeypatch.setattr(step_jobs, "code", code)
+
+    def enqueue(code, **options):
+        deploy(code)
+        return step_jobs.run_code.with_options(**({"backoff": 0} | options)).enqueue()
+
+    enqueue.deploy = deploy
+    before, functions = set(defined_names), set(defined_functions)
+    yield enqueue
+    defined_names.intersection_update(before)
+    defined_functions.intersection_update(functions)
 
 
 class Ran(NamedTuple):

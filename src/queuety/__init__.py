@@ -16,6 +16,7 @@ from queuety.model.control_flow import BuryJob, DeferJob, Goto, Restart, RetryJo
 from queuety.model.current_job import CurrentJob, current_job
 from queuety.model.errors import (
     AppError,
+    BudgetExceeded,
     DatabaseError,
     DefinitionError,
     DispatchError,
@@ -50,9 +51,11 @@ if TYPE_CHECKING:
     from queuety.durable.steps import step
     from queuety.durable.waits import sleep, wait_for_signal
     from queuety.model.jobs.records import Failure, HandlerMetrics, JobRecord
+    from queuety.model.output.records import Artifact, Chunk
     from queuety.model.steps.records import Signal, StepRecord
     from queuety.model.workflows.run_records import WorkflowEvent
     from queuety.model.workflows.runs import WorkflowStatus
+    from queuety.readers.artifacts import ArtifactFile
     from queuety.testing.fake_queue import Fake, fake
     from queuety.workflow_run import WorkflowRun
 else:
@@ -60,8 +63,11 @@ else:
     __getattr__, __dir__ = names_from(
         globals(),
         submodules=["aio", "middleware", "testing"],
+        Artifact="model.output.records",
+        ArtifactFile="readers.artifacts",
         Batch="builders.batches",
         BatchBuilder="builders.batches",
+        Chunk="model.output.records",
         Failure="model.jobs.records",
         Fake="testing.fake_queue",
         HandlerMetrics="model.jobs.records",
@@ -114,10 +120,14 @@ workflow = _client.workflow
 
 __all__ = [
     "AppError",
+    "Artifact",
+    "ArtifactFile",
     "Batch",
     "BatchBuilder",
+    "BudgetExceeded",
     "BuryJob",
     "ChainBuilder",
+    "Chunk",
     "Configured",
     "CurrentJob",
     "DatabaseError",

@@ -14,6 +14,7 @@ from queuety.client import Queuety
 from queuety.model import validators
 from queuety.model.errors import JobNotFound, JobStateError, PayloadError
 from queuety.model.jobs.states import JobStatus, State
+from queuety.model.output.spending import cap
 from queuety.model.text import plural
 from queuety.model.workflows.runs import WorkflowStatus
 
@@ -32,13 +33,16 @@ def parsed(text: str, what: str, kind: Any = dict[str, Any]) -> Any:
         raise PayloadError(f"{what} is not {wanted}: {error}") from None
 
 
-def retry_job(client: Queuety, job_id: int, check: Check = None) -> str:
+def retry_job(
+    client: Queuety, job_id: int, check: Check = None, max_spend: float | None = None
+) -> str:
     def retry(tx: "Transaction") -> str:
-        if (live := store.jobs.manual_actions.retry(tx, job_id)) != job_id:
+        if (live := store.jobs.manual_actions.retry(tx, job_id, new_cap)) != job_id:
             duplicate = f"its duplicate, job {live}, is live"
             raise JobStateError(f"job {job_id} was not retried: {duplicate}")
         return f"job {job_id} is pending again"
 
+    new_cap = validators.optional("max_spend", cap, max_spend)
     return _change(client, check, retry)
 
 
@@ -154,12 +158,15 @@ def signal_run(
     return _change(client, check, signal)
 
 
-def retry_run(client: Queuety, run_id: int, check: Check = None) -> str:
+def retry_run(
+    client: Queuety, run_id: int, check: Check = None, max_cost_units: int | None = None
+) -> str:
     def retry(tx: "Transaction") -> str:
-        store.workflows.run_actions.retry(tx, run_id)
+        store.workflows.run_actions.retry(tx, run_id, units)
         return _after(tx, run_id, "retried")
 
     validators.row_id("workflow run", run_id)
+    units = validators.optional("max_cost_units", validators.count, max_cost_units)
     said = _change(client, check, retry)
     if (run := client.find_workflow(run_id)).status is WorkflowStatus.FAILED:
         raise JobStateError(f"run {run_id} failed again at once: {run.error}")

@@ -2,10 +2,10 @@
 
 import functools
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextvars import copy_context
 from datetime import datetime
-from typing import Any, Literal, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, Unpack, overload
 
 from queuety.builders.signals import new_signal, sink_for
 from queuety.client import Payload
@@ -15,6 +15,7 @@ from queuety.durable import children, waits
 from queuety.durable.children import AsyncJob, Gathered, Returning
 from queuety.model import framework
 from queuety.model.jobs.submission import Submission
+from queuety.model.output.records import Artifact, Chunk
 from queuety.model.steps.records import Signal
 from queuety.model.validators import Duration, Key
 from queuety.submit.async_dispatch import offload, send_unsent_jobs_async, submit
@@ -22,7 +23,12 @@ from queuety.submit.job_handle import JobHandle
 from queuety.submit.job_specs import DispatchKeywords, JobId
 from queuety.submit.sinks import current_sink
 
+if TYPE_CHECKING:
+    from queuety.readers.output_reader import OutputReader
+    from queuety.workflow_run import WorkflowRun
+
 __all__ = [
+    "artifacts",
     "batch",
     "bury",
     "cancel",
@@ -45,6 +51,7 @@ __all__ = [
     "migrate",
     "pause",
     "purge",
+    "read_artifact",
     "recover",
     "resume",
     "retry",
@@ -54,6 +61,7 @@ __all__ = [
     "sleep",
     "spawn",
     "stats",
+    "stream",
     "wait",
     "wait_for_signal",
     "workflow",
@@ -102,6 +110,27 @@ async def wait(job_id: JobId, timeout: Duration | None = None) -> Any: ...
 async def wait(job_id: JobId, timeout: Duration | None = None) -> Any:
     """Return the job's result once it has completed. Raise `JobError` if it never will."""
     return await _client._wait_async(job_id, timeout)
+
+
+def stream(handle: "JobId | WorkflowRun", after: int | str | None = 0) -> AsyncIterator[Chunk]:
+    """The chunks of a job or a run, for `async for`. A plain number is a job's id."""
+    return _output_of(handle).stream_async(after)
+
+
+async def artifacts(handle: "JobId | WorkflowRun") -> list[Artifact]:
+    """Those of a job or a run, by name."""
+    return await offload(_output_of(handle).artifacts, writes=False)
+
+
+def read_artifact(handle: "JobId | WorkflowRun", name: str) -> AsyncIterator[bytes]:
+    """The bytes of a job's or a run's artifact, a part at a time, for `async for`."""
+    return _output_of(handle).read_artifact_async(name)
+
+
+def _output_of(handle: "JobId | WorkflowRun") -> "OutputReader":
+    from queuety.workflow_run import WorkflowRun
+
+    return handle._output if isinstance(handle, WorkflowRun) else _client._output_of(handle)
 
 
 async def sleep(duration: Duration | datetime, *, name: str | None = None) -> None:

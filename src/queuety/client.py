@@ -1,6 +1,7 @@
 """The client: every operation on a queue's database."""
 
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast, overload
 
 import queuety.model  # for hints such as `queuety.Batch`, whose modules are loaded on first use
@@ -15,6 +16,7 @@ from queuety.model.current_job import current_job
 from queuety.model.errors import DispatchError, JobNotFound, OptionError
 from queuety.model.jobs.states import JobStatus, State
 from queuety.model.limits.limit import LimitKind
+from queuety.model.output.spending import cap
 from queuety.model.validators import Duration, Key, checked, optional
 from queuety.settings import SettingKeywords, process_settings
 from queuety.store.sink import DatabaseSink
@@ -27,6 +29,7 @@ from queuety.submit.unsent_jobs import send_unsent_jobs
 
 if TYPE_CHECKING:
     from queuety.model.workflows.run_records import RunRecord
+    from queuety.readers.output_reader import OutputReader
     from queuety.store.db.database import Database
     from queuety.supervisor.result_waiting import Wait
 
@@ -217,9 +220,13 @@ class Queuety:
         """Remove a job, stopping it if it runs. What still waits on it is cancelled."""
         self._open(job_id).write(store.jobs.manual_actions.end, job_id_of(job_id), State.DELETED)
 
-    def retry(self, job_id: JobId) -> int:
-        """Make a buried job pending and return its id, or that of its live duplicate."""
-        return self._open(job_id).write(store.jobs.manual_actions.retry, job_id_of(job_id))
+    def retry(self, job_id: JobId, max_spend: float | Decimal | None = None) -> int:
+        """Make a buried job pending and return its id, or that of its live duplicate.
+
+        `max_spend` replaces the job's own.
+        """
+        new_cap = optional("max_spend", cap, max_spend)
+        return self._open(job_id).write(store.jobs.manual_actions.retry, job_id_of(job_id), new_cap)
 
     def retry_buried(self) -> int:
         """Retry every buried job that has no live duplicate, and return how many that was."""
@@ -309,6 +316,12 @@ class Queuety:
 
     def _steps(self, job_id: int) -> list["queuety.StepRecord"]:
         return self._open().read(store.reports.step_records.steps_of, job_id)
+
+    def _output_of(self, job_id: JobId) -> "OutputReader":
+        from queuety.model.output.owners import OutputOwner
+        from queuety.readers.output_reader import OutputReader
+
+        return OutputReader(lambda: self._open(job_id), OutputOwner("job", job_id_of(job_id)))
 
     def _fork(self, job_id: int, from_step: str) -> int:
         return self._open().write(store.steps.forks.fork, job_id, from_step)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,8 +10,12 @@ import queuety.store as store
 import queuety.supervisor as supervisor
 from queuety.model import validators
 from queuety.model.errors import JobError, ResultError, WaitTimeout, warn
+from queuety.model.output.owners import OutputOwner
+from queuety.model.output.records import Artifact, Chunk
 from queuety.model.workflows.run_records import RunRecord, WorkflowEvent
 from queuety.model.workflows.runs import WorkflowStatus
+from queuety.readers.artifacts import ArtifactFile
+from queuety.readers.output_reader import OutputReader
 
 if TYPE_CHECKING:
     from queuety.store.db.database import Database
@@ -47,6 +51,7 @@ class WorkflowRun:
     ) -> None:
         self.id = record.id
         self._open = open_database
+        self._output = OutputReader(open_database, OutputOwner("run", record.id))
         self._send_signal = send_signal
         self._show(record)
 
@@ -76,6 +81,18 @@ class WorkflowRun:
             raise ResultError(self.error)
         return self.state
 
+    def stream(self, after: int | str | None = 0) -> Iterator[Chunk]:
+        """What its steps and its children's have emitted, live, until the run has ended."""
+        return self._output.stream(after)
+
+    def artifacts(self) -> list[Artifact]:
+        """Those that its steps and its children's have saved, by name."""
+        return self._output.artifacts()
+
+    def open_artifact(self, name: str) -> ArtifactFile:
+        """A binary file, which is read from the database as it is needed. Raises `NotFound`."""
+        return self._output.open_artifact(name)
+
     def signal(
         self,
         name: str,
@@ -104,9 +121,13 @@ class WorkflowRun:
         """Stop it and run its compensations. False if it has completed, or is cancelled already."""
         return self._act(store.workflows.run_actions.cancel)
 
-    def retry(self) -> None:
-        """Go on from the step that failed, keeping the branches that had finished."""
-        self._act(store.workflows.run_actions.retry)
+    def retry(self, max_cost_units: int | None = None) -> None:
+        """Go on from the step that failed, keeping the branches that had finished.
+
+        `max_cost_units` replaces the run's own.
+        """
+        units = validators.optional("max_cost_units", validators.count, max_cost_units)
+        self._act(lambda tx, run_id: store.workflows.run_actions.retry(tx, run_id, units))
 
     def __repr__(self) -> str:
         step = f" at {self.current_step}" if self.current_step else ""

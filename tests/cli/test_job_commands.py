@@ -105,7 +105,7 @@ def test_retry_names_a_live_duplicate(cli):
 
 @pytest.mark.no_tables
 def test_pause_resume_and_migrate(cli):
-    assert cli("migrate").out == "applied 5 migrations\n"
+    assert cli("migrate").out == "applied 6 migrations\n"
     assert cli("migrate").out == "already up to date\n"
     cli("pause", "mail")
     assert queuety.is_paused("mail")

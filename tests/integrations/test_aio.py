@@ -28,9 +28,10 @@ DRIVERS = [
 def test_it_has_every_operation_of_the_client():
     operations = {name for name in vars(queuety.Queuety) if not name.startswith("_")}
     waits = {"sleep", "wait_for_signal", "spawn", "gather"}
-    assert set(aio.__all__) == operations - {"close"} | waits
+    readers = {"stream", "artifacts", "read_artifact"}
+    assert set(aio.__all__) == operations - {"close"} | waits | readers
     builders = {name for name in aio.__all__ if not inspect.iscoroutinefunction(getattr(aio, name))}
-    assert builders == {"chain", "create_batch", "dispatch", "workflow"}
+    assert builders == {"chain", "create_batch", "dispatch", "workflow"} | readers - {"artifacts"}
 
 
 def test_a_job_is_dispatched_managed_and_waited_for(database, processes):

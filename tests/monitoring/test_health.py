@@ -63,7 +63,7 @@ def test_with_no_worker_each_queue_still_shows_how_overdue_it_is(database, cli, 
 def test_pending_migrations_are_named_and_not_applied(database, cli):
     assert "there is no queue" in cli("health").err
     assert "run `queuety migrate`" in problems(cli)["pending_migrations"]
-    assert queuety.migrate() == 5
+    assert queuety.migrate() == 6
 
 
 def test_a_database_that_does_not_answer_is_one_line_with_no_password(cli):

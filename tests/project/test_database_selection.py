@@ -255,7 +255,7 @@ def test_a_command_that_reads_or_controls_creates_no_file(cli, command):
 def test_nor_any_table(database, cli):
     database.execute("CREATE TABLE orders (id INTEGER)")
     assert "there is no queue in" in cli("pause", "default").err
-    assert queuety.migrate() == 5
+    assert queuety.migrate() == 6
 
 
 def test_nor_does_it_change_another_programs_file(sqlite, cli):

@@ -47,7 +47,7 @@ def test_a_plain_job_touches_none_of_the_tables(database, statements):
     many_steps.enqueue(0)
     queuety.drain()
     queuety.purge(0)
-    tables = ("checkpoints", "signals", "children", "child_endings")
+    tables = ("checkpoints", "signals", "children", "child_endings", "chunks", "artifact_parts")
     assert not [
         it
         for it in statements

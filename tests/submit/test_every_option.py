@@ -72,6 +72,7 @@ CASES = {
     "unique_for": ({"unique_for": 60}, lambda row, in_worker: row["unique_key"] is not None),
     "debounce": ({"debounce": 9}, lambda row, _: row["available_at"] - row["created_at"] == 9e6),
     "debounce_key": ({"debounce": 9, "debounce_key": "k"}, column("unique_until_start", 1)),
+    "max_spend": ({"max_spend": 2.5}, kept(max_spend=2.5)),
     "metadata": ({"metadata": {"by": 7}}, kept(metadata='{"by":7}')),
     "debounce_max_wait": ({"debounce": 9, "debounce_max_wait": 20}, kept(debounce_max_wait=20)),
 }

@@ -12,9 +12,10 @@ from typing import Any, NoReturn, Protocol, cast
 from msgspec import json
 from msgspec.structs import replace
 
-from queuety.durable.dispatch_log import DispatchLog, dispatch_of
+from queuety.durable.dispatch_log import Dispatch, DispatchLog, Unsent, dispatch_of
 from queuety.durable.history import History
 from queuety.durable.modes import blocking, let_tasks_run, wait_for
+from queuety.durable.output_writer import OutputWriter
 from queuety.durable.running import Operation, Running, new_future
 from queuety.durable.saved_errors import saved_error
 from queuety.durable.step_errors import StepError
@@ -23,6 +24,7 @@ from queuety.model.control_flow import Unwind
 from queuety.model.current_job import CurrentJob, StepContext, step_context
 from queuety.model.encryption import Keyring
 from queuety.model.errors import (
+    BudgetExceeded,
     ClaimLost,
     DatabaseError,
     DispatchError,
@@ -31,8 +33,11 @@ from queuety.model.errors import (
 from queuety.model.jobs.faults import errors_in
 from queuety.model.jobs.owners import INTERNAL, OF_A_RUN
 from queuety.model.jobs.submission import Submission
+from queuety.model.output.spending import amount, as_number
+from queuety.model.output.writes import Write
 from queuety.model.secret_values import Secrets
 from queuety.model.steps.entries import Entry, Kind, Stage
+from queuety.model.steps.flags import HAS_CHECKPOINTS, HAS_OUTPUT, HAS_SAVED, HAS_SPENT
 from queuety.model.steps.store_calls import (
     Checkpoint,
     ChildEnding,
@@ -59,6 +64,9 @@ class Host(Protocol):
     secrets: Callable[[], Secrets]
 
     @property
+    def max_spend(self) -> float | None: ...
+
+    @property
     def is_interrupted(self) -> bool: ...
 
     @property
@@ -70,6 +78,9 @@ class Host(Protocol):
         """Whether the job has a transaction open on the queue's SQLite file."""
 
     async def call_store(self, call: StoreCall, is_async: bool) -> StoreAnswer: ...
+
+    def send_write(self, write: Write) -> None:
+        """It is stored before, or together with, any later call and the attempt's outcome."""
 
 
 class Waiting:
@@ -98,6 +109,7 @@ class Attempt:
         self.now = 0  # by the database's clock, at its last answer
         self.lock = threading.RLock()
         self.running = Running()
+        self.output = OutputWriter(host.send_write, self.lock)
         self.errors: list[StepError] = []
         self.refused: Entry | None = None  # the step that did not match what was saved
         self.first_unknowns: dict[str, list[tuple[str, object]]] = {}  # arguments, by step
@@ -107,6 +119,7 @@ class Attempt:
         self._current = current
         self._dispatches = DispatchLog()
         self._unsaved: list[Checkpoint] = []  # the beginnings of waits
+        self._unkept: list[int] = []  # sources that go with those
         self._waits: dict[Operation, StoreCall] = {}
         self._unwound: set[object] = set()  # the tasks and threads that have been sent an `Unwind`
         self._thread = threading.get_ident()
@@ -137,13 +150,18 @@ class Attempt:
             ids, unsent = self._dispatches.match(dispatch, send, can_be_held)
             release = self.hold_waits()
         try:
-            for it, send_it in unsent:
-                it.ids = send_it()
-                with self.lock:
-                    self._dispatches.add(it)
+            self._send_and_note(unsent)
         finally:
             release()
         return dispatch.ids if ids is None else ids
+
+    def write_once(self, write: Dispatch, send: Callable[[], list[int]]) -> None:
+        """As `dispatch_once`, for output. The same value may well come again after the replay."""
+        history, caller = self.history, running_task() or threading.get_ident()
+        is_past_replay = self.is_the_jobs_own(caller) and not history.has_more
+        with self.lock:
+            _, unsent = self._dispatches.match(write, send, True, is_past_replay * history.place)
+        self._send_and_note(unsent)
 
     def hold_waits(self) -> Callable[[], None]:
         """Keep another task's wait from ending the attempt, until the result is called."""
@@ -169,6 +187,17 @@ class Attempt:
             report()
 
     async def load(self, is_async: bool) -> None:
+        """Read what earlier attempts have left, and discard the chunks of work that runs again."""
+        if self.job.step_flags & HAS_CHECKPOINTS:
+            await self._load_checkpoints(is_async)
+        if self.job.step_flags & (HAS_OUTPUT | HAS_SPENT):
+            await self.call(is_async, reads_output=True)
+            if not self.job.step_flags & HAS_SAVED:  # otherwise it is stopped at its next step
+                self.require_budget()
+            if self.output.discard_earlier_attempts():
+                await self.call(is_async, reads_output=True)
+
+    async def _load_checkpoints(self, is_async: bool) -> None:
         self._is_replaying, after = True, 0
         while True:
             answer = await self.call(is_async, read=(RowsOf.CHECKPOINTS, after))
@@ -239,6 +268,29 @@ class Attempt:
             )
 
     @property
+    def is_in_a_transaction(self) -> bool:
+        in_a_block = any(each.is_in_a_jobs_block() for each in framework.installed)
+        return in_a_block or self.host.has_write_lock
+
+    @property
+    def is_over_budget(self) -> bool:
+        return self.host.max_spend is not None and self.output.spent > amount(self.host.max_spend)
+
+    def require_budget(self) -> None:
+        if self.is_over_budget:
+            self.bury(
+                BudgetExceeded(
+                    f"max_spend is {self.host.max_spend:,}, and the job has spent "
+                    f"{as_number(self.output.spent):,}; retry it with a higher max_spend to go on"
+                )
+            )
+
+    async def stop_if_over_budget(self, operation: Operation) -> None:
+        if self.is_over_budget:
+            await self._save_what_waits(operation)
+            self.require_budget()
+
+    @property
     def skips_sleeps(self) -> bool:
         """An eager job does, until it restarts. Otherwise an endless loop would never return."""
         return self.is_eager and not self.history.restarts
@@ -259,18 +311,22 @@ class Attempt:
         while time.monotonic() > min(self._good_until, self._answered_at + _FRESH_SECONDS):
             await self.call(operation.is_async)
         if self._must_stop:
-            if (unsaved := self.call_to_save(operation, [])).checkpoints:
-                await self.send(unsaved, operation.is_async)
+            await self._save_what_waits(operation)
             self.end(GivenBack())
         self._require_going_on()
+        await self.stop_if_over_budget(operation)
+
+    async def store_output(self, is_async: bool) -> None:
+        """Before a checkpoint that does not go the same way, and so could overtake it."""
+        if self.output.unconfirmed:
+            await self.call(is_async)
 
     async def save(
         self, operation: Operation, entry: Entry, result: bytes | None = None, **more: Any
     ) -> None:
         more.setdefault("renews", True)
-        call = self.call_to_save(
-            operation, [self.checkpoint(entry, result, operation.began)], **more
-        )
+        new = [self.checkpoint(entry, result, operation.began)]
+        call = self.call_to_save(operation, new, is_done=entry.stage is Stage.DONE, **more)
         await self.send(call, operation.is_async)
         self.note_saved(entry, result)
 
@@ -283,11 +339,14 @@ class Attempt:
             self._unsaved.append(self.checkpoint(entry, None, operation.began))
             self.history.add(entry)
 
-    def put_back(self, unsaved: list[Checkpoint]) -> None:
+    def put_back(self, unsent: StoreCall) -> None:
         with self.lock:
-            self._unsaved[:0] = unsaved
+            self._unsaved[:0] = unsent.checkpoints
+            self._unkept += unsent.kept_sources
 
-    def call_to_save(self, operation: Operation, new: list[Checkpoint], **more: Any) -> StoreCall:
+    def call_to_save(
+        self, operation: Operation, new: list[Checkpoint], is_done: bool = False, **more: Any
+    ) -> StoreCall:
         """The call includes all that has been waiting for the next checkpoint."""
         self.end_replay()
         with self.lock:
@@ -302,6 +361,10 @@ class Attempt:
                 ),
                 *(self.checkpoint(it.entry, None, it.failed.began, it.at) for it in caught),
             ]
+            done = [operation.step_id] if is_done else []
+            closed = self.output.close_sources([None, *done, *(it.failed.step_id for it in caught)])
+            more["kept_sources"], self._unkept = self._unkept + closed, []
+            more["output"] = [*self.output.held]
         more["renews"] = more.get("renews") or bool(waits)
         return StoreCall(self.job.id, self.job.claim, [*earlier, *waits, *new], **more)
 
@@ -319,16 +382,19 @@ class Attempt:
             self.errors.append(StepError(failed, operation, beside, self.host.jobs_task))
 
     async def call(self, is_async: bool, **fields: Any) -> StoreAnswer:
-        return await self.send(StoreCall(self.job.id, self.job.claim, **fields), is_async)
+        call = StoreCall(self.job.id, self.job.claim, output=[*self.output.held], **fields)
+        return await self.send(call, is_async)
 
     async def send(self, call: StoreCall, is_async: bool) -> StoreAnswer:
         self.require_uninterrupted()
+        written = self.output.written
         with self.ending_if_unsaved():
             answer = await self.host.call_store(call, is_async)
             if answer.is_lost:
                 raise ClaimLost(f"job {self.job.id} is being stopped, or another worker has it")
             if answer.is_refused:
-                raise DatabaseError("the database refuses to save this job's step")
+                raise DatabaseError("the database refuses to save this job's step or output")
+        self.output.note_answer(answer, written)
         self.now, self._answered_at = answer.now, time.monotonic()
         self._good_until = math.inf if answer.good_until is None else answer.good_until
         self._must_stop |= answer.must_stop
@@ -399,6 +465,17 @@ class Attempt:
             yield
         except UnreadableRow as error:
             self.end(error)
+
+    def _send_and_note(self, unsent: list[Unsent]) -> None:
+        for it, send in unsent:
+            it.ids = send()
+            with self.lock:
+                self._dispatches.add(it)
+
+    async def _save_what_waits(self, operation: Operation) -> None:
+        """Before the attempt ends, so that the next does not repeat what this one has passed."""
+        if (unsaved := self.call_to_save(operation, [])).checkpoints:
+            await self.send(unsaved, operation.is_async)
 
     def _load(self, stored: bytes, result: bytes | None) -> None:
         entry = decode(stored, Entry, "a saved step")

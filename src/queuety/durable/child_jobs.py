@@ -9,7 +9,7 @@ from queuety.definitions import registry
 from queuety.definitions.definition import Definition
 from queuety.definitions.dispatch import definition_of, prepare_item
 from queuety.durable.attempt import Attempt
-from queuety.durable.modes import blocking
+from queuety.durable.modes import blocking, run_sync
 from queuety.durable.running import Operation
 from queuety.introspection.class_fields import is_default
 from queuety.model.errors import OptionError, QueuetyError
@@ -92,6 +92,7 @@ async def dispatch_children(
             _refuse_own_sequence(attempt, specs)
         attempt.require_uninterrupted()
         earlier = attempt.call_to_save(operation, [], renews=True)
+        run_sync(attempt.store_output(is_async=False))
 
         def call_for(ids: list[int]) -> StoreCall:
             new = attempt.checkpoint(entry_for(ids), None, operation.began)
@@ -100,9 +101,10 @@ async def dispatch_children(
         try:
             return sink.submit(Submission(specs, spawning=Spawning(call_for, is_detached)))
         except QueuetyError:  # such as an unknown job in `after`, which the job may catch
-            attempt.put_back(earlier.checkpoints)
+            attempt.put_back(earlier)
             raise
 
+    await attempt.stop_if_over_budget(operation)
     with attempt.ending_if_unsaved():
         entry = entry_for(await blocking(send, operation.is_async))
     attempt.note_saved(entry)

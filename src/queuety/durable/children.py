@@ -279,6 +279,7 @@ class _Gather:
         ended = await self._endings(entry)
         failed = {at: it for at, it in ended.items() if not it.has_result}
         buried = [it.job_id for it in failed.values() if it.state == State.BURIED]
+        await self._attempt.stop_if_over_budget(self._operation)
         with self._attempt.ending_if_unsaved():  # not by the supervisor: it may wait for a lock
             await blocking(lambda: jobs_database().retry_all(buried), self._operation.is_async)
         lost = [at for at in self._own if at in failed and failed[at].state != State.BURIED]

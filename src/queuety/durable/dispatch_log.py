@@ -1,4 +1,7 @@
-"""The ids of what a job has dispatched outside its steps, so that a replay does not repeat it."""
+"""The ids of what a job has dispatched outside its steps, so that a replay does not repeat it.
+
+What it has emitted, spent or saved as an artifact outside them is noted in the same way.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -45,17 +48,18 @@ class DispatchLog:
                 self._saved[key].append(it)
 
     def match(
-        self, dispatch: Dispatch, send: Callable[[], list[int]], can_be_held: bool
+        self, dispatch: Dispatch, send: Callable[[], list[int]], can_be_held: bool, since: int = 0
     ) -> tuple[list[int] | None, list[Unsent]]:
         """The ids that it was given before, if it was made before. And what must be sent now.
 
         A payload may hold the time, so one that differs is taken for another made at that place.
         If that other then turns up after all, the first was added by a deploy, and is sent late.
+        None that was made at a place before `since` is taken for it.
         """
         if not self._saved:
             return None, [(dispatch, send)]
         by_payload, _ = _keys_of(dispatch)
-        if saved := self._take(by_payload):
+        if saved := self._take(by_payload, since):
             return saved.ids, []
         if wrong_guesses := self._guesses.get((*by_payload, dispatch.place)):
             saved, earlier = wrong_guesses.pop()
@@ -78,10 +82,10 @@ class DispatchLog:
             guesses.append((saved, unsent if can_be_held else None))
         return saved
 
-    def _take(self, key: tuple[object, ...]) -> Dispatch | None:
+    def _take(self, key: tuple[object, ...], since: int = 0) -> Dispatch | None:
         alike = self._saved.get(key)
         while alike:
-            if not (saved := alike.popleft()).is_passed:
+            if not (saved := alike.popleft()).is_passed and saved.place >= since:
                 saved.is_passed = True
                 return saved
         return None

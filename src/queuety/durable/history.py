@@ -31,6 +31,11 @@ class History:
         """Whether an earlier attempt got further than this one has."""
         return self.place <= self._last_place
 
+    @property
+    def has_any(self) -> bool:
+        """Whether the job has come to a step or a wait, in this attempt or an earlier one."""
+        return bool(self._by_name)
+
     def load(self, entry: Entry, result: bytes | None) -> None:
         if entry.kind is Kind.RESTART:
             self.restarts = entry.restarts

@@ -15,6 +15,7 @@ class Operation:
         self.context = context
         self.base = base
         self.is_async = is_async
+        self.step_id: str | None = None  # once a step's own code is about to run
         self.began = time.monotonic()
         self.caller = running_task() or (context if context.pooled_at else threading.get_ident())
 

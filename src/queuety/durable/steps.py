@@ -233,13 +233,21 @@ class _StepCall:
         return running.end_of(running.transaction) if shares_connection else None
 
     async def _try_once(self, entry: Entry) -> Any:
-        step, attempt = self._step, self._attempt
-        if not step.has_transaction:
-            value, stored = await self._result(entry, None)
-            attempt.require_no_transaction(step.name, apart_from=self._operation)
-            await attempt.save(self._operation, entry, stored)
-            return value
-        has_run = False
+        step, attempt, job = self._step, self._attempt, self._attempt.job
+        identity = f"{job.id} {job.created_at} {attempt.history.restarts} {entry.name}"
+        self._operation.step_id = step_id = hex_digest(identity.encode(), 16)
+        attempt.output.discard_earlier_try(step_id)
+        if step.has_transaction:
+            with attempt.output.holding():
+                await attempt.store_output(step.is_async)
+                return await self._try_in_a_transaction(entry)
+        value, stored = await self._result(entry, None)
+        attempt.require_no_transaction(step.name, apart_from=self._operation)
+        await attempt.save(self._operation, entry, stored)
+        return value
+
+    async def _try_in_a_transaction(self, entry: Entry) -> Any:
+        step, attempt, has_run = self._step, self._attempt, False
         try:
             async with transaction(step.name, step.takes_connection, step.is_async) as connection:
                 value, stored = await self._result(entry, connection)
@@ -263,19 +271,17 @@ class _StepCall:
     async def _save_on(self, connection: object, entry: Entry, stored: bytes) -> None:
         attempt, operation = self._attempt, self._operation
         attempt.require_uninterrupted()
-        call = attempt.call_to_save(
-            operation, [attempt.checkpoint(entry, stored, operation.began)], renews=True
-        )
+        new = [attempt.checkpoint(entry, stored, operation.began)]
+        call = attempt.call_to_save(operation, new, is_done=True, renews=True)
         with attempt.ending_if_unsaved():
             await blocking(lambda: queues_database().save_on(connection, call), operation.is_async)
 
     async def _result(self, entry: Entry, connection: object) -> tuple[Any, bytes]:
         """Run the step's own code. This fills in the entry's note."""
-        step, attempt, job = self._step, self._attempt, self._attempt.job
-        identity = f"{job.id} {job.created_at} {attempt.history.restarts} {entry.name}"
+        step, attempt = self._step, self._attempt
         given = connection if step.takes_connection else None
         inside = replace(self._context, plain_in="a step", connection=given)
-        inside.step_id = hex_digest(identity.encode(), 16)
+        inside.step_id = self._operation.step_id
         known = [] if is_on_unknown_thread() else attempt.running.step_contexts
         known.append(inside)
         try:

@@ -1,13 +1,14 @@
 """The transaction of a step with `transaction=True`, which its checkpoint joins."""
 
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Protocol, cast
 
 from queuety.durable.modes import blocking
 from queuety.model import framework
 from queuety.model.errors import DefinitionError
+from queuety.model.output.new_artifacts import NewArtifact
 from queuety.model.steps.store_calls import StoreCall
 from queuety.settings import Settings
 from queuety.submit.sinks import interceptor, real_sink
@@ -21,6 +22,9 @@ class QueuesDatabase(Protocol):
 
     def save_on(self, connection: object, call: StoreCall) -> None:
         """Raise `ClaimLost` if the job can save nothing more."""
+
+    def save_artifact(self, connection: object, new: NewArtifact, parts: Iterator[bytes]) -> None:
+        """Likewise."""
 
     def retry_all(self, ids: list[int]) -> None: ...
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct, json
@@ -34,6 +35,31 @@ class Replay(Protocol):
     ) -> list[int]: ...
 
 
+class BinaryFile(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+ArtifactData = bytes | bytearray | memoryview | BinaryFile
+
+
+class Output:
+    """A running job's stream, artifacts and spending. This one is for outside a worker."""
+
+    @property
+    def spent(self) -> float:
+        return 0
+
+    def emit(self, value: object) -> None: ...
+
+    def spend(self, units: object) -> None: ...
+
+    def save_artifact(self, name: str, data: ArtifactData, content_type: str | None) -> None: ...
+
+    async def asave_artifact(
+        self, name: str, data: ArtifactData, content_type: str | None
+    ) -> None: ...
+
+
 class Reporter:
     """Passes on what a running job says. This one is for outside a worker, and does nothing."""
 
@@ -45,6 +71,9 @@ class Reporter:
     def steps_of(self, current: "CurrentJob") -> Replay:
         """The running job's steps, which are made on first use."""
         raise AssertionError("only a running job has a step context")
+
+    def output_of(self, current: "CurrentJob") -> Output:
+        return Output()
 
     def secrets(self) -> Secrets:
         """What no error of the running job may show."""
@@ -117,9 +146,35 @@ class CurrentJob:
         context = step_context()
         return context.step_id if context else None
 
+    @property
+    def spent(self) -> float:
+        """What it has spent in all its attempts, with what the children that it gathered spent."""
+        return self._reporter.output_of(self).spent
+
     def progress(self, /, **data: object) -> None:
         """Show `data` on the job's record, in place of what was there."""
         self._reporter.report_progress(self._job, data)
+
+    def emit(self, value: object) -> None:
+        """Append a JSON value to the job's stream, without waiting for the database."""
+        self._reporter.output_of(self).emit(value)
+
+    def spend(self, units: float | Decimal) -> None:
+        """Count a cost, such as tokens, toward `max_spend` and its run's `max_cost_units`."""
+        self._reporter.output_of(self).spend(units)
+
+    def save_artifact(self, name: str, data: ArtifactData, content_type: str | None = None) -> None:
+        """Keep bytes, or what a binary file holds, in place of any artifact with that name.
+
+        Without `content_type`, that is guessed from the name.
+        """
+        self._reporter.output_of(self).save_artifact(name, data, content_type)
+
+    async def asave_artifact(
+        self, name: str, data: ArtifactData, content_type: str | None = None
+    ) -> None:
+        """`save_artifact`, for an async job."""
+        await self._reporter.output_of(self).asave_artifact(name, data, content_type)
 
 
 _NO_JOB = ClaimedJob(0, 0, "", DEFAULT_QUEUE, 1, 1, 1, None, None, None, None, b"{}")

@@ -103,6 +103,10 @@ class ReplayError(QueuetyError):
     """A job's code no longer fits the steps that it has saved, so the job was buried."""
 
 
+class BudgetExceeded(QueuetyError):
+    """A job has spent more than its `max_spend`, so it was buried."""
+
+
 class JobError(QueuetyError):
     """A job was buried or cancelled. Stands in for an exception raised in another process."""
 

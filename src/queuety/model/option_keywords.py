@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from decimal import Decimal
 from typing import Literal, TypedDict
 
 from queuety.model.jobs.backoff import BackoffLike
@@ -20,6 +21,7 @@ class FixedKeywords(TypedDict, total=False):
     timeout: Duration | None
     concurrency_limit: int | None
     cost_units: int | None
+    max_spend: float | Decimal | None
     sequence_on_failure: Literal["block", "continue"] | None
     expires: Duration | datetime | None
     debounce: Duration | None

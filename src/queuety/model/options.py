@@ -22,6 +22,7 @@ from queuety.model.limits.limit import (
     stored_limits,
     strict_limits,
 )
+from queuety.model.output.spending import cap
 from queuety.model.stored_json import decode, decode_or, unreadable
 
 DEFAULT_QUEUE = "default"
@@ -120,6 +121,7 @@ class Options(Struct, frozen=True, omit_defaults=True, cache_hash=True, forbid_u
     debounce_key: Annotated[
         str | None, _FLOW_KEY._replace(is_for_worker=False, stays_with_job=False)
     ] = None
+    max_spend: Annotated[int | float | None, _flow_option(cap)] = None
     # This and `context` are JSON, which may be encrypted.
     metadata: Annotated[str | None, Option(validators.metadata, _PER_JOB | Scope.STEP)] = None
     context: str | None = None  # what `carry` captured, by name
@@ -195,7 +197,7 @@ _UNSET_FOR_WORKER = {
     name: getattr(NO_OPTIONS, name) for name, rules in _RULES.items() if not rules.is_for_worker
 }
 _STAY_WITH_JOB = [name for name, rules in _RULES.items() if rules.stays_with_job]
-_STORED_NUMBERS = ("backoff", "timeout", "backoff_jitter", "fair_weight", "expires")
+_STORED_NUMBERS = ("backoff", "timeout", "backoff_jitter", "fair_weight", "expires", "max_spend")
 
 
 @cache

@@ -86,6 +86,22 @@ def count(value: object) -> int:
     return int(value)
 
 
+def size(value: object) -> int:
+    """In bytes, of something that is never all in memory."""
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ValueError("must be a whole number of bytes, from 1")
+    return int(value)
+
+
+def chunk_number(value: object) -> int:
+    """It may be text, as a browser sends it back in the header Last-Event-ID."""
+    is_digits = isinstance(value, str) and re.fullmatch("[0-9]{0,18}", value)
+    number = int(str(value) or 0) if is_digits else value
+    if isinstance(number, bool) or not isinstance(number, int) or not 0 <= number < 2**63:
+        raise ValueError("must be the number of a chunk, or 0")
+    return int(number)
+
+
 def share(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
         raise ValueError("must be a number from 0 to 1")
@@ -170,6 +186,13 @@ def name(value: object) -> str:
     if len(value) > MAX_NAME_LENGTH:
         raise ValueError(f"must have at most {MAX_NAME_LENGTH} characters")
     return str.__str__(value)  # the plain text of a str enum
+
+
+def content_type(value: object) -> str:
+    """It may be sent as a header."""
+    if not (isinstance(value, str) and re.fullmatch(r"[\w!#$&^.+-]+/[ -~]+", value, re.ASCII)):
+        raise ValueError("must be a media type, such as text/csv")
+    return name(value)
 
 
 def search(value: object) -> str:

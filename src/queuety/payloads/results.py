@@ -1,4 +1,4 @@
-"""A job's result and progress: encoding them, and rebuilding a result from its return hint.
+"""A job's result, progress and chunks: encoding them, and rebuilding a result from its hint.
 
 Unlike a payload, a result was not tried against its hint when it was stored. So what is rebuilt is
 encoded again, and must say the same as the stored JSON.
@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Raw, json
 
 from queuety.introspection.known_types import CODEC_ERRORS
-from queuety.model.errors import ResultError
+from queuety.model.errors import PayloadError, ResultError
 from queuety.model.jobs.faults import Fault
 from queuety.payloads.decoding import CannotRebuild, Decode, Decoders
 from queuety.payloads.encoding import Mismatch, TooBig, encode, with_secrets
@@ -26,6 +26,13 @@ def encode_result(value: object, limit: int, is_encrypted: bool = False) -> byte
         raise ResultError(
             f"the result was dropped: {_explain_mismatch('result', mismatch)}"
         ) from None
+
+
+def encode_chunk(value: object, limit: int) -> bytes:
+    try:
+        return encode(value, limit)
+    except Mismatch as mismatch:
+        raise PayloadError(f"emit: {_explain_mismatch('value', mismatch)}") from None
 
 
 def encode_progress(data: Mapping[str, object]) -> bytes:

@@ -20,9 +20,17 @@ from queuety.definitions.invoke.middleware import (
 )
 from queuety.durable.attempt import Attempt, Burial
 from queuety.durable.modes import run_sync
+from queuety.durable.output import JobOutput
 from queuety.durable.threads import follow_thread_pools
 from queuety.model.control_flow import DeferJob, Restart
-from queuety.model.current_job import CurrentJob, Reporter, only_job, running_job, with_plain_steps
+from queuety.model.current_job import (
+    CurrentJob,
+    Output,
+    Reporter,
+    only_job,
+    running_job,
+    with_plain_steps,
+)
 from queuety.model.errors import (
     ChangedValue,
     MissingKey,
@@ -48,7 +56,7 @@ from queuety.model.options import (
     dispatched_options,
 )
 from queuety.model.secret_values import QUOTED_INPUT, Secrets, masked, secrets_in
-from queuety.model.steps.flags import HAS_CHECKPOINTS
+from queuety.model.steps.flags import HAS_EARLIER_WORK
 from queuety.payloads.results import encode_progress, encode_result
 from queuety.runner import resolution, step_calls, step_outcomes
 from queuety.runner.exceptions import apply_requested_waits, take_over_traceback, verdict_on
@@ -189,12 +197,16 @@ class Executor(Reporter):
             if current._steps is None:
                 renew = partial(self._renew_attempts, current._job)
                 about = (self._observer, self.interrupter, self.secrets, renew, self._owns_process)
-                current._steps = steps = Attempt(current, host := StepHost(self._app, *about))
+                host = StepHost(self._app, current._job, lambda: self._declared, *about)
+                current._steps = steps = Attempt(current, host)
                 if current is self._current:
                     self._steps = steps
                 else:  # a thread has outlived its job
                     steps.is_closed = host.has_ended = True
             return cast(Attempt, current._steps)
+
+    def output_of(self, current: CurrentJob) -> Output:
+        return JobOutput(current, cast(Attempt, current._steps or self.steps_of(current)))
 
     def report_wait(self, job: ClaimedJob, ready: list[int] | None) -> None:
         with self.interrupter.deferred():
@@ -273,7 +285,7 @@ class Executor(Reporter):
     def _call(self, job: ClaimedJob, found: Definition | _Internal) -> Outcome:
         location = self.interrupter.location
         if job.owner_kind in INTERNAL:
-            if job.step_flags & HAS_CHECKPOINTS:
+            if job.step_flags & HAS_EARLIER_WORK:
                 run_sync(self._load_steps(is_async=False))
             with self._in_its_trace(job):
                 finish(cast(_Internal, found)(), location)
@@ -281,7 +293,7 @@ class Executor(Reporter):
         if isinstance(prepared := self._prepare(job, cast(Definition, found)), Outcome):
             return prepared
         run, subject, middleware, is_async = prepared
-        if job.step_flags & HAS_CHECKPOINTS:
+        if job.step_flags & HAS_EARLIER_WORK:
             run_sync(self._load_steps(is_async=False))
         if middleware or is_tracing():
             with self._in_its_trace(job):
@@ -300,7 +312,7 @@ class Executor(Reporter):
                 return prepared
             run, subject, middleware, is_async = prepared
             pipeline = Pipeline(middleware, run, is_async, self.interrupter.location)
-            if job.step_flags & HAS_CHECKPOINTS:
+            if job.step_flags & HAS_EARLIER_WORK:
                 await self._load_steps(is_async=True)
             try:
                 with self._in_its_trace(job):

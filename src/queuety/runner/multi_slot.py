@@ -22,6 +22,7 @@ from queuety.durable.threads import is_shared_runner
 from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.options import AttemptPolicy
+from queuety.model.output.writes import Write
 from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.runner.executor import Executor
 from queuety.runner.failure_reports import report_from_elsewhere
@@ -43,6 +44,7 @@ from queuety.runner.protocol import (
     Stop,
     StoreAnswered,
     Waiting,
+    Wrote,
     refusal_of_greenlets,
 )
 from queuety.runner.store_client import StoreClient
@@ -77,6 +79,9 @@ class Slot:
 
     def progressed(self, job: ClaimedJob, data: bytes) -> None:
         self._link.send(ProgressReport(job.id, job.claim, data))
+
+    def wrote(self, job: ClaimedJob, write: Write) -> None:
+        self._link.send(Wrote(job.id, job.claim, write))
 
     def waits(self, job: ClaimedJob, ready: list[int] | None) -> None:
         self._link.send(Waiting(job.id, ready))

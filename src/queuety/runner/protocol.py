@@ -8,6 +8,7 @@ from msgspec import Struct, json
 from queuety.definitions.app.skipped_modules import Skipped
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.options import AttemptPolicy, Options
+from queuety.model.output.writes import Write
 from queuety.model.schedules.schedule import Schedule
 from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.model.thread_support import patched_by
@@ -143,6 +144,14 @@ class ProgressReport(PipeMessage):
     data: bytes
 
 
+class Wrote(PipeMessage):
+    """A job has emitted or spent, and goes on without an answer."""
+
+    job_id: int
+    claim: int
+    write: Write
+
+
 class Waiting(PipeMessage):
     """Sent again and again while a job is in `wait`."""
 
@@ -183,6 +192,7 @@ Report = (
     | CallsStore
     | Interrupted
     | ProgressReport
+    | Wrote
     | Waiting
     | Reporting
     | Finished

@@ -13,6 +13,7 @@ from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.jobs.claim_tokens import needs_permit
 from queuety.model.options import AttemptPolicy
+from queuety.model.output.writes import Write
 from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.runner.executor import Executor
 from queuety.runner.failure_reports import report_from_elsewhere
@@ -34,6 +35,7 @@ from queuety.runner.protocol import (
     StoreAnswered,
     Waiting,
     WantsPermit,
+    Wrote,
 )
 from queuety.runner.store_client import StoreClient
 from queuety.submit.carried_context import flush_traces
@@ -83,6 +85,9 @@ class SingleSlotRunner:
 
     def progressed(self, job: ClaimedJob, data: bytes) -> None:
         self._link.send(ProgressReport(job.id, job.claim, data))
+
+    def wrote(self, job: ClaimedJob, write: Write) -> None:
+        self._link.send(Wrote(job.id, job.claim, write))
 
     def waits(self, job: ClaimedJob, ready: list[int] | None) -> None:
         self._link.send(Waiting(job.id, ready))

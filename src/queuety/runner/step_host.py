@@ -7,6 +7,9 @@ from functools import cache
 from time import monotonic
 from typing import Protocol
 
+from queuety.model.jobs.attempts import ClaimedJob
+from queuety.model.options import Options, dispatched_options
+from queuety.model.output.writes import Write
 from queuety.model.secret_values import Secrets
 from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.runner.interrupts import Interrupter
@@ -21,6 +24,8 @@ class StoreCaller(Protocol):
 
     async def call_store_async(self, call: StoreCall, pause: ClockPause) -> StoreAnswer: ...
 
+    def wrote(self, job: ClaimedJob, write: Write) -> None: ...
+
 
 class StepHost:
     """For one attempt."""
@@ -28,6 +33,8 @@ class StepHost:
     def __init__(
         self,
         app: LoadedApp,
+        job: ClaimedJob,
+        declared: Callable[[], Options],
         store: StoreCaller,
         interrupter: Interrupter,
         secrets: Callable[[], Secrets],
@@ -36,12 +43,18 @@ class StepHost:
     ) -> None:
         self.settings, self.keyring = app.settings, app.keyring
         self.secrets = secrets
+        self._job, self._declared = job, declared
         self.has_ended = False  # so the interrupter may be another job's
         self._is_paused, self._used = False, 0.0
         self._store = store
         self._interrupter = interrupter
         self._renew_attempts = renew_attempts
         self._lock = _write_lock_of(app.settings.database_url) if owns_process else None
+
+    @property
+    def max_spend(self) -> float | None:
+        stored = dispatched_options(self._job.options).max_spend
+        return self._declared().max_spend if stored is None else stored
 
     @property
     def is_interrupted(self) -> bool:
@@ -58,6 +71,10 @@ class StepHost:
     def has_write_lock(self) -> bool:
         writer = self._lock and "sqlite3" in sys.modules and self._lock.writer()
         return bool(writer and writer.pid == os.getpid())
+
+    def send_write(self, write: Write) -> None:
+        with self._interrupter.deferred():
+            self._store.wrote(self._job, write)
 
     async def call_store(self, call: StoreCall, is_async: bool) -> StoreAnswer:
         now = monotonic()

@@ -51,6 +51,7 @@ class Settings:
     worker_idle_timeout: float = 15.0
     memory_headroom_mb: int = 64
     max_payload_bytes: int = 8 * 1024 * 1024
+    max_artifact_bytes: int = 256 * 1024 * 1024
     table_prefix: str = "queuety_"
     auto_migrate: bool = True
     log_format: str = "text"
@@ -74,6 +75,7 @@ class SettingKeywords(TypedDict, total=False):
     worker_idle_timeout: validators.Duration
     memory_headroom_mb: int
     max_payload_bytes: int
+    max_artifact_bytes: int
     table_prefix: str
     auto_migrate: bool
     log_format: str
@@ -263,6 +265,7 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "worker_idle_timeout": validators.seconds,
     "memory_headroom_mb": lambda value: _count_or_off(value) or 0,
     "max_payload_bytes": validators.count,
+    "max_artifact_bytes": validators.size,
     "table_prefix": _table_prefix,
     "auto_migrate": _switch,
     "log_format": _log_format,

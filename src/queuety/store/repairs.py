@@ -28,6 +28,7 @@ from queuety.store.jobs import dependencies, locks
 from queuety.store.jobs.insert_and_delete import remove_history
 from queuety.store.jobs.transitions import transition
 from queuety.store.limits import rechecks, wait_list_review
+from queuety.store.output import removal
 from queuety.store.owners import batches, owned_jobs, schedule_rows
 from queuety.store.reports import metrics
 from queuety.store.sql import tables
@@ -217,6 +218,12 @@ _OF_NO_JOB = [
     .distinct()
     for job_id in _JOB_ID_COLUMNS
 ]
+_output_owner = tables.outputs.c.owner_id
+_OUTPUT_OF_NO_OWNER = select(_output_owner).where(
+    _output_owner.is_not(None),
+    ~select(jobs.c.id).where(jobs.c.id == _output_owner).exists(),
+    ~select(runs.c.id).where(runs.c.id == -_output_owner).exists(),
+)
 _COMPLETED = (
     select(jobs.c.queue, func.count()).where(in_state(State.COMPLETED)).group_by(jobs.c.queue)
 )
@@ -299,6 +306,15 @@ REPAIRS = (
         "removes them",
         _leftovers,
         _remove_leftovers,
+    ),
+    Repair(
+        "output_of_missing",
+        "id",
+        "a stream or artifacts are stored for a job or a run that was deleted with SQL",
+        "removes them",
+        lambda tx: tx.column(_OUTPUT_OF_NO_OWNER),
+        removal.remove,
+        abs,
     ),
     Repair(
         "completed_miscounted",

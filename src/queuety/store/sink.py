@@ -1,6 +1,6 @@
 """The sink that stores jobs in a database, which it opens on first use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from queuety.settings import LocationChecks, Settings
 
 if TYPE_CHECKING:
     from queuety.model.batches import BatchRecord
+    from queuety.model.output.new_artifacts import NewArtifact
     from queuety.model.steps.store_calls import StoreCall
     from queuety.store.db.database import Database
 
@@ -89,6 +90,9 @@ class DatabaseSink:
 
     def save_on(self, connection: object, call: "StoreCall") -> None:
         self.open().write_on(connection, store.steps.calls.serve_or_undo, call)
+
+    def save_artifact(self, connection: object, new: "NewArtifact", parts: Iterator[bytes]) -> None:
+        store.output.artifact_uploads.save(self.open(), connection, new, parts)
 
     def retry_all(self, ids: list[int]) -> None:
         self.open().write(store.jobs.manual_actions.retry_all, ids)

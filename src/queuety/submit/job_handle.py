@@ -1,6 +1,7 @@
 """A stored job, to wait for or act on."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from decimal import Decimal
 from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 import queuety.model  # for the hint `queuety.JobRecord`, whose module is loaded on first use
@@ -9,6 +10,14 @@ from queuety.model.validators import Duration, Key
 from queuety.submit.sinks import Destination, Sink
 
 R = TypeVar("R", covariant=True)
+
+
+class ReadsOutput(Protocol):
+    def stream(self, after: object) -> Iterator["queuety.Chunk"]: ...
+
+    def artifacts(self) -> list["queuety.Artifact"]: ...
+
+    def open_artifact(self, name: str) -> "queuety.ArtifactFile": ...
 
 
 class JobClient(Protocol):
@@ -22,7 +31,7 @@ class JobClient(Protocol):
 
     def cancel(self, job_id: int) -> bool: ...
 
-    def retry(self, job_id: int) -> int: ...
+    def retry(self, job_id: int, max_spend: float | Decimal | None = None) -> int: ...
 
     def signal(
         self,
@@ -36,6 +45,8 @@ class JobClient(Protocol):
     ) -> bool: ...
 
     def _steps(self, job_id: int) -> list["queuety.StepRecord"]: ...
+
+    def _output_of(self, job_id: int) -> ReadsOutput: ...
 
     def _fork(self, job_id: int, from_step: str) -> int: ...
 
@@ -79,9 +90,21 @@ class JobHandle(Generic[R]):
         """Cancel the job and what waits on it, stopping it if it runs. False if it is too late."""
         return self._client.cancel(self._id)
 
-    def retry(self) -> "JobHandle[R]":
+    def retry(self, max_spend: float | Decimal | None = None) -> "JobHandle[R]":
         """Make the buried job pending, and return its handle or that of its live duplicate."""
-        return JobHandle(self._client.retry(self._id), self._sink, self._rebuild)
+        return JobHandle(self._client.retry(self._id, max_spend), self._sink, self._rebuild)
+
+    def stream(self, after: int | str | None = 0) -> Iterator["queuety.Chunk"]:
+        """What the job has emitted since the chunk with that number, live, until the job ends."""
+        return self._client._output_of(self._id).stream(after)
+
+    def artifacts(self) -> list["queuety.Artifact"]:
+        """Those that it has saved, by name."""
+        return self._client._output_of(self._id).artifacts()
+
+    def open_artifact(self, name: str) -> "queuety.ArtifactFile":
+        """A binary file, which is read from the database as it is needed. Raises `NotFound`."""
+        return self._client._output_of(self._id).open_artifact(name)
 
     def signal(
         self,

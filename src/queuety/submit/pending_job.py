@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Generator, Mapping
 from datetime import datetime
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from msgspec.structs import replace
@@ -72,6 +73,10 @@ class PendingJob:
     def backoff_jitter(self, share: float) -> Self:
         """Make each wait between attempts longer or shorter by up to this share of it."""
         return self._set(backoff_jitter=share)
+
+    def max_spend(self, units: float | Decimal) -> Self:
+        """Start no further step or child once the job has spent more than this."""
+        return self._set(max_spend=units)
 
     def timeout(self, duration: Duration) -> Self:
         """Stop an attempt that takes longer than this. 0 means no limit."""

@@ -19,6 +19,7 @@ from queuety.model import framework
 from queuety.model.errors import DatabaseError
 from queuety.model.jobs.attempts import NOT_RUN, ClaimedJob, Outcome, share_states
 from queuety.model.options import AttemptPolicy
+from queuety.model.output.writes import Write
 from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
 from queuety.model.thread_support import can_signal_main_thread
 from queuety.runner.executor import Executor
@@ -32,10 +33,10 @@ from queuety.store import clock_correction
 from queuety.store.db.database import Database
 from queuety.store.db.transaction import Busy, Transaction
 from queuety.store.jobs import settlement
-from queuety.store.steps import calls
 from queuety.store.workers import Worker
 from queuety.supervisor.bad_rows import BadRows, refusal_of
 from queuety.supervisor.claim_planning import Capacity
+from queuety.supervisor.drain_calls import DrainCalls
 from queuety.supervisor.exchange import Reply, Request, exchange
 from queuety.supervisor.job_log import JobLog, report_here
 from queuety.supervisor.maintenance.background_threads import Background
@@ -67,7 +68,7 @@ class Drain:
         self._app.share_clients()
         self._executor = self._new_executor()
         self._attempts = 0
-        self._borrowed, self._borrowed_lock = database.borrowed_connection(), threading.Lock()
+        self._calls = DrainCalls(database)
         self._outbox = Outbox()  # only for starts and dry runs
         self._interrupted: list[Outcome] = []
         self._refused: list[Outcome] = []
@@ -114,11 +115,10 @@ class Drain:
             log.warning("the progress of job %d was dropped: %s", job.id, error)
 
     def call_store(self, call: StoreCall, pause: ClockPause) -> StoreAnswer:
-        """From any of the job's threads, none of which could see into a test's transaction."""
-        if self._borrowed is None:
-            return self._database.write(calls.serve_one, call)
-        with self._borrowed_lock:
-            return self._database.write_on(self._borrowed, calls.serve_one, call)
+        return self._calls.answer(call)
+
+    def wrote(self, job: ClaimedJob, write: Write) -> None:
+        self._calls.add_write(job, write)
 
     async def call_store_async(self, call: StoreCall, pause: ClockPause) -> StoreAnswer:
         from asyncio import to_thread
@@ -170,10 +170,12 @@ class Drain:
                 outcome = self._execute(executor, job)
             except KeyboardInterrupt:
                 self._interrupted += [replace(job.given_back(), seconds=time.monotonic() - began)]
+                self._calls.attach_writes_to(self._interrupted[-1])
                 raise
             finally:
                 self._restore()
             outcome.seconds = time.monotonic() - began
+            self._calls.attach_writes_to(outcome)
             self._attempts += not job.is_hook and outcome.verdict not in NOT_RUN
             if todo or executor.expects_hooks:  # hooks run next, while their exception is at hand
                 todo += self._claim(Request(outcomes=[outcome], runners_for_hooks={job.id: 0}))

@@ -125,7 +125,8 @@ class ExchangeLoop:
         has_turn = now >= permits_at and not self._has_just_permitted
         capacities = [] if has_turn else self._capacities(now)
         go_at = math.inf if has_turn else max(self._retry_at, self._next_start(capacities))
-        calls_at = math.inf if has_turn else max(self._retry_at, outbox.calls.due_at)
+        calls_due_at = min(outbox.calls.due_at, outbox.output.due_at)
+        calls_at = math.inf if has_turn else max(self._retry_at, calls_due_at)
         if now >= go_at:
             self._start_exchange(capacities, now)
         elif now >= permits_at:
@@ -154,14 +155,17 @@ class ExchangeLoop:
 
     def _send(self, request: Request, act_on: Callable[[Reply], None]) -> None:
         calls, good_until = self._pool.outbox.calls, self._heartbeat.good_until
-        taken = calls.take()
-        request.calls = [it.call for it in taken]
+        taken, output = calls.take(), self._pool.outbox.output
+        awaited = [it.call for it in taken]
+        writes = output.as_calls(ahead_of=awaited)
+        request.calls = writes + awaited
 
         def on_reply(reply: Reply) -> None:
             if self._backoff:
                 log.info("the database is back")
             self._backoff = 0.0
-            calls.answer(taken, reply.answers, good_until)
+            output.note_answers(writes, reply.answers[: len(writes)])
+            calls.answer(taken, reply.answers[len(writes) :], good_until)
             act_on(reply)
 
         def on_failure(error: DatabaseError) -> None:

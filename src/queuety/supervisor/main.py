@@ -35,6 +35,7 @@ from queuety.supervisor.maintenance.cleanup import (
     fold_metrics,
     purge_rate_events,
     purge_untaken_keys,
+    remove_output,
 )
 from queuety.supervisor.maintenance.clock_watch import ClockWatch
 from queuety.supervisor.maintenance.flow_upkeep import FlowUpkeep
@@ -257,6 +258,7 @@ def _start_maintenance(
     in_turn("sweep of wait lists", flow.sweep_wait_lists, first_in=1.5)
     in_turn("sweep of fair keys", flow.sweep_keys, first_in=1.5)
     in_turn("sweep of child jobs", ChildSweep(database).step, first_in=2.0)
+    in_turn("removal of streams and artifacts", lambda: remove_output(database), first_in=2.0)
     in_turn("folding of metrics", lambda: fold_metrics(database, settings.metrics_days))
     in_turn("sweep of webhooks", lambda: cancel_stray_deliveries(database), first_in=2.0)
     in_turn("sweep of deliveries", lambda: end_undeliverable(database), first_in=2.0)

@@ -10,8 +10,10 @@ from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import Claim, ClaimedJob, Outcome, RateStart, Verdict
 from queuety.model.jobs.claim_tokens import UNCLAIMED
 from queuety.model.limits.limit import START_WITHIN, start_margin
+from queuety.model.output.writes import size_of
 from queuety.supervisor.dry_runs import DryRuns
 from queuety.supervisor.pending_calls import PendingCalls
+from queuety.supervisor.pending_output import PendingOutput
 
 MOST_BYTES = 8 << 20  # of the results that one exchange stores, beyond the last of them
 _SMALL_RESULT = 200  # bytes
@@ -33,12 +35,13 @@ class Outbox:
         self.progress: dict[Claim, bytes] = {}
         self.starts: dict[Claim, RateStart] = {}
         self.calls = PendingCalls()
+        self.output = PendingOutput()
         self.dry_runs = DryRuns()
         self.throttles = RecentThrottles()
         self.has_new_throttles = False  # for which the runners' jobs have not been looked through
         self.permits_wanted: dict[Claim, float] = {}  # each with when it was asked for
         self.last_attempts: list[Outcome] = []  # some of `outcomes`, to be noted with each permit
-        self.size = 0  # of the results in `outcomes`
+        self.size = 0  # of the results and the output in `outcomes`
         self.awaited: set[int] | None = None  # what jobs in `wait` need; None if none is waiting
         self.since = math.inf  # when the oldest of these reports came
 
@@ -52,8 +55,9 @@ class Outbox:
         if not self.outcomes:
             self.since = min(self.since, time.monotonic())
         self.outcomes.append(outcome)
-        if outcome.result:
-            self.size += len(outcome.result)
+        self.output.attach_to(outcome)
+        if outcome.result or outcome.steps:
+            self.size += _size_of(outcome)
         if self.starts and (claim := (outcome.job_id, outcome.claim)) in self.starts:
             limits, at = self.starts[claim]
             self.starts[claim] = RateStart(limits, min(at, time.monotonic()))
@@ -111,7 +115,7 @@ class Outbox:
         taken = Reports(self.refused + self.deferred + outcomes, self.progress, self.starts)
         self.refused, self.deferred, self.outcomes = [], [], rest
         self.progress, self.starts, self.last_attempts = {}, {}, []
-        self.size = sum(len(it.result or b"") for it in rest)
+        self.size = sum(map(_size_of, rest))
         self.since = 0.0 if rest else math.inf
         if not rest:
             self.taken_back_from.clear()
@@ -141,5 +145,9 @@ class Outbox:
     def _that_fit(self) -> int:
         if self.size <= MOST_BYTES:
             return len(self.outcomes)
-        sizes = accumulate(len(it.result or b"") for it in self.outcomes)
+        sizes = accumulate(map(_size_of, self.outcomes))
         return next(count for count, size in enumerate(sizes, 1) if size > MOST_BYTES)
+
+
+def _size_of(outcome: Outcome) -> int:
+    return len(outcome.result or b"") + (size_of(outcome.steps.output) if outcome.steps else 0)

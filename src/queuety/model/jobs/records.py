@@ -44,6 +44,8 @@ class JobRecord:
     batch_id: int | None = None
     workflow_id: int | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    spent: float = 0  # with what the children that it has gathered spent
+    max_spend: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,3 +62,4 @@ class HandlerMetrics:
     mean_wait: float | None
     p95_wait: float | None
     expired: int = 0
+    spent: float = 0

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Self
 
 from msgspec import Struct, field
@@ -11,6 +12,7 @@ from queuety.model.jobs.old_workers import without_suffix
 from queuety.model.jobs.records import HandlerMetrics
 from queuety.model.jobs.state_machine import Change
 from queuety.model.jobs.states import COMPLETED, State
+from queuety.model.output.spending import ZERO, as_number
 from queuety.model.times import SECOND
 
 # Each bound is at most 14% above the last. A position in this list is stored, so it never changes.
@@ -78,11 +80,11 @@ class HandlerTotals(Struct, array_like=True):
         self.durations.add(other.durations)
         self.waits.add(other.waits)
 
-    def record(self, handler: str, expired: int = 0) -> HandlerMetrics:
+    def record(self, handler: str, expired: int = 0, spent: Decimal = ZERO) -> HandlerMetrics:
         error_rate = self.failed / max(self.completed + self.failed, 1)
         times = (self.durations.mean, self.durations.p95, self.waits.mean, self.waits.p95)
         counts = (self.completed, self.failed, self.buried)
-        return HandlerMetrics(handler, *counts, error_rate, *times, expired)
+        return HandlerMetrics(handler, *counts, error_rate, *times, expired, as_number(spent))
 
 
 class Rollup(Struct, omit_defaults=True):
@@ -91,6 +93,11 @@ class Rollup(Struct, omit_defaults=True):
     # states they have no index to be counted by, since every job would pay for it.
     kept: dict[str, int] = {}
     expired: dict[str, int] = {}  # by handler
+    spent: dict[str, Decimal] = {}  # likewise
+
+    @classmethod
+    def of_spending(cls, by_handler: Mapping[str, Decimal]) -> Self:
+        return cls({it: HandlerTotals() for it in by_handler}, spent=dict(by_handler))
 
     @classmethod
     def of(cls, changes: Sequence[Change]) -> Self:
@@ -119,11 +126,15 @@ class Rollup(Struct, omit_defaults=True):
             self.handlers[handler].add(figures)
         for handler, count in other.expired.items():
             self.expired[handler] = self.expired.get(handler, 0) + count
+        for handler, units in other.spent.items():
+            self.spent[handler] = self.spent.get(handler, ZERO) + units
         self.keep(other.kept)
 
     def records(self) -> dict[str, HandlerMetrics]:
-        by_name = sorted(self.handlers.items())
-        return {name: it.record(name, self.expired.get(name, 0)) for name, it in by_name}
+        return {
+            name: it.record(name, self.expired.get(name, 0), self.spent.get(name, ZERO))
+            for name, it in sorted(self.handlers.items())
+        }
 
     def keep(self, changes: Mapping[str, int]) -> None:
         for queue, change in changes.items():

@@ -1,10 +1,12 @@
 """What a running job asks of the store, under its claim. Every call is safe to repeat."""
 
+from decimal import Decimal
 from enum import IntEnum
 
 from msgspec import Struct
 
 from queuety.model.jobs.states import State
+from queuety.model.output.writes import EarlierOutput, Write, size_of
 from queuety.model.steps.waits import JobWait
 
 
@@ -66,10 +68,14 @@ class StoreCall(Struct, omit_defaults=True, gc=False):
     to_cancel: list[int] = []
     wait: JobWait | None = None
     last_signal: int = 0  # the id of the newest that was read before deciding to wait
+    output: list[Write] = []
+    kept_sources: list[int] = []  # whose work the checkpoints record, so it will not run again
+    reads_output: bool = False
 
     @property
     def size(self) -> int:
-        return sum(len(it.entry) + len(it.result or b"") for it in self.checkpoints)
+        saved = sum(len(it.entry) + len(it.result or b"") for it in self.checkpoints)
+        return saved + size_of(self.output)
 
 
 class StoreAnswer(Struct, omit_defaults=True, gc=False):
@@ -81,6 +87,8 @@ class StoreAnswer(Struct, omit_defaults=True, gc=False):
     endings: list[ChildEnding] = []
     has_more: bool = False
     ending_ids: dict[int, int] = {}  # by child, for those that have ended
+    earlier_output: EarlierOutput | None = None
+    spent_by_children: Decimal | None = None
     # These are the supervisor's.
     good_until: float | None = None  # monotonic; nobody can recover the job before then
     must_stop: bool = False
@@ -95,8 +103,9 @@ class ClockPause(Struct, array_like=True, gc=False):
 
 
 class StepsOutcome(Struct, array_like=True, gc=False):
-    """The part of an attempt's outcome that only a job with steps has."""
+    """The part of an attempt's outcome that only a job with steps or output has."""
 
     is_waiting: bool = False
     checkpoints: list[Checkpoint] = []
     new_payload: bytes | None = None  # to restart with
+    output: list[Write] = []  # that may not be stored yet

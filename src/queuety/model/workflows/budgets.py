@@ -1,6 +1,8 @@
 """What a run may use. A step that would take it over a budget never starts."""
 
+import math
 from collections.abc import Iterable
+from decimal import Decimal
 
 from queuety.model.workflows.plans import Budget
 from queuety.model.workflows.runs import Run, RunFailed
@@ -13,6 +15,28 @@ def spend(payers: Iterable[Run], budget: Budget, amount: int) -> None:
         require_within(run, budget, total)
     for run, total in totals:
         run.progress.used[budget] = total
+
+
+def add_spent(payers: Iterable[Run], units: Decimal) -> None:
+    """What a job has spent already, so it counts even if it is too much."""
+    for progress in (run.progress for run in payers):
+        whole = math.ceil(units - progress.prepaid)
+        progress.prepaid += whole - units
+        progress.used["cost_units"] = progress.used.get("cost_units", 0) + whole
+
+
+def overspending(payers: Iterable[Run]) -> str | None:
+    """The reason why nothing more may start, if any of them is past its `max_cost_units`."""
+    for run in payers:
+        used = run.progress.used.get("cost_units", 0)
+        if used > (most := run.plan.budgets.get("cost_units", used)):
+            return f"max_cost_units of {run.plan.name} is {most:,}, and it has spent {used:,}"
+    return None
+
+
+def require_not_overspent(payers: Iterable[Run]) -> None:
+    if reason := overspending(payers):
+        raise RunFailed(reason, lets_jobs_finish=True)
 
 
 def reach(run: Run, budget: Budget, level: int) -> None:

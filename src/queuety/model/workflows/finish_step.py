@@ -17,7 +17,7 @@ from queuety.model.workflows.plans import (
     Repeat,
     WaitForSignal,
 )
-from queuety.model.workflows.run_storage import RunStorage
+from queuety.model.workflows.run_storage import RunStorage, lineage
 from queuety.model.workflows.runs import ActiveStep, PartKind, Run, RunFailed, WorkflowStatus
 from queuety.model.workflows.state_json import (
     Updates,
@@ -96,6 +96,9 @@ def _result_if_over(storage: RunStorage, run: Run, active_step: ActiveStep) -> S
         raise RunFailed(
             f"{node.name} failed{short}{item}: {active_step.problem}", lets_jobs_finish=True
         )
+    reason = run.is_live and budgets.overspending(lineage(storage, run))
+    if reason and storage.has_jobs_to_start(run):
+        raise RunFailed(reason, lets_jobs_finish=True)
     return None
 
 

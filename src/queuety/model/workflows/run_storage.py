@@ -42,6 +42,9 @@ class RunStorage(Runs, Protocol):
 
     def dispatch(self, job: JobSpec) -> None: ...
 
+    def has_jobs_to_start(self, run: Run) -> bool:
+        """Whether any job of its steps is pending."""
+
     def announce_failure(self, run: Run) -> None: ...
 
     def reopen(self, run: Run) -> set[int] | None:

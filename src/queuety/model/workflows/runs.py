@@ -1,5 +1,6 @@
 """Where a run stands. The names of these fields are stored."""
 
+from decimal import Decimal
 from enum import IntEnum, StrEnum
 from typing import Annotated
 
@@ -92,6 +93,7 @@ class RunProgress(Struct, omit_defaults=True):
     active_step: ActiveStep | None = field(default=None, name="visit")
     deadline: int | None = None
     used: dict[Budget, int] = {}
+    prepaid: Decimal = Decimal(0)  # of the last cost unit, since `used` has only whole numbers
     rounds: dict[int, int] = {}  # so far, by the position of each repeat
     numbers: int = 0  # given out, to jobs and signals
     signals: list[KeptSignal] = []

@@ -44,6 +44,8 @@ def start_clock(storage: RunStorage, run: Run) -> None:
 
 def start_step(storage: RunStorage, run: Run) -> None:
     node = run.node
+    if not isinstance(node, Repeat):  # which may only find that the run is done
+        budgets.require_not_overspent(lineage(storage, run))
     budgets.reach(run, "state_bytes", len(storage.state(run)))
     transitions = run.progress.used.get("transitions", 0) + (not isinstance(node, Repeat))
     budgets.require_within(run, "transitions", transitions)
@@ -56,6 +58,7 @@ def start_step(storage: RunStorage, run: Run) -> None:
 
 def dispatch_missing_jobs(storage: RunStorage, run: Run, active_step: ActiveStep) -> None:
     """After a retry, give a job to each branch that has neither a result nor a live job."""
+    budgets.require_not_overspent(lineage(storage, run))
     if (live := storage.reopen(run)) is not None:
         active_step.needs_jobs = False
         _dispatch(

@@ -122,6 +122,13 @@ class Database:
         except self.engine.error as error:
             raise self._failure(self.engine.describe(error)) from error
 
+    def watch_streams(self, changed: Callable[[], None], stop: Event) -> None:
+        """Likewise for new chunks. It returns at once where a reader can only poll."""
+        try:
+            self.engine.watch_streams(changed, stop)
+        except self.engine.error as error:
+            raise self._failure(self.engine.describe(error)) from error
+
     def travel(self, seconds: float) -> None:
         """Move the database's clock, as this object sees it. For tests."""
         self.clock_offset += micros(seconds)
@@ -233,6 +240,8 @@ class Database:
         result = work(tx)
         if tx.wakes_workers:
             self.engine.announce(tx)
+        if tx.wakes_readers and not is_borrowed:
+            self.engine.announce_chunks(tx)
         return result
 
     def _never_repeat(self, error: Exception) -> None:

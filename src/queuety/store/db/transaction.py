@@ -51,6 +51,7 @@ class Transaction(StatementRunner):
         self.engine = engine
         self.keyring = engine.keyring
         self.wakes_workers = False  # as it commits, since they may have new work
+        self.wakes_readers = False  # likewise, since a stream has grown or ended
         self.uncommitted: str | None = None  # the token under which the jobs that it adds wait
         self.new_job_ids: list[int] | None = None  # of those that it adds, if anyone wants them
         self.run_storage: object = None  # the workflow runs that it has locked

@@ -113,6 +113,11 @@ def _webhook(row: Row, recode: Recode) -> Row:
     return {"definition": encode_over(it, row["definition"])}
 
 
+def _chunks(row: Row, recode: Recode) -> Row:
+    values = decode(row["data"], list[Raw], "its values") if row["data"] else []
+    return {"data": b"[%b]" % b",".join(recode(bytes(it)) for it in values)} if values else {}
+
+
 def _whole_values(name: str, table: TableClause, *columns: str) -> RowKind:
     def each(row: Row, recode: Recode) -> Row:
         return {it: recode(row[it]) for it in columns if row[it]}
@@ -137,4 +142,6 @@ KINDS = (
     _whole_values("results of child jobs", tables.child_endings, "result"),
     _whole_values("signals", tables.signals, "data"),
     _whole_values("steps", tables.checkpoints, "entry", "result"),
+    RowKind("parts of streams", tables.chunks, ("data",), _chunks),
+    _whole_values("parts of artifacts", tables.artifact_parts, "data"),
 )

@@ -282,6 +282,12 @@ class Engine(ABC):
     def announce(self, tx: StatementRunner) -> None:  # noqa: B027
         """Tell `watch` of this transaction's commit, if it would not by itself."""
 
+    def announce_chunks(self, tx: StatementRunner) -> None:  # noqa: B027
+        """The same for `watch_streams`, in a transaction of our own."""
+
+    def watch_streams(self, changed: Callable[[], None], stop: Event) -> None:  # noqa: B027
+        """Call `changed` now, and soon after a stream may have grown, if the engine can tell."""
+
     @abstractmethod
     def watch(self, changed: Callable[[], None], stop: Event) -> None:
         """Call `changed` soon after there may be new work, until told to stop."""

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from operator import itemgetter
 
+from msgspec import json
+from msgspec.structs import replace
 from sqlalchemy import select, update
 
 from queuety.model.errors import JobNotFound, JobStateError
 from queuety.model.jobs.state_machine import Change, StoredJob, on_request, on_retry
 from queuety.model.jobs.states import LIVE, OPEN, State
+from queuety.model.steps.flags import HAS_OUTPUT
+from queuety.model.stored_json import raw_fields
 from queuety.model.times import micros
 from queuety.store.db.transaction import Busy, Transaction
 from queuety.store.jobs import unique_keys
 from queuety.store.jobs.insert_and_delete import remove_jobs
 from queuety.store.jobs.locks import lock_jobs
 from queuety.store.jobs.transitions import transition
+from queuety.store.output import removal
 from queuety.store.owners import job_events
 from queuety.store.reports import metrics
 from queuety.store.sql.expressions import OneOf, Param, now
@@ -64,14 +69,16 @@ def cancel_all(tx: Transaction, ids: Sequence[int]) -> None:
     _end_all(tx, [on_request(it, State.CANCELLED) for it in found if it.state is not State.RUNNING])
 
 
-def retry(tx: Transaction, job_id: int) -> int:
+def retry(tx: Transaction, job_id: int, max_spend: float | None = None) -> int:
     """Return the id of the job that will run: this one, or its live duplicate."""
     job = _lock(tx, job_id)
     if job.state is not State.BURIED:
         raise JobStateError(f"job {job_id} is {job.state.status}; only a buried job is retried")
     if obstacle := job_events.obstacle_to_reviving(tx, job):
         raise JobStateError(f"job {job_id} was not retried: {obstacle}")
-    return _revive(tx, [job])[0]
+    if max_spend is None:
+        return _revive(tx, [job])[0]
+    return _revive(tx, [job], json.encode({**raw_fields(job.options), "max_spend": max_spend}))[0]
 
 
 def retry_page(tx: Transaction, after: int) -> tuple[int, int | None]:
@@ -99,6 +106,7 @@ def purge_page(tx: Transaction, older_than: float) -> tuple[int, bool]:
     left = step_rows.too_many_to_remove(tx, flags)
     removed = [row for row in expired if row[0] not in left]
     step_rows.remove_all(tx, {job_id: it for job_id, it in flags.items() if job_id not in left})
+    removal.remove(tx, [it for it in flags.keys() - left if flags[it] & HAS_OUTPUT])
     remove_jobs(tx, [row[0] for row in removed])
     metrics.count_purged(tx, (queue for _, state, queue, _ in removed if state == State.COMPLETED))
     return len(removed), bool(left) or len(expired) == PAGE
@@ -121,10 +129,12 @@ def _lock_buried(tx: Transaction, ids: Sequence[int]) -> list[StoredJob]:
     return sorted(buried, key=lambda job: job.id)
 
 
-def _revive(tx: Transaction, buried: Sequence[StoredJob]) -> list[int]:
+def _revive(
+    tx: Transaction, buried: Sequence[StoredJob], options: bytes | None = None
+) -> list[int]:
     holders = unique_keys.reserve(tx, [job.unique_key for job in buried if job.unique_key])
     live = [holders.setdefault(j.unique_key, j.id) if j.unique_key else j.id for j in buried]
     revived = [job for job, live_id in zip(buried, live, strict=True) if job.id == live_id]
     unique_keys.assign(tx, {job.unique_key: job.id for job in revived if job.unique_key})
-    transition(tx, [on_retry(job) for job in revived])
+    transition(tx, [replace(on_retry(job), options=options) for job in revived])
     return live

@@ -8,10 +8,12 @@ from sqlalchemy import update
 
 from queuety.model.jobs.attempts import Claim, Outcome, RateStart
 from queuety.model.jobs.state_machine import Change, StoredJob, after_attempt
+from queuety.model.steps.store_calls import StoreCall
 from queuety.store.db.transaction import Transaction
 from queuety.store.jobs import locks
 from queuety.store.jobs.transitions import try_transition
 from queuety.store.limits import rate_events
+from queuety.store.output.writes import OutputChanges
 from queuety.store.sql.expressions import Blob, Param
 from queuety.store.sql.tables import jobs
 
@@ -42,8 +44,9 @@ def settle(
     left_out = set(tx.left_out("outcome"))
     refused = [it for it in given if it.job_id in left_out] if left_out else []
     locked, busy = locks.try_jobs(tx, [it.job_id for it in outcomes if it.job_id not in behind])
-    busy |= behind
-    changes = [after_attempt(job, outcome) for job, outcome in _still_claimed(locked, outcomes)]
+    claimed = _still_claimed(locked, outcomes)
+    busy |= behind | _store_last_output(tx, claimed)
+    changes = [after_attempt(job, outcome) for job, outcome in claimed if job.id not in busy]
     settle_starts = rate_events.ask_for_starts(tx, starts or {}, changes)
     if busy := busy | try_transition(tx, changes):
         changes = [change for change in changes if change.job.id not in busy]
@@ -62,6 +65,19 @@ def save_progress(tx: Transaction, reports: Mapping[Claim, bytes]) -> dict[Claim
     )
     tx.execute_many(_PROGRESS, free)
     return {claim: data for claim, data in reports.items() if claim[0] in busy}
+
+
+def _store_last_output(tx: Transaction, claimed: Sequence[tuple[StoredJob, Outcome]]) -> set[int]:
+    """Return the jobs that another transaction is in the way of."""
+    calls = [
+        (StoreCall(job.id, it.claim, output=it.steps.output), job)
+        for job, it in claimed
+        if it.steps and it.steps.output
+    ]
+    if not calls:
+        return set()
+    (output := OutputChanges(tx, calls)).save()
+    return output.busy
 
 
 def _still_claimed(

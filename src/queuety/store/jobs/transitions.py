@@ -19,6 +19,7 @@ from queuety.store.jobs.failure_history import record_failures
 from queuety.store.jobs.failure_hooks import queue_hooks
 from queuety.store.jobs.insert_and_delete import remove_jobs
 from queuety.store.limits import rate_events, wait_lists
+from queuety.store.output import job_events as output_events
 from queuety.store.owners import job_events, webhooks
 from queuety.store.reports import metrics
 from queuety.store.sql.expressions import Blob, OneOf, Param, hot, now
@@ -40,6 +41,7 @@ CONSEQUENCES: tuple[Consequence, ...] = (
     flow_events.on_changes,
     throttles.record,
     step_events.on_changes,
+    output_events.on_changes,
     queue_hooks,
     webhooks.queue_deliveries,
     webhooks.disable_after_410,

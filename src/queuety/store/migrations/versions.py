@@ -13,6 +13,7 @@ from queuety.store.migrations import (
     m003_flow_control,
     m004_encryption,
     m005_steps,
+    m006_output,
 )
 from queuety.store.migrations.steps import CreateTables, Step
 from queuety.store.sql.tables import schema
@@ -29,6 +30,7 @@ MIGRATIONS = [
     Migration(m003_flow_control.STEPS, oldest_code=1),
     Migration(m004_encryption.STEPS, oldest_code=1),
     Migration(m005_steps.STEPS, oldest_code=1),
+    Migration(m006_output.STEPS, oldest_code=1),
 ]
 
 Pending = dict[int, Sequence[Step]]  # the versions that are not recorded, and their steps to do

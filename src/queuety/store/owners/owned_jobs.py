@@ -65,6 +65,10 @@ def some_open_ids(tx: Transaction, kinds: frozenset[Owner], owner_id: int, limit
     return tx.column(_some_open_jobs(kinds), owner_id=owner_id, limit=limit)
 
 
+def has_pending(tx: Transaction, kinds: frozenset[Owner], owner_id: int) -> bool:
+    return bool(tx.rows(_pending_jobs(kinds), owner_id=owner_id, limit=1))
+
+
 def change_states(
     tx: Transaction,
     kinds: frozenset[Owner],
@@ -142,6 +146,11 @@ def _open_jobs(kinds: frozenset[Owner]) -> Select[Any]:
 @cache
 def _some_open_jobs(kinds: frozenset[Owner]) -> Select[Any]:
     return _open_jobs(kinds).limit(Param("limit"))
+
+
+@cache
+def _pending_jobs(kinds: frozenset[Owner]) -> Select[Any]:
+    return _some_open_jobs(kinds).where(in_state(*sorted(LIVE - {State.RUNNING})))
 
 
 @cache

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Select, TableClause, delete, select
 
 from queuety.model.jobs.owners import OF_A_BATCH, OF_A_RUN, Owner
+from queuety.model.output.owners import OutputOwner
 from queuety.model.times import micros
 from queuety.store.db.transaction import Transaction
 from queuety.store.jobs import locks
+from queuety.store.output import removal
 from queuety.store.owners.owned_jobs import is_open_job_of
 from queuety.store.sql.expressions import OneOf, Param, now
 from queuety.store.sql.tables import (
@@ -102,6 +104,7 @@ def purge_page(tx: Transaction, older_than: float, after: Positions) -> tuple[Po
 def remove_runs(tx: Transaction, ids: list[int]) -> None:
     for statement in _REMOVE_RUNS:
         tx.execute(statement, ids=ids)
+    removal.remove(tx, [OutputOwner("run", it).stored_id for it in ids])
 
 
 def remove_batches(tx: Transaction, ids: list[int]) -> None:

@@ -27,6 +27,7 @@ from queuety.model.jobs.state_machine import why_unstartable
 from queuety.model.jobs.states import JobStatus, Priority, State
 from queuety.model.limits.usage import LimitedJob
 from queuety.model.options import dispatched_options
+from queuety.model.output.spending import as_number, stored_spending
 from queuety.model.steps.flags import HAS_SAVED
 from queuety.model.steps.waits import stored_wait
 from queuety.model.text import plural
@@ -72,6 +73,7 @@ class _Row(msgspec.Struct, array_like=True):
     options: bytes | None
     limits: bytes | None
     current_wait: bytes | None
+    spending: bytes | None
     progress: bytes | None
     result: bytes | None
     payload: bytes
@@ -235,7 +237,7 @@ def _record(
     failures: list[Failure],
     waiting_for: str | None,
 ) -> JobRecord:
-    metadata = dispatched_options(row.options).metadata
+    metadata = (options := dispatched_options(row.options)).metadata
     shown_metadata = shown_value(metadata.encode(), keyring) if metadata else {}
     return JobRecord(
         id=row.id,
@@ -259,6 +261,8 @@ def _record(
         batch_id=row.owner_id if row.owner_kind in OF_A_BATCH else None,
         workflow_id=row.owner_id if row.owner_kind in OF_A_RUN else None,
         metadata=shown_metadata if isinstance(shown_metadata, dict) else {},
+        spent=as_number(stored_spending(row.spending).total) if row.spending else 0,
+        max_spend=options.max_spend,
     )
 
 

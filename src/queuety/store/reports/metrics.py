@@ -5,7 +5,8 @@ want the same row. Those rows are soon folded into one for each minute, and one 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from enum import IntEnum
 from typing import Any
 
@@ -64,6 +65,10 @@ _NEXT_PAGES = tuple(
 def count_endings(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
     _add_fresh(tx, Rollup.of(changes))
     return ()
+
+
+def count_spending(tx: Transaction, by_handler: Mapping[str, Decimal]) -> None:
+    _add_fresh(tx, Rollup.of_spending(by_handler))
 
 
 def count_purged(tx: Transaction, queues: Iterable[str]) -> None:

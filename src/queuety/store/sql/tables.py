@@ -50,7 +50,7 @@ jobs = _table(
     + """ id state attempts waiting_on
     worker_id claim stop_as unique_key unique_until_start owner_kind owner_id owner_part
     created_at available_at started_at finished_at unknown_since wait_list runs_alone
-    error progress result payload step_flags current_wait""",
+    error progress result payload step_flags current_wait spending""",
     wait_list="held_by",
 )
 dependencies = _table("dependencies", "parent_id job_id")
@@ -97,8 +97,19 @@ webhooks = _table("webhooks", "id removed_at definition")
 hash_secrets = _table("hash_secrets", "key_id secret")
 checkpoints = _table("checkpoints", "id job_id started_at finished_at entry result")
 signals = _table("signals", "id job_id key_id name wait_id sent_at is_unread data")
-children = _table("children", "parent_id job_id relation is_awaited cancel_at")
-child_endings = _table("child_endings", "id parent_id job_id state ended_at wake_at error result")
+# A child's `spending` here is as much of it as its parent has counted.
+children = _table("children", "parent_id job_id relation is_awaited cancel_at spending")
+child_endings = _table(
+    "child_endings", "id parent_id job_id state ended_at wake_at error result spending"
+)
+outputs = _table("outputs", "id owner_id last_number largest_row state")
+chunks = _table(
+    "chunks", "id output_id last_number value_count job_id run_id source discard_after data"
+)
+artifacts = _table(
+    "artifacts", "id output_id job_id run_id claim name content_type size created_at remove_at"
+)
+artifact_parts = _table("artifact_parts", "id artifact_id number data")
 schema = _table("schema", "version oldest_code")
 
 

@@ -23,6 +23,8 @@ from queuety.model.steps.store_calls import RowsOf, StoreAnswer, StoreCall
 from queuety.store.db.transaction import Busy, Transaction
 from queuety.store.jobs import locks
 from queuety.store.jobs.transitions import transition
+from queuety.store.output import spending
+from queuety.store.output.writes import OutputChanges
 from queuety.store.sql.expressions import OneOf, hot, now
 from queuety.store.sql.tables import job_columns, jobs
 from queuety.store.steps import child_cancellations, children, job_rows, signals, step_rows
@@ -36,6 +38,7 @@ class _Caller(Struct, array_like=True, gc=False):
     stop_as: int | None
     handler: str
     owner_kind: Owner | None
+    owner_id: int | None
     step_flags: int | None
     is_renewed: int
     now: int
@@ -61,11 +64,18 @@ def serve(tx: Transaction, calls: Sequence[StoreCall]) -> list[StoreAnswer | Non
     ids = {it.job_id for it in tx.allowed("step", list(calls), attrgetter("job_id"))}
     callers = {it.id: it for it in (tx.structs(_Caller, _LOCK, ids=list(ids)) if ids else ())}
     busy = locks.existing_rows(tx, jobs, ids - callers.keys())
+    # Also of a job that is being stopped: what it has spent stays spent.
+    claimed = [
+        (it, job) for it in calls if (job := callers.get(it.job_id)) and job.claim == it.claim
+    ]
+    output = OutputChanges(tx, claimed)
     answers: list[StoreAnswer | None] = []
     served: list[_Served] = []
     for call in calls:
         job = callers.get(call.job_id)
-        if job is None or not _may_save(job, call):
+        if call.job_id in output.busy:
+            answers.append(None)
+        elif job is None or not _may_save(job, call):
             is_refused = call.job_id not in ids
             lost = StoreAnswer(is_lost=not is_refused, is_refused=is_refused)
             answers.append(None if call.job_id in busy else lost)
@@ -74,23 +84,26 @@ def serve(tx: Transaction, calls: Sequence[StoreCall]) -> list[StoreAnswer | Non
         else:
             answers.append(answer := StoreAnswer(job.now))
             served.append((call, job, answer))
+            output.keep(call)
+    output.save()
     if served:
         _save(tx, served)
         _act_on_children(tx, served)
         _begin_waits(tx, served)
         _read(tx, served)
+        _read_output(output, [it for it in served if it[0].reads_output])
     return answers
 
 
-def serve_one(tx: Transaction, call: StoreCall) -> StoreAnswer:
-    if (answer := serve(tx, [call])[0]) is None:
+def serve_all(tx: Transaction, calls: Sequence[StoreCall]) -> list[StoreAnswer]:
+    if len(answers := [it for it in serve(tx, calls) if it]) < len(calls):
         raise Busy
-    return answer
+    return answers
 
 
 def serve_or_undo(tx: Transaction, call: StoreCall) -> None:
     """The last thing in a transaction whose other writes must not be kept without it."""
-    if serve_one(tx, call).is_lost:
+    if serve_all(tx, [call])[0].is_lost:
         raise ClaimLost(f"job {call.job_id} is being stopped, or another worker has it")
 
 
@@ -139,6 +152,7 @@ def _act_on_children(tx: Transaction, served: Sequence[_Served]) -> None:
         if call.children and not call.wait:
             ended = children.ended(tx, job.id, call.children)
             answer.ending_ids = {job_id: it.ending_id for job_id, it in ended.items()}
+            answer.spent_by_children = spending.add_childrens(tx, job.id, call.children)
 
 
 def _begin_waits(tx: Transaction, served: Sequence[_Served]) -> None:
@@ -167,6 +181,12 @@ def _read(tx: Transaction, served: Sequence[_Served]) -> None:
         for _, job, answer in readers:
             setattr(answer, field, pages[job.id].rows)
             answer.has_more = pages[job.id].has_more
+
+
+def _read_output(output: OutputChanges, readers: Sequence[_Served]) -> None:
+    found = output.earlier_output({job.id for _, job, _ in readers})
+    for _, job, answer in readers:
+        answer.earlier_output, answer.spent_by_children = found[job.id]
 
 
 _READS: dict[RowsOf, tuple[step_rows.Rows[Any], str]] = {

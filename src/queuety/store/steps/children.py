@@ -53,7 +53,7 @@ _RELATIONS = _LINKED.add_columns(_link.relation)
 _PARENTS = select(_link.parent_id, _link.job_id).where(OneOf(_link.job_id, "ids"))
 _STATES = select(jobs.c.id, job_state).where(OneOf(jobs.c.id, "ids"))
 _COPY_ENDINGS = insert(child_endings).from_select(
-    ["parent_id", "job_id", "state", "ended_at", "wake_at", "error", "result"],
+    ["parent_id", "job_id", "state", "ended_at", "wake_at", "error", "result", "spending"],
     select(
         *_pair.c,
         func.coalesce(jobs.c.state, State.DELETED.value),
@@ -61,6 +61,7 @@ _COPY_ENDINGS = insert(child_endings).from_select(
         now,
         jobs.c.error,
         jobs.c.result,
+        jobs.c.spending,
     ).join_from(_pair, jobs, jobs.c.id == _pair.c.job_id, isouter=True),
 )
 _ENDINGS_OF = (

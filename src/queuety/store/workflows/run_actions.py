@@ -74,8 +74,13 @@ def cancel(tx: Transaction, run_id: int) -> bool:
         return forced_cancel.cancel(tx, run_id, str(error))
 
 
-def retry(tx: Transaction, run_id: int) -> None:
-    _command(tx, run_id, pause_resume_retry.retry)
+def retry(tx: Transaction, run_id: int, max_cost_units: int | None = None) -> None:
+    def reopen(storage: RunStorage, run: Run) -> None:
+        pause_resume_retry.retry(storage, run)
+        if max_cost_units is not None:
+            DatabaseRunStorage.of(tx).rows.set_max_cost_units(run_id, max_cost_units)
+
+    _command(tx, run_id, reopen)
 
 
 def lock(tx: Transaction, run_id: int) -> Run:

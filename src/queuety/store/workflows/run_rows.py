@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 from sqlalchemy import Update, func, insert, select, update
 
 from queuety.model.errors import MissingKey, UnreadableRow
@@ -52,6 +53,7 @@ class RunRow(Struct):
     state: bytes | None  # as it is stored. A large one is read only if it is needed
     plain_state: bytes | None = None
     has_new_state: bool = False
+    has_new_plan: bool = False
     was_woken: bool = False  # so its time is stored anew, even if it had nothing to do
 
 
@@ -115,6 +117,14 @@ class LockedRuns:
             row.state, row.plain_state = self._tx.keyring.encrypt(state), state
             row.has_new_state, row.run.progress.state_digest = True, None
 
+    def set_max_cost_units(self, run_id: int, units: int) -> None:
+        run = (row := self.by_id[run_id]).run
+        run.plan = replace(run.plan, budgets=run.plan.budgets | {"cost_units": units})
+        row.stored_plan = json.encode(run.plan)
+        run.progress.plan_digest = digest_of(row.stored_plan)
+        self.state(run_id)  # which is written together with the plan
+        row.has_new_plan = row.has_new_state = True
+
     def write(self) -> None:
         updates: dict[Update, list[dict[str, object]]] = defaultdict(list)
         for row in self.by_id.values():
@@ -122,7 +132,7 @@ class LockedRuns:
             if values := self._changed(row):
                 statement, more = self._update_for(row)
                 updates[statement].append(values | more)
-            row.has_new_state = False
+            row.has_new_state = row.has_new_plan = False
         for statement, rows in updates.items():
             self._tx.engine.update_each(self._tx, statement, rows)
 
@@ -173,6 +183,8 @@ class LockedRuns:
         state = row.state or b""
         if self._tx.engine.rewrites_resized_rows and row.run.progress.plan_digest:
             return _SAVE_WITH_PLAN, {"state": state, "plan": padded_plan(row.stored_plan, state)}
+        if row.has_new_plan:
+            return _SAVE_WITH_PLAN, {"state": state, "plan": row.stored_plan}
         return _SAVE_WITH_STATE, {"state": state}
 
     def _changed(self, row: RunRow) -> dict[str, object] | None:

@@ -128,6 +128,9 @@ class DatabaseRunStorage:
             self._tx, [WebhookEvent("workflow.failed", run.plan.first_queue, data)]
         )
 
+    def has_jobs_to_start(self, run: Run) -> bool:
+        return owned_jobs.has_pending(self._tx, _STEPS, run.id)
+
     def reopen(self, run: Run) -> set[int] | None:
         active_step = run.progress.active_step
         jobs = owned_jobs.read(self._tx, _STEPS, run.id)

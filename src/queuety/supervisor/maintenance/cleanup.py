@@ -12,6 +12,7 @@ from queuety.store import repairs
 from queuety.store.db.database import Database, Work
 from queuety.store.jobs import manual_actions, unique_keys
 from queuety.store.limits import rate_events
+from queuety.store.output import removal
 from queuety.store.owners import cancel_and_wake, retention, webhooks
 from queuety.store.reports import metrics
 from queuety.store.steps import children
@@ -74,7 +75,20 @@ def purge(database: Database, older_than: float) -> int:
     purging = Purging(database, older_than)
     while (pause := purging.step()) and not purging.is_done:
         time.sleep(pause)
+    _remove_all_output(database)
     return purging.purged
+
+
+def remove_output(database: Database) -> float:
+    """One step of removing the streams and artifacts that nobody can find any more."""
+    began = time.monotonic()
+    has_more = database.read(removal.is_due) and database.write(removal.remove_page)
+    return rest_after(began) if has_more else _QUIET_SECONDS
+
+
+def _remove_all_output(database: Database) -> None:
+    while (pause := remove_output(database)) < _QUIET_SECONDS:
+        time.sleep(pause)
 
 
 def purge_rate_events(database: Database) -> float:
@@ -133,6 +147,7 @@ def repair(database: Database) -> None:
         if found := database.read(each.find):
             in_pages(database, each.apply, found, repairs.PAGE)
             log.warning("repaired: %s", each.describe(found))
+    _remove_all_output(database)
 
 
 def in_pages(

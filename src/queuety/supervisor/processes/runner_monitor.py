@@ -33,6 +33,7 @@ from queuety.runner.protocol import (
     StoreAnswered,
     Waiting,
     WantsPermit,
+    Wrote,
 )
 from queuety.runner.run_states import SentStates
 from queuety.runner.store_client import WAKES_AFTER_SECONDS
@@ -52,6 +53,8 @@ _REPORTING_SECONDS = 60.0  # for the app's log handlers, which may send mail
 _EXIT_SECONDS = 5.0  # for the app's stop hooks and exit handlers
 _WAITING_SECONDS = 1.0  # for which a job counts as waiting after it has said so
 _LONGEST_READ_DELAY = 0.045
+_STREAMING_SECONDS = 0.1  # for which a runner is expected to write again
+_LONGEST_WRITE_DELAY = 0.01
 _SLOW_START_SECONDS = 1.0
 _REPORTS_AT_ONCE = 200  # well within what a pipe holds
 
@@ -91,7 +94,7 @@ class RunnerMonitor(ABC):
         self._must_be_killed = False  # a job was interrupted at an arbitrary line
         self._kill_at = math.inf
         self._killed = False
-        self._last_call_at = -math.inf
+        self._last_call_at = self._last_write_at = -math.inf
         self._has_exited = False
         self._last_outcomes: list[Outcome] = []  # not reported until no descendant is left
         self._decided: dict[int, Outcome] = {}  # by ticket, while its failure is reported
@@ -118,10 +121,14 @@ class RunnerMonitor(ABC):
     @property
     def read_delay(self) -> float:
         """How long its reports may gather. Waking for each of many costs more than a quick job."""
-        if len(self.jobs) <= self._slots or self.process.filled_its_pipe:
+        now = time.monotonic()
+        # After a call, its next one will not wake us.
+        if self.process.filled_its_pipe or now - self._last_call_at < 2 * WAKES_AFTER_SECONDS:
             return 0.0
-        if time.monotonic() - self._last_call_at < 2 * WAKES_AFTER_SECONDS:
-            return 0.0  # its next call will not wake us
+        if now - self._last_write_at < _STREAMING_SECONDS:
+            return min(self._outbox.output.rest_left, _LONGEST_WRITE_DELAY)
+        if len(self.jobs) <= self._slots:
+            return 0.0
         lookahead = self._estimates.lookahead
         ahead = (len(self.jobs) - self._slots) * self._pace
         least = ahead / 4 if ahead > lookahead.low_water / 4 else 0.0
@@ -218,6 +225,9 @@ class RunnerMonitor(ABC):
             elif type(report) is Finished:
                 self._between_jobs_since = now
                 self._finish(report)
+            elif type(report) is Wrote:
+                self._last_write_at = now
+                self._outbox.output.add((report.job_id, report.claim), report.write)
             elif type(report) is CallsStore:
                 self._note_call(report, now)
             elif type(report) is Calling:

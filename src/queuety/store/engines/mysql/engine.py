@@ -66,6 +66,10 @@ _SECONDARY_INDEXES = {
     "queuety_signals.job_id": "queuety_signals_job",
     "queuety_children.job_id": "queuety_children_job",
     "queuety_child_endings.parent_id": "queuety_child_endings_parent",
+    "queuety_outputs.owner_id": "owner_id",
+    "queuety_chunks.output_id": "queuety_chunks_output",
+    "queuety_artifacts.output_id": "queuety_artifacts_output",
+    "queuety_artifact_parts.artifact_id": "queuety_artifact_parts_artifact",
 }
 
 # Plain utf8mb4_bin would take "a" and "a " for the same queue.

@@ -124,7 +124,7 @@ class PostgreSQL(ServerEngine):
         self.begin_write = [_begin("READ COMMITTED", _for_writing(self.timeout) | self._role)]
         self._is_for_worker = for_worker
         self._encoding = "utf-8"
-        self._channel = Channel()
+        self._channel, self._chunks_channel = Channel(), Channel()
         self._allows_two_phases = False
 
     def connect(self) -> TimeoutConnection:
@@ -319,6 +319,14 @@ class PostgreSQL(ServerEngine):
         elif not self._allows_two_phases:
             tx.cursor.execute(f"NOTIFY {self._channel.name}")
 
+    def announce_chunks(self, tx: StatementRunner) -> None:
+        tx.cursor.later(f"NOTIFY {self._chunks_channel.name}")
+
+    def watch_streams(self, changed: Callable[[], None], stop: Event) -> None:
+        with closing(self.connect()) as connection:
+            if connection.is_direct:
+                self._chunks_channel.listen(connection, None, changed, stop)
+
     def _watch_on(
         self, connection: TimeoutConnection, changed: Callable[[], None], stop: Event
     ) -> None:
@@ -366,6 +374,7 @@ class PostgreSQL(ServerEngine):
             cursor.later(";".join(_set("SESSION", lasting)))
         location = self.location(cursor)
         self._channel.name = database_wide(f"{self.prefix}jobs", location.schema)
+        self._chunks_channel.name = database_wide(f"{self.prefix}chunks", location.schema)
         self._note_own_location(location)
 
     def _location_on_node(self, cursor: Any) -> Location:

@@ -1,4 +1,4 @@
-"""Waking a PostgreSQL queue's idle workers, with NOTIFY and LISTEN."""
+"""Waking a PostgreSQL queue's idle workers and its streams' readers, with NOTIFY and LISTEN."""
 
 import selectors
 import time

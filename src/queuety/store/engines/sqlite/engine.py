@@ -285,6 +285,18 @@ class SQLite(Engine):
                         changed()
                         time.sleep(_QUIET_SECONDS)
 
+    def watch_streams(self, changed: Callable[[], None], stop: Event) -> None:
+        """With no connection to ask for the version, since a reader's process may fork."""
+        with closing(FileWrites(f"{self._path.resolve()}-wal")) as writes:
+            pause, slowest = _COMMIT_SECONDS, _WATCH_SECONDS[True]
+            while writes.are_reported and not stop.is_set():
+                if pause < slowest:
+                    changed()
+                if writes.wait(min(pause, slowest)):
+                    time.sleep(pause := _COMMIT_SECONDS)
+                else:
+                    pause = min(2 * pause, slowest)
+
     def _take_the_write_lock(self, cursor: Any) -> None:
         """At once, since a transaction that had only read would not wait for it."""
         try:

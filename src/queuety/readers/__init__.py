@@ -1,0 +1,1 @@
+"""Reading what jobs have emitted and saved, from any process."""

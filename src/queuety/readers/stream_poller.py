@@ -1,0 +1,133 @@
+"""One thread that polls for all of a process's readers of streams in one database."""
+
+import math
+import os
+import threading
+import time
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+
+from queuety.model.errors import DatabaseError
+from queuety.store.db.connection_pool import process_lock
+from queuety.store.db.database import Database
+from queuety.store.output.stream_pages import Page, Position, next_pages
+
+_QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.003, 0.1  # between polls that no change has called for
+_LINGER_SECONDS = 2.0  # with no reader
+_WATCH_AGAIN_SECONDS = 5.0
+# How many times its own length a poll must be paid for with rest, by whether it found anything.
+# So a busy database cannot keep this thread from the rest of the process.
+_REST_FACTOR = {True: 2, False: 8}
+_CREDIT_SECONDS = 0.1  # of rest that may be saved up
+
+_pollers: dict[Database, "_Poller"] = {}
+
+
+def ask(database: Database, position: Position) -> Future[Page]:
+    """It is done once the stream has grown or ended. Cancel it to stop waiting."""
+    page: Future[Page] = Future()
+    with process_lock():
+        poller = _pollers.get(database)
+        if not (poller and poller.pid == os.getpid() and poller.add(page, position)):
+            poller = _pollers[database] = _Poller(database)
+            poller.add(page, position)
+            threading.Thread(target=poller.run, name="queuety streams", daemon=True).start()
+    return page
+
+
+class _Poller:
+    def __init__(self, database: Database) -> None:
+        self.pid = os.getpid()
+        self._database = database
+        self._lock = threading.Lock()
+        self._waiting: dict[Future[Page], Position] = {}
+        self._caught_up: set[Position] = set()  # at the ends of their streams, in the latest poll
+        self._changed, self._stopped = threading.Event(), threading.Event()
+        self._is_watching = False
+        self._found_at = self._needed_at = self._rests_until = time.monotonic()
+        self._failing_since = math.inf
+
+    def add(self, page: Future[Page], position: Position) -> bool:
+        """False if it has stopped."""
+        with self._lock:
+            if not self._stopped.is_set():
+                self._waiting[page] = position
+                if position not in self._caught_up:
+                    self._changed.set()
+            return not self._stopped.is_set()
+
+    def run(self) -> None:
+        self._poll()  # first, since that creates the log of a SQLite file
+        threading.Thread(target=self._watch, name="queuety stream watch", daemon=True).start()
+        while not self._stopped.is_set():
+            if (rest := self._rests_until - time.monotonic()) > 0:
+                time.sleep(rest)
+            self._changed.wait(self._pause())
+            self._poll()
+        with process_lock():
+            if _pollers.get(self._database) is self:
+                del _pollers[self._database]
+
+    def _pause(self) -> float:
+        if self._is_watching or self._failing_since < math.inf:
+            return _SLOWEST_SECONDS
+        return min(_QUICKEST_SECONDS + (time.monotonic() - self._found_at) / 10, _SLOWEST_SECONDS)
+
+    def _poll(self) -> None:
+        began = time.monotonic()
+        with self._lock:
+            self._changed.clear()
+            self._caught_up = set()
+            self._waiting = {it: at for it, at in self._waiting.items() if not it.done()}
+            if asked := dict(self._waiting):
+                self._needed_at = began
+            elif began - self._needed_at > _LINGER_SECONDS:
+                self._stopped.set()
+        if asked:
+            has_found = self._answer(asked)
+            now = time.monotonic()
+            self._found_at = now if has_found else self._found_at
+            rest = min(_REST_FACTOR[has_found] * (now - began), _SLOWEST_SECONDS)
+            self._rests_until = max(self._rests_until, now - _CREDIT_SECONDS) + rest
+
+    def _answer(self, asked: dict[Future[Page], Position]) -> bool:
+        """Return whether any stream had grown or ended."""
+        try:
+            pages = self._database.read(next_pages, {*asked.values()})
+        except Exception as error:
+            self._failing_since = min(self._failing_since, now := time.monotonic())
+            may_pass = isinstance(error, DatabaseError) and not error.is_refusal
+            if not may_pass or now - self._failing_since > self._database.engine.timeout:
+                for future in asked:
+                    _settle(future, error)
+            return False
+        self._failing_since = math.inf
+        with self._lock:
+            self._caught_up = {it.next for it in pages.values() if it.next and not it.has_more}
+        news = {
+            it: pages.get(at) for it, at in asked.items() if at not in pages or pages[at].is_news
+        }
+        for future, page in news.items():
+            _settle(future, page or asked[future].owner.not_found())
+        return bool(news)
+
+    def _watch(self) -> None:
+        while not self._stopped.is_set():
+            with suppress(DatabaseError):  # which a poll will report
+                self._database.watch_streams(self._notice_change, self._stopped)
+                self._is_watching = False
+                return
+            self._is_watching = False
+            self._stopped.wait(_WATCH_AGAIN_SECONDS)
+
+    def _notice_change(self) -> None:
+        self._is_watching = True
+        self._changed.set()
+
+
+def _settle(future: Future[Page], answer: Page | Exception) -> None:
+    with suppress(InvalidStateError):  # its reader has left
+        if isinstance(answer, Exception):
+            future.set_exception(answer)
+        else:
+            future.set_result(answer)
