@@ -57,7 +57,8 @@ class Soak:
         deadline = time.monotonic() + self.options.seconds
         while not self._has_had_enough() and time.monotonic() < deadline:
             self._tick()
-            self.havoc.strike_if_due()
+            if not (self.options.spread and self._has_faults_to_spare()):
+                self.havoc.strike_if_due()
             if self.upgrade:
                 self.upgrade.step_if_due(self._progress())
         self.producer.stopping.set()
@@ -80,7 +81,7 @@ class Soak:
                 self.database,
                 durable,
                 self.runs,
-                self.producer.durable_ids,
+                self.producer,
                 was_frozen,
             ),
             *problems(
@@ -111,6 +112,11 @@ class Soak:
         has_every_kind = {fault.kind for fault in self.havoc.hits()} == set(self.havoc.kinds)
         is_upgrading = self.upgrade and not self.upgrade.is_over()
         return self._progress() == 1 and has_every_kind and not is_upgrading
+
+    def _has_faults_to_spare(self):
+        """Until there are enough jobs. From then on, more may be needed to have had every kind."""
+        share = len(self.runs.of_job) / self.options.jobs
+        return len(self.havoc.hits()) > share * self.options.hits and share < 1
 
     def _progress(self):
         """From 0 to 1, by the jobs or by the hits, whichever is behind."""
@@ -159,6 +165,7 @@ def main():
     parser.add_argument("--engine", action="append", choices=["sqlite", *SERVERS])
     parser.add_argument("--jobs", type=int, default=100_000, help="at least this many")
     parser.add_argument("--hits", type=int, default=100, help="faults that must hit a running job")
+    parser.add_argument("--spread", action="store_true", help="no more hits than that, evenly")
     parser.add_argument("--seconds", type=int, default=900, help="the limit for each database")
     parser.add_argument("--concurrency", type=int, default=1, help="each runner's slots")
     parser.add_argument("--seed", type=int, default=1)

@@ -6,6 +6,8 @@ import threading
 import time
 from contextlib import suppress
 
+from support.streams import Follower
+
 import queuety
 from soak import compositions
 from soak.flow import FlowJobs
@@ -30,6 +32,7 @@ class Producer(threading.Thread):
         self.acknowledged = set()
         self.run_ids, self.batch_ids = [], set()
         self.durable_ids = set()
+        self.followers = {}  # of some of those jobs' streams
         self.swallowed = []
         self.stopping = threading.Event()
         self._client = client
@@ -86,6 +89,8 @@ class Producer(threading.Thread):
         )
         handle = _insist(lambda: client.find_job(client.enqueue(job, unique=key, unique_for=600)))
         self.durable_ids.add(handle.id)
+        if seconds:
+            self.followers[handle.id] = Follower(handle)
         if is_signalled:
             time.sleep(chance.choice([0, 0, 0.03]))
             _insist(lambda: handle.signal("go", key="once"))

@@ -8,6 +8,7 @@ from queuety.model.batches import BatchCounts
 from queuety.model.limits.usage import Usage
 from queuety.store.flow import debounce, sequence_order
 from queuety.store.jobs import promotion, settlement
+from queuety.store.output.chunks import ChunkWriter
 from queuety.store.owners import cancel_and_wake
 from queuety.store.steps import calls
 from queuety.supervisor.maintenance.recovery import Recovery
@@ -39,6 +40,7 @@ def _forgetting_callbacks(count, terms, take_due_callbacks=BatchCounts.take_due_
 SABOTAGES = {
     "fencing": (settlement, "_still_claimed", _whatever_the_claim),
     "checkpoints": (calls, "_may_save", lambda job, call: True),
+    "discarding": (ChunkWriter, "discard", lambda self, output, sources: None),
     "recovery": (Recovery, "step", lambda self: 1.0),
     "keys": (promotion, "promote_due", _freeing_every_key),
     "order": (promotion, "promote_due", _freeing_every_dependent),

@@ -1,4 +1,4 @@
-"""The soak's job with steps, waits and children. The release has none of these."""
+"""The soak's job with steps, waits, children and output. The release has none of these."""
 
 import os
 import time
@@ -12,11 +12,21 @@ from soak.jobs import PATIENT, SUPERVISOR
 
 def _perform(name, seconds):
     """Return what tells this run of the step from any other."""
-    job = queuety.current_job().id
-    note("step", job=job, name=name, supervisor=SUPERVISOR)
+    job, mark = queuety.current_job(), f"{os.getpid()} {time.monotonic()}"
+    note("step", job=job.id, name=name, supervisor=SUPERVISOR)
+    job.emit(f"began {mark}")
+    job.spend(1)
     time.sleep(seconds)
-    note("end", job=job)
-    return f"{os.getpid()} {time.monotonic()}"
+    job.emit(f"ended {mark}")
+    note("end", job=job.id)
+    if name == "last":
+        job.save_artifact("report", report_for(mark))
+    return mark
+
+
+def report_for(mark):
+    """One in ten is stored in two parts."""
+    return mark.encode() * (30_000 if mark.endswith("7") else 1)
 
 
 @queuety.step
@@ -57,6 +67,8 @@ def durable(seconds: float, is_signalled: bool):
     own = queuety.current_job().id
     marks = {"first": _noted("first", perform("first", seconds)), "pay": _noted("pay", pay())}
     spawned = queuety.spawn(child.job(own, 0))
+    queuety.current_job().emit("sleeping")
+    queuety.current_job().spend(1000)
     queuety.sleep(0.05)
     tell()
     try:

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from support.streams import values_of
+
 PAYMENTS = "CREATE TABLE payments (job BIGINT, mark VARCHAR(50))"
 
 
@@ -9,8 +11,8 @@ def is_durable(job):
     return job.handler.startswith("soak.step_jobs.")
 
 
-def problems(client, database, jobs, runs, acknowledged, was_frozen):
-    for job_id in acknowledged - jobs.keys():
+def problems(client, database, jobs, runs, producer, was_frozen):
+    for job_id in producer.durable_ids - jobs.keys():
         yield f"lost: job {job_id}"
     by_parent, payments = defaultdict(list), defaultdict(list)
     for job_id, mark in database.execute("SELECT job, mark FROM payments"):
@@ -38,6 +40,8 @@ def problems(client, database, jobs, runs, acknowledged, was_frozen):
     for job in by_parent[None]:
         if job.status == "completed":
             yield from _of_a_job(job, by_parent[job.id], payments[job.id], runs)
+            children = [it for it in by_parent[job.id] if "number" in it.payload]
+            yield from _of_its_output(client, job, children, runs, producer.followers.get(job.id))
 
 
 def _of_a_job(job, dispatched, payments, runs):
@@ -51,3 +55,21 @@ def _of_a_job(job, dispatched, payments, runs):
     wanted = "signal" if job.payload["is_signalled"] else "timeout"
     if {mark for _, mark in runs.returned[job.id, "wait"]} != {wanted}:
         yield f"wrong answer: job {job.id} did not get its {wanted}"
+
+
+def _of_its_output(client, job, children, runs, follower):
+    from soak.step_jobs import report_for
+
+    def said_by(*names):
+        return [f"{it} {job.result[name]}" for name in names for it in ("began", "ended")]
+
+    handle, said = client.find_job(job.id), [*said_by("first", "pay"), "sleeping", *said_by("last")]
+    for values in [values_of(handle.stream()), *([follower.finish()] if follower else [])]:
+        if values != said:
+            yield f"wrong stream: job {job.id} has {job.result}, and its reader has {values}"
+    if handle.open_artifact("report").read() != report_for(job.result["last"]):
+        yield f"wrong artifact: job {job.id}"
+    # A step that was cut short may have spent, or died before that was stored.
+    started = sum(len(runs.of_step[job.id, it]) for it in ("first", "pay", "last"))
+    if not 3 <= job.spent - 1000 - sum(it.spent for it in children) <= started:
+        yield f"wrong spending: job {job.id} spent {job.spent} in {started} steps and {children}"
