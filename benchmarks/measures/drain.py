@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import closing
 
 from support.databases import connect
@@ -29,6 +30,8 @@ from trials import (
 
 FIRST, LAST = -1, -2
 PROCESS_COUNTS = (1, 2, 4)
+
+Measure = Callable[..., Figures]
 
 
 def drain(app: App, jobs: int, processes: int) -> Figures:
@@ -61,6 +64,24 @@ def analyse() -> None:
     if (url := os.environ["BENCH_URL"]).startswith("postgres"):
         with closing(connect(url, autocommit=True)) as connection:
             connection.execute("ANALYZE")
+
+
+def compare_drains(
+    bench: Bench, ways: dict[str, Measure], costly: Measure, feature: str, target: float
+) -> None:
+    """What a feature costs. There are two ways to drain, and the `costly` one has the feature."""
+    measures = ways.values()
+    (usual,) = (way for way in measures if way is not costly)
+    found = bench.medians(
+        {(it, way): (it, way, bench.sized(it.backlog), 2) for it in OURS for way in measures}
+    )
+    report.table(
+        ["Jobs a second", *ways],
+        ([it, *(f"{found[it, way]['rate']:,.0f}" for way in measures)] for it in OURS),
+    )
+    for it in OURS:
+        share = found[it, costly]["rate"] / found[it, usual]["rate"]
+        report.at_least(f"the rate with {feature} on {it.store}", share, target, "{:.0%}")
 
 
 def run(bench: Bench) -> None:

@@ -5,9 +5,8 @@ import os
 import queuety
 from queuety.model.encryption import new_key
 
-import report
-from measures.drain import drain
-from trials import OURS, App, Bench, Figures
+from measures.drain import compare_drains, drain
+from trials import App, Bench, Figures
 
 
 def encrypted(app: App, jobs: int, processes: int) -> Figures:
@@ -20,14 +19,5 @@ def encrypted(app: App, jobs: int, processes: int) -> Figures:
 
 
 def run(bench: Bench) -> None:
-    ways = (drain, encrypted)
-    found = bench.medians(
-        {(it, way): (it, way, bench.sized(it.backlog), 2) for it in OURS for way in ways}
-    )
-    report.table(
-        ["Jobs a second", "Plain", "Encrypted"],
-        ([it, *(f"{found[it, way]['rate']:,.0f}" for way in ways)] for it in OURS),
-    )
-    for it in OURS:
-        share = found[it, encrypted]["rate"] / found[it, drain]["rate"]
-        report.at_least(f"the rate with encryption on {it.store}", share, 0.7, "{:.0%}")
+    ways = {"Plain": drain, "Encrypted": encrypted}
+    compare_drains(bench, ways, costly=encrypted, feature="encryption", target=0.7)
