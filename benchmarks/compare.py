@@ -19,6 +19,7 @@ from measures import (
     limited,
     metering,
     migration,
+    output,
     steps,
     waiting,
     work,
@@ -31,7 +32,7 @@ PARTS = {
     part.__name__.removeprefix("measures."): part
     for part in (
         *(limited, flow, drain, metering, encryption, dispatch, latency, work, waiting, footprint),
-        *(blocked, kinds, steps, workflows, growth, dashboard, migration),
+        *(blocked, kinds, steps, output, workflows, growth, dashboard, migration),
     )
 }
 

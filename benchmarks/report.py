@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from trials import OURS, System
+from trials import OURS, Figures, System
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -11,6 +11,21 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in [header, ["---"] * len(header), *rows]:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     print()
+
+
+def against_baselines(
+    title: str, found: Mapping[str, Figures], *rows: tuple[str, str, str, str | None]
+) -> None:
+    """A row has a label, a format, its figure's name, and that of any figure to divide it by."""
+
+    def cell(figures: Figures, form: str, name: str, baseline: str | None) -> str:
+        ratio = f" ({figures[name] / figures[baseline]:.2f}x)" if baseline else ""
+        return form.format(figures[name]) + ratio
+
+    table(
+        [title, *found],
+        ([label, *(cell(it, *row) for it in found.values())] for label, *row in rows),
+    )
 
 
 def at_least(what: str, measured: float, target: float, form: str = "{:.2f}x") -> None:
