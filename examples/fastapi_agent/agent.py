@@ -1,11 +1,13 @@
 """An agent's loop, as one job. It survives a crash, waits for a person and keeps to a budget."""
 
+from collections.abc import Callable
+
 import model
 
 import queuety
 from queuety import aio, current_job
 
-TOOLS = {
+TOOLS: dict[str, Callable[[str], str]] = {
     "search": lambda query: f"3 articles about {query}",
     "send_mail": lambda subject: f"sent '{subject}' to the buyers",
 }
