@@ -22,6 +22,7 @@ exclude_patterns = [".*", "build"]
 myst_heading_anchors = 4
 default_role = "code"  # for the single backticks in docstrings
 
+autodoc_mock_imports = ["sentry_sdk"]  # which the extra [docs] does not install
 autodoc_member_order = "bysource"
 autodoc_default_options = {
     "members": True,
