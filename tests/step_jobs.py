@@ -277,8 +277,21 @@ def parent_of_held():
 
 
 @queuety.task(queue="early")
+def spender():
+    queuety.current_job().spend(2)
+
+
+@queuety.task(queue="early")
 def with_every_row():
-    """It stops with a checkpoint, a wait, a child that has ended and one that has not."""
+    """It stops with a checkpoint, output, a wait, a child that has ended and one that has not."""
+    job = queuety.current_job()
+    job.emit("text")
+    job.spend(1)
+    job.save_artifact("file", b"bytes")
     add_one(1)
-    children = [square.with_options(queue="early").job(2), napper.with_options(queue="early").job()]
-    return [queuety.gather(children), queuety.wait_for_signal("go").data]
+    children = [spender.job(), napper.with_options(queue="early").job()]
+    results = queuety.gather(children)
+    job.emit("more")
+    job.spend(1)
+    job.save_artifact("file", b"other bytes")
+    return [results, queuety.wait_for_signal("go").data]

@@ -2,7 +2,7 @@
 
 import random
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 import composed_jobs as steps
@@ -22,6 +22,7 @@ from queuety.store.migrations import (
     m002_workers_and_cancellations,
     m003_flow_control,
     m005_steps,
+    m006_output,
 )
 from queuety.store.sql import tables
 from queuety.supervisor.maintenance import recovery
@@ -38,6 +39,7 @@ TABLES = {
     if isinstance(it, tables.TableClause) and it not in (tables.schema, tables.hash_secrets)
 }
 KEY_LENGTHS = {"queuety_run_parts": 3, "queuety_dependencies": 2, "queuety_children": 2}
+OUTPUTS_OWNER = ("queuety_outputs", "owner_id")
 COLUMNS = [(table, it) for table, columns in TABLES.items() for it in columns if it != "id"]
 
 BYTES = [
@@ -80,7 +82,9 @@ def declared(table, column):
         ("queuety_unique_keys", "kept_until", "BIGINT", ""),
         ("queuety_jobs", "step_flags", "SMALLINT", ""),
         ("queuety_jobs", "current_wait", "{bytes}", ""),
+        *((it.table, it.name, it.type, "") for it in m006_output.STEPS[1:]),
     ]
+    later += m006_output.STEPS[0].statements(Reader)
     later += m005_steps.STEPS[0].statements(Reader)
     later += m003_flow_control.STEPS[0].statements(Reader)
     later += m002_workers_and_cancellations.STEPS[-1].statements(Reader)
@@ -189,7 +193,8 @@ class Scene:
                 cursor.executemany(
                     f"INSERT INTO {name} ({', '.join(TABLES[name])}) VALUES ({marks})", rows
                 )
-            for found in victims[:1] if is_keyed and column in key else victims:
+            is_unique = (is_keyed and column in key) or (table, column) == OUTPUTS_OWNER
+            for found in victims[:1] if is_unique else victims:
                 cursor.execute(
                     f"UPDATE {table} SET {column} = {mark} WHERE {where}", (value, *found)
                 )
@@ -210,6 +215,7 @@ class Scene:
         assert {queuety.find_workflow(it).status for it in self.other.runs} == {"completed"}
         assert queuety.list_jobs(handler="sample_jobs.nothing", status="completed")
         assert len(queuety.list_jobs(queue="hooks", search="sample_jobs.record", limit=20)) >= 8
+        self._read_output()
         self._run("doctor", may_fail=True)
         self._web.page("/")
         for run_id in self.victim.runs:
@@ -218,6 +224,17 @@ class Scene:
         for job_id in self.victim.jobs:
             queuety.delete(job_id)
         self._run("purge", "--older-than", 0)
+
+    def _read_output(self):
+        durable = queuety.find_job(self.other.jobs[1])
+        assert [it.value for it in durable.stream()] == ["text", "more"]
+        assert durable.open_artifact("file").read() == b"other bytes"
+        with suppress(queuety.NotFound, queuety.JobStateError):
+            victim = queuety.find_job(self.victim.jobs[1])
+            victim.artifacts()
+            if victim.record().finished_at:
+                list(victim.stream())
+            victim.open_artifact("file").read()
 
     def _look(self):
         for command in (

@@ -107,3 +107,19 @@ def test_a_released_worker_runs_no_job_that_has_saved_a_step_and_no_child(sqlite
     sqlite.execute(f"UPDATE queuety_jobs SET available_at = 0 WHERE id = {child}")
     queuety.drain()
     assert (parent.record().status, labels("ran")) == ("completed", ["plain"])
+
+
+def test_nor_does_it_run_a_job_that_has_a_cap_or_chunks_to_discard(sqlite, release):
+    streamed = emits_and_fails.enqueue()
+    queuety.drain()
+    capped = app.plain.with_options(max_spend=5).enqueue(1)
+    sqlite.execute("UPDATE queuety_jobs SET available_at = 0")
+    release.queuety("drain", "--workers", 1, app=APP).succeed()
+    assert release.queuety("list").succeed().count("needs queuety") >= 2
+    assert (labels("ran"), capped.record().attempts, streamed.record().attempts) == ([], 0, 1)
+
+
+@queuety.task(backoff=60)
+def emits_and_fails():
+    queuety.current_job().emit("half")
+    raise RuntimeError

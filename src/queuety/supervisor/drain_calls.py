@@ -10,6 +10,7 @@ from queuety.model.steps.store_calls import StoreAnswer, StoreCall
 from queuety.store.db.database import Database
 from queuety.store.steps import calls
 from queuety.submit.poller import Poller
+from queuety.supervisor.bad_rows import BadRows
 from queuety.supervisor.pending_output import PendingOutput
 
 _WRITE_SECONDS = 0.005
@@ -20,6 +21,7 @@ class DrainCalls:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._bad_rows = BadRows(database)
         self._borrowed = database.borrowed_connection()
         self._output, self._output_lock = PendingOutput(), threading.Lock()
         self._storing = threading.Lock()
@@ -51,7 +53,7 @@ class DrainCalls:
             if not (all_calls := writes + awaited):
                 return []
             if self._borrowed is None:
-                answers = self._database.write(calls.serve_all, all_calls)
+                answers = self._bad_rows.write(calls.serve_all, all_calls)
             else:
                 answers = self._database.write_on(self._borrowed, calls.serve_all, all_calls)
             with self._output_lock:

@@ -68,6 +68,26 @@ def misuses(how: str) -> None:
         rename(Order(pk=1)) if how == "step" else queuety.sleep(1)
 
 
+@queuety.step(transaction=True)
+def report(label: str) -> None:
+    job = queuety.current_job()
+    job.emit("reporting")
+    job.spend(1)
+    job.save_artifact("report", bytes(1_200_000))
+    place(label)
+
+
+@queuety.task(backoff=0)
+def imports() -> None:
+    job = queuety.current_job()
+    report("a")
+    with transaction.atomic():
+        Order.objects.create(label="b")
+        for _ in range(5):
+            job.emit("x" * 500_000)
+        job.save_artifact("log", b"imported")
+
+
 class Steps:
     def setUp(self):
         tries.clear()
@@ -100,6 +120,14 @@ class Steps:
         assert all("cannot be saved inside a transaction" in it for it in errors[:2]), errors
         assert "marked for rollback" in errors[2], errors
         assert not any(it.status == "completed" for each in handles for it in each.steps())
+
+    def test_output_is_written_in_a_steps_transaction_and_in_the_jobs_own(self):
+        handle = imports.enqueue()
+        queuety.drain()
+        chunks = [(it.discard_after, (it.value or "")[:9]) for it in handle.stream()]
+        assert chunks == [(0, ""), (None, "reporting"), *[(None, "x" * 9)] * 5], chunks
+        sizes = [(it.name, it.size) for it in handle.artifacts()]
+        assert (sizes, handle.record().spent) == ([("log", 8), ("report", 1_200_000)], 2)
 
     def test_under_eager(self):
         tries.append("a")
