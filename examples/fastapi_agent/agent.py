@@ -44,7 +44,7 @@ async def research(topic: str) -> None:
             result = "the user said no"
         else:
             result = await call_tool(reply.tool, reply.argument)
-        current_job().emit({"text": f"\n[{reply.tool}: {result}]\n"})  # a replay skips this
+        current_job().emit({"text": f"\n[{reply.tool}: {result}]\n"})  # no replay doubles this
         history += [reply.text, result]
     report = "\n\n".join([*history, reply.text])
     await current_job().asave_artifact("report.md", report.encode(), "text/markdown")
