@@ -12,7 +12,7 @@ import queuety.store as store
 from queuety.builders.signals import new_signal
 from queuety.client import Queuety
 from queuety.model import validators
-from queuety.model.errors import JobNotFound, JobStateError, PayloadError
+from queuety.model.errors import JobNotFound, JobStateError, OptionError, PayloadError
 from queuety.model.jobs.states import JobStatus, State
 from queuety.model.output.spending import cap
 from queuety.model.text import plural
@@ -40,7 +40,11 @@ def retry_job(
         if (live := store.jobs.manual_actions.retry(tx, job_id, new_cap)) != job_id:
             duplicate = f"its duplicate, job {live}, is live"
             raise JobStateError(f"job {job_id} was not retried: {duplicate}")
-        return f"job {job_id} is pending again"
+        if new_cap is None:
+            return f"job {job_id} is pending again"
+        (job,) = store.reports.job_records.summaries(tx, [job_id])
+        require_enough(f"job {job_id}", "max_spend", new_cap, job.spent)
+        return f"job {job_id} is pending again, and has spent {job.spent:,} of {new_cap:,}"
 
     new_cap = validators.optional("max_spend", cap, max_spend)
     return _change(client, check, retry)
@@ -162,6 +166,9 @@ def retry_run(
     client: Queuety, run_id: int, check: Check = None, max_cost_units: int | None = None
 ) -> str:
     def retry(tx: "Transaction") -> str:
+        if units is not None:
+            spent = store.workflows.run_actions.lock(tx, run_id).progress.used.get("cost_units", 0)
+            require_enough(f"run {run_id}", "max_cost_units", units, spent)
         store.workflows.run_actions.retry(tx, run_id, units)
         return _after(tx, run_id, "retried")
 
@@ -171,6 +178,15 @@ def retry_run(
     if (run := client.find_workflow(run_id)).status is WorkflowStatus.FAILED:
         raise JobStateError(f"run {run_id} failed again at once: {run.error}")
     return said
+
+
+def require_enough(which: str, option: str, new_cap: float, spent: float) -> None:
+    """A person may take the new cap for an amount that is added to the old one."""
+    if new_cap < spent:
+        raise OptionError(
+            f"{which} has already spent {spent:,}, so {option} must be at least that, "
+            f"not {new_cap:,}"
+        )
 
 
 def described(run: "RunRecord") -> str:

@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from queuety.cli import (
+    artifacts,
     batches,
     budgets,
     change_jobs,
@@ -18,6 +19,7 @@ from queuety.cli import (
     metrics,
     schedules,
     show_jobs,
+    streams,
     web,
     webhooks,
     work,
@@ -35,7 +37,7 @@ def commands() -> None:
 
 for module in (
     *(work, dispatch, show_jobs, change_jobs, budgets, schedules, batches, workflows),
-    *(health, log, metrics, webhooks, keys, web),
+    *(streams, artifacts, health, log, metrics, webhooks, keys, web),
 ):
     for command in module.COMMANDS:
         commands.add_command(command)

@@ -14,9 +14,10 @@ from queuety.submit.job_specs import job_id_of
 
 @client_command("retry")
 @job_id_argument
-def retry(job_id: int) -> None:
+@click.option("--max-spend", type=float, metavar="N", help="Give it this cap on spending instead.")
+def retry(job_id: int, max_spend: float | None) -> None:
     """Make a buried job pending again."""
-    click.echo(admin.retry_job(client, job_id))
+    click.echo(admin.retry_job(client, job_id, max_spend=max_spend))
 
 
 @client_command("retry-buried")

@@ -35,6 +35,7 @@ _ESCAPED_SIZE = 6  # a line may spell each character of a payload as \uXXXX
 @click.option("--queue", metavar="NAME")
 @click.option("--priority", metavar="low|normal|high|urgent")
 @click.option("--delay", type=float, metavar="SECONDS")
+@click.option("--max-spend", type=float, metavar="N", help="Bury it once it has spent more.")
 @click.option("--metadata", metavar="JSON", help="An object to keep with the job.")
 @format_option
 def dispatch(

@@ -22,7 +22,7 @@ _TIMES = ("mean_duration", "p95_duration", "mean_wait", "p95_wait")
 )
 @format_option
 def metrics(window: str, style: str) -> None:
-    """Show by handler how many jobs completed, failed and expired, and how long they took."""
+    """Show by handler how many jobs ended and how, how long they took, and what they spent."""
     seconds = validators.checked("--window", interval, window)
     found = client.metrics(seconds).values()
     rows = [_rounded(it) if style == "table" else fields_of(it) for it in found]

@@ -18,6 +18,7 @@ from queuety.settings import process_settings
 Callback = Callable[..., None]
 
 job_id_argument = click.argument("job_id", metavar="ID", type=int)
+run_id_argument = click.argument("run_id", metavar="ID", type=int)
 limit_option = click.option(
     "--limit", type=click.IntRange(1, validators.MAX_COUNT), default=50, help="[default: 50]"
 )

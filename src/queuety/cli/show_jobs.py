@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 import click
 
 import queuety.store as store
+from queuety.cli import artifacts
 from queuety.cli.flow_status import FlowStatus
 from queuety.cli.output import (
     AtLeast,
@@ -27,6 +28,7 @@ from queuety.definitions.definition import Definition
 from queuety.model import validators
 from queuety.model.jobs.records import JobRecord
 from queuety.model.options import NO_OPTIONS, resolve
+from queuety.model.output.owners import OutputOwner
 from queuety.model.text import one_line, printable, shortened, span
 from queuety.submit.job_specs import job_id_of
 
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     from queuety.store.db.transaction import Transaction
 
 _FIELDS = [field.name for field in dataclasses.fields(JobRecord)]
-_EMPTY = ("depends_on", "metadata", "children")  # for most jobs
+_EMPTY = ("depends_on", "metadata", "children", "has_stream")  # for most jobs
 _STATUSES = ["pending", "processing", "completed", "buried", "cancelled"]
 
 
@@ -92,7 +94,7 @@ def list_jobs(before: int | None, limit: int, style: str, **filters: str | None)
 @job_id_argument
 @format_option
 def inspect(job_id: int, style: str) -> None:
-    """Show a job, with its steps and the traceback of each failed attempt."""
+    """Show a job, with its steps, its artifacts and the traceback of each failed attempt."""
     details = client._open().read(store.reports.job_records.get_details, job_id_of(job_id))
     job, worker, will_be, needs_worker, *_ = details
     row = fields_of(job) | {
@@ -106,6 +108,7 @@ def inspect(job_id: int, style: str) -> None:
         row["waiting_for"] = ", and for ".join(filter(None, reasons))
     row |= {name: getattr(details, name) for name in ("fair_key", "sequence", "expires_at")}
     row |= client._open().read(_family_and_steps, job.id, style)
+    row |= client._open().read(_output, job.id)
     if style == "json":
         print_json(row)
     elif style == "csv":
@@ -131,6 +134,14 @@ def _family_and_steps(tx: "Transaction", job_id: int, style: str) -> dict[str, o
         "parent": records.parent_of(tx, job_id),
         "children": records.children_of(tx, job_id, everything),
         "steps": [fields_of(it) for it in steps.records],
+    }
+
+
+def _output(tx: "Transaction", job_id: int) -> dict[str, object]:
+    owner = OutputOwner("job", job_id)
+    return {
+        "has_stream": store.reports.stream_tails.has_stream(tx, owner),
+        "artifacts": [fields_of(it) for it in store.output.artifact_records.listed(tx, owner)],
     }
 
 
@@ -169,9 +180,11 @@ def _summary(job: JobRecord) -> dict[str, object]:
 
 
 def _print_job(job: JobRecord, row: Row) -> None:
-    for name, value in row.items():
+    cap = "" if job.max_spend is None else f" of {job.max_spend:,}"
+    spending = {"spent": f"{job.spent:,}{cap}" if job.spent or cap else None, "max_spend": None}
+    for name, value in {**row, **spending}.items():
         if (
-            name not in ("failures", "steps")
+            name not in ("failures", "steps", "artifacts")
             and value is not None
             and (name not in _EMPTY or value)
         ):
@@ -181,6 +194,11 @@ def _print_job(job: JobRecord, row: Row) -> None:
         click.echo()
         columns = ["name", "status", "started_at", "finished_at", "note"]
         print_table([{**it, "note": _step_note(it)} for it in steps], columns)
+    if saved := cast(list[Row], row["artifacts"]):
+        click.echo()
+        print_table(
+            [{**it, "artifact": it["name"]} for it in saved], ["artifact", *artifacts.COLUMNS[1:]]
+        )
     for failure in job.failures:
         detail = failure.traceback.rstrip() or f"{failure.type_name}: {failure.message}"
         click.echo(f"\nattempt {failure.attempt} failed at {as_text(failure.failed_at)}")

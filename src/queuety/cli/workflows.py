@@ -5,16 +5,15 @@ from typing import Any
 import click
 
 import queuety.admin as admin
+from queuety.cli import artifacts, streams
 from queuety.cli.output import fields_of, format_option, print_one, print_rows, say
-from queuety.cli.shared_flags import client_command, limit_option
+from queuety.cli.shared_flags import client_command, limit_option, run_id_argument
 from queuety.default_client import default_client as client
 from queuety.model.text import shortened
 from queuety.model.workflows.runs import WorkflowStatus
 
 _LISTED = ["id", "name", "status", "current_step", "waiting_for", "error", "parent_id"]
 _LISTED += ["created_at", "finished_at"]
-
-_id_argument = click.argument("run_id", metavar="ID", type=int)
 
 
 @client_command("list")
@@ -43,7 +42,7 @@ def list_runs(
 
 
 @client_command("status")
-@_id_argument
+@run_id_argument
 @format_option
 def status(run_id: int, style: str) -> None:
     """Show a run, with its state and what it has used of its budgets."""
@@ -54,7 +53,7 @@ def status(run_id: int, style: str) -> None:
 
 
 @client_command("timeline")
-@_id_argument
+@run_id_argument
 @format_option
 def timeline(run_id: int, style: str) -> None:
     """Show all that has happened to a run."""
@@ -63,7 +62,7 @@ def timeline(run_id: int, style: str) -> None:
 
 
 @client_command("signal")
-@_id_argument
+@run_id_argument
 @click.argument("name")
 @click.option("--data", metavar="JSON")
 @click.option("--key", help="Ignore a repeat of this signal with the same key.")
@@ -75,31 +74,32 @@ def signal(run_id: int, name: str, data: str | None, key: str | None, wait_id: s
 
 
 @client_command("pause")
-@_id_argument
+@run_id_argument
 def pause(run_id: int) -> None:
     """Start none of a run's jobs."""
     say(admin.set_run_status(client, run_id, "paused"))
 
 
 @client_command("resume")
-@_id_argument
+@run_id_argument
 def resume(run_id: int) -> None:
     """Let a paused run go on."""
     say(admin.set_run_status(client, run_id, "resumed"))
 
 
 @client_command("cancel")
-@_id_argument
+@run_id_argument
 def cancel(run_id: int) -> None:
     """Stop a run, and compensate its steps."""
     say(admin.set_run_status(client, run_id, "cancelled"))
 
 
 @client_command("retry")
-@_id_argument
-def retry(run_id: int) -> None:
+@run_id_argument
+@click.option("--max-cost-units", type=int, metavar="N", help="Give it this budget instead.")
+def retry(run_id: int, max_cost_units: int | None) -> None:
     """Have a failed run go on from the step that failed."""
-    say(admin.retry_run(client, run_id))
+    say(admin.retry_run(client, run_id, max_cost_units=max_cost_units))
 
 
 def _usage(budget: str, it: dict[str, int | None]) -> str:
@@ -108,7 +108,18 @@ def _usage(budget: str, it: dict[str, int | None]) -> str:
 
 workflow = click.Group(
     "workflow",
-    [list_runs, status, timeline, signal, pause, resume, cancel, retry],
+    [
+        list_runs,
+        status,
+        timeline,
+        signal,
+        pause,
+        resume,
+        cancel,
+        retry,
+        streams.of_run,
+        artifacts.of_run,
+    ],
     help="List, inspect and control workflows' runs.",
 )
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         metrics,
         queue_stats,
         step_records,
+        stream_tails,
         worker_records,
     )
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
         "metrics",
         "queue_stats",
         "step_records",
+        "stream_tails",
         "worker_records",
     ]
 else:
