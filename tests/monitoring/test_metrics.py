@@ -3,6 +3,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from output_jobs import spends
 from prometheus_client.parser import text_string_to_metric_families
 from sample_jobs import Fail, crash, nap, nothing, record, refuse
 from support.events import until
@@ -124,3 +125,18 @@ def test_prometheus_gets_counters_that_outlive_the_jobs_and_the_queues_gauges(we
         }.items()
     )
     assert 86400 <= found["queue_oldest_wait_seconds", queue] < 86460
+
+
+def test_spending_is_counted_by_handler_for_the_command_and_for_prometheus(web, cli):
+    queuety.batch([spends.job(0.1)] * 3 + [spends.job(2, fails=True), nothing.job()])
+    queuety.drain()
+    table = [line.split() for line in cli("metrics").out.splitlines()]
+    assert [it[-1] for it in table] == ["spent", "2.3", "0"]
+    queuety.purge(older_than=0)
+    families = text_string_to_metric_families(web.page("/metrics").html)
+    (spent,) = [it for it in families if it.name == "queuety_spent_units"]
+    assert spent.type == "counter"
+    assert {it.labels["handler"]: it.value for it in spent.samples} == {
+        "output_jobs.spends": 2.3,
+        "sample_jobs.nothing": 0,
+    }

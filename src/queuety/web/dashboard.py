@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
@@ -14,6 +14,7 @@ from queuety.default_client import default_client
 from queuety.model import validators
 from queuety.model.errors import OptionError
 from queuety.web.access_control import ADDED_HEADERS, AccessCheck, Authorize
+from queuety.web.downloads import Download
 from queuety.web.request_params import LONGEST_FORM
 from queuety.web.site import HEADERS, Site
 
@@ -58,6 +59,10 @@ class Dashboard:
         site = Site(self._client, root, is_read_only=self._is_read_only)
         fields = await _form(request) if request.method == "POST" else request.scope["query_string"]
         answer = await run_in_threadpool(site.answer, request.method, path, fields)
+        if isinstance(answer, Download):
+            # As added headers, since those alone replace the ones that every page has.
+            request.scope[ADDED_HEADERS] = request.scope.get(ADDED_HEADERS, {}) | answer.headers
+            return StreamingResponse(answer.parts)
         return Response(answer.body, answer.status, media_type=answer.media_type)
 
 

@@ -38,13 +38,14 @@ def exposition(tx: Transaction, *, exact: bool) -> bytes:
 
 
 def _of_handlers(totals: Rollup) -> Iterator[Metric]:
-    completed, failed, buried, expired = counters = [
+    completed, failed, buried, expired, spent = counters = [
         CounterMetricFamily(f"queuety_{name}", about, labels=["handler"])
         for name, about in (
             ("jobs_completed", "Jobs that have completed."),
             ("attempts_failed", "Attempts that have failed."),
             ("jobs_buried", "Times that a job was buried."),
             ("jobs_expired", "Jobs that were cancelled because they expired."),
+            ("spent_units", "What jobs have reported with spend()."),
         )
     ]
     durations, waits = histograms = [
@@ -59,6 +60,7 @@ def _of_handlers(totals: Rollup) -> Iterator[Metric]:
         failed.add_metric([name], it.failed)
         buried.add_metric([name], it.buried)
         expired.add_metric([name], totals.expired.get(name, 0))
+        spent.add_metric([name], float(totals.spent.get(name, 0)))
         durations.add_metric([name], _buckets(it.durations), it.durations.total)
         waits.add_metric([name], _buckets(it.waits), it.waits.total)
     yield from (*counters, *histograms)

@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 from queuety.client import Queuety
 from queuety.model import errors
+from queuety.model.output.owners import OutputOwner
 from queuety.model.text import without_passwords
 from queuety.model.times import from_stored
 from queuety.store.db.transaction import Transaction
-from queuety.web import prometheus
+from queuety.web import downloads, prometheus
 from queuety.web.actions import bulk, single
 from queuety.web.actions.confirmation import Unconfirmed
-from queuety.web.pages import batches, buried, jobs, overview, schedules, workflows
+from queuety.web.downloads import Download
+from queuety.web.pages import batches, buried, jobs, output, overview, schedules, workflows
 from queuety.web.rendering import render
 from queuety.web.request_params import Facts, RequestParams
 
@@ -57,6 +59,8 @@ _ACTIONS: dict[str, Action] = {
     "/workflows/{run}/retry": single.retry_run,
     "/workflows/{run}/cancel": single.cancel_run,
 }
+_STREAMS = ("/jobs/{job}/stream", "/workflows/{run}/stream")
+_ARTIFACTS = ("/jobs/{job}/artifact", "/workflows/{run}/artifact")  # the name is in the query
 _STATUSES = {errors.NotFound: 404, errors.JobStateError: 409, errors.DatabaseError: 503}
 _STATIC = {f"/static/{it.name}": it for it in Path(__file__).with_name("static").iterdir()}
 _SOURCES = "; ".join(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect"))
@@ -88,17 +92,21 @@ class Site:
         self._is_read_only = is_read_only
         self._admin_url = admin_url
 
-    def answer(self, method: str, path: str, fields: bytes) -> Answer:
+    def answer(self, method: str, path: str, fields: bytes) -> Answer | Download:
         """`fields` is the form of a POST, and otherwise the query."""
         try:
             if method == "POST" and (found := _route_in(_ACTIONS, path)):
                 return self._act(found[0], RequestParams.of(fields, found[1]))
             if method in ("GET", "HEAD") and (answer := self._get(path, fields)):
                 return answer
+            if method in ("GET", "HEAD") and (found := _route_in(_ARTIFACTS, path)):
+                owner, name = _owner(found[1]), RequestParams.of(fields, {}).text("name")
+                database = self._client._open()
+                return downloads.of_artifact(database, owner, name, has_body=method == "GET")
         except errors.QueuetyError as error:
             status = next((_STATUSES[it] for it in _STATUSES if isinstance(error, it)), 400)
             return self._say(without_passwords(str(error)), status)
-        if _route_in([*_PAGES, *_ACTIONS, *_STATIC, "/metrics"], path):
+        if _route_in([*_PAGES, *_ACTIONS, *_STREAMS, *_ARTIFACTS, *_STATIC, "/metrics"], path):
             return self._say("this address does not take that kind of request", 405)
         return self._say("there is no such page", 404)
 
@@ -109,6 +117,10 @@ class Site:
             exact = bool(RequestParams.of(query, {}).text("exact"))
             text = self._client._open().read(prometheus.exposition, exact=exact)
             return Answer(text, 200, prometheus.MEDIA_TYPE)
+        if found := _route_in(_STREAMS, path):
+            after = RequestParams.of(query, {}).number("after", 0)
+            update = self._client._open().read(output.stream_update, _owner(found[1]), after)
+            return Answer(update, 200, "application/json")
         if not (found := _route_in(_PAGES, path)):
             return None
         (template, page), params = _PAGES[found[0]], RequestParams.of(query, found[1])
@@ -137,6 +149,13 @@ class Site:
     def _render(self, template: str, facts: Facts, status: int) -> Answer:
         facts = facts | {"is_read_only": self._is_read_only, "admin_url": self._admin_url}
         return Answer(render(self._root, template, facts).encode(), status)
+
+
+def _owner(from_path: dict[str, str]) -> OutputOwner:
+    number = RequestParams.of(b"", from_path).number
+    if "job" in from_path:
+        return OutputOwner("job", number("job"))
+    return OutputOwner("run", number("run"))
 
 
 def _route_in(routes: Iterable[str], path: str) -> tuple[str, dict[str, str]] | None:

@@ -2,6 +2,7 @@
 
 from io import StringIO
 
+from asgiref.sync import sync_to_async
 from django.contrib import admin
 from django.contrib.auth.models import Permission, User
 from django.core.management import call_command
@@ -19,6 +20,21 @@ PAUSE = "/ops/jobs/queues/pause", {"queue": "default"}
 OWN_PAGE = {"origin": "http://testserver"}
 
 
+REPORT = bytes(range(256)) * 5000  # of several parts
+
+
+@queuety.task
+def write_report():
+    queuety.current_job().emit("writing")
+    queuety.current_job().save_artifact("a/č.html", REPORT)
+
+
+def report_page():
+    job_id = write_report.enqueue().id
+    queuety.drain()
+    return f"/ops/jobs/jobs/{job_id}"
+
+
 def user(*permissions, is_staff=True):
     made = User.objects.create(username=str(User.objects.count()), is_staff=is_staff)
     made.user_permissions.set(Permission.objects.filter(codename__in=permissions))
@@ -34,7 +50,14 @@ def visitor(*permissions, **details):
 class Dashboard(TestCase):
     def test_strangers_are_sent_to_the_admins_login(self):
         for client in (self.client, visitor("change_dashboard", is_staff=False)):
-            for page in ("", "jobs/1", "metrics", "static/style.css"):
+            for page in (
+                "",
+                "jobs/1",
+                "jobs/1/stream",
+                "jobs/1/artifact",
+                "metrics",
+                "static/style.css",
+            ):
                 url = f"/ops/jobs/{page}"
                 self.assertRedirects(client.get(url), f"/admin/login/?next={url}")
             assert client.post(*PAUSE, headers=OWN_PAGE).status_code == 302
@@ -66,6 +89,18 @@ class Dashboard(TestCase):
         self.assertContains(client.post(*PAUSE, headers=OWN_PAGE), "Paused the queue default")
         assert queuety.is_paused("default")
 
+    def test_an_artifact_is_sent_part_by_part(self):
+        client, page = visitor("view_dashboard"), report_page()
+        self.assertContains(client.get(page), link := f"{page}/artifact?name=a%2F%C4%8D.html")
+        assert client.get(f"{page}/stream").json()["text"] == "writing"
+        answer = client.get(link)
+        assert not answer.is_async and answer["content-length"] == str(len(REPORT))
+        assert answer["content-type"] == "application/octet-stream"
+        assert answer["content-security-policy"].startswith("sandbox;")
+        assert answer["content-disposition"].startswith("attachment;")
+        assert len(parts := list(answer.streaming_content)) > 1 and b"".join(parts) == REPORT
+        assert visitor().get(link).status_code == 403
+
     def test_its_model_needs_no_table_and_no_migration(self):
         call_command("dumpdata", "--all", stdout=StringIO())
         call_command("makemigrations", "--check", stdout=StringIO())
@@ -79,3 +114,8 @@ class UnderAsgi(TestCase):
         self.assertContains(await self.async_client.get("/ops/jobs/"), "Overview")
         assert (await self.async_client.post(*PAUSE)).status_code == 200
         assert await queuety.aio.is_paused("default")
+
+    async def test_and_so_is_an_artifact(self):
+        page = await sync_to_async(report_page)()
+        answer = await self.async_client.get(f"{page}/artifact", {"name": "a/č.html"})
+        assert b"".join([part async for part in answer.streaming_content]) == REPORT

@@ -1,5 +1,6 @@
 """What the buttons do to one job, queue, schedule, batch or run, if it stands as it was shown."""
 
+import re
 from typing import Any, Literal
 
 import queuety.admin as admin
@@ -10,6 +11,7 @@ from queuety.model.errors import JobStateError
 from queuety.model.hashing import hex_digest
 from queuety.model.jobs.records import JobRecord
 from queuety.model.jobs.states import JobStatus
+from queuety.model.output.spending import cap
 from queuety.model.text import plural
 from queuety.model.workflows.runs import WorkflowStatus
 from queuety.store import queues
@@ -28,10 +30,15 @@ from queuety.web.request_params import RequestParams
 def retry_job(client: Queuety, params: RequestParams) -> str:
     def check(tx: Transaction) -> None:
         job = _job_as_seen(tx, params)
-        if runs := action_impact.runs_retried_with(tx, [job.id]):
-            confirm(params, f"Retry job {job.id} ({job.handler})?{described_retry(runs)}")
+        which, runs = f"job {job.id} ({job.handler})", action_impact.runs_retried_with(tx, [job.id])
+        if new_cap is not None:
+            admin.require_enough(f"job {job.id}", "max_spend", new_cap, job.spent)
+            confirm(params, _about_cap(which, new_cap, job.spent) + described_retry(runs))
+        elif runs:
+            confirm(params, f"Retry {which}?{described_retry(runs)}")
 
-    return admin.retry_job(client, params.number("job"), check)
+    new_cap = params.optional("max_spend", lambda text: cap(_typed_number(text)))
+    return admin.retry_job(client, params.number("job"), check, new_cap)
 
 
 def end_job(ending: Literal["cancelled", "deleted"], client: Queuety, params: RequestParams) -> str:
@@ -187,7 +194,16 @@ def set_run_status(
 
 
 def retry_run(client: Queuety, params: RequestParams) -> str:
-    return admin.retry_run(client, params.number("run"), lambda tx: _run_as_seen(tx, params))
+    def check(tx: Transaction) -> None:
+        _run_as_seen(tx, params)
+        if new_cap is not None:
+            run = run_records.get_bare_run(tx, run_id)
+            spent = run.progress.used.get("cost_units", 0)
+            admin.require_enough(f"run {run_id}", "max_cost_units", new_cap, spent)
+            confirm(params, _about_cap(f"run {run_id} ({run.plan.name})", new_cap, spent))
+
+    new_cap = params.optional("max_cost_units", lambda text: validators.count(_typed_number(text)))
+    return admin.retry_run(client, run_id := params.number("run"), check, new_cap)
 
 
 def cancel_run(client: Queuety, params: RequestParams) -> str:
@@ -222,6 +238,17 @@ def _run_as_seen(tx: Transaction, params: RequestParams) -> None:
 def _now(tx: Transaction, run_id: int) -> str:
     run = run_records.get_run(tx, run_id)
     return f"is now {admin.described(run)}"
+
+
+def _typed_number(text: str) -> int | float:
+    """A comma is refused, since it marks thousands for some people and a fraction for others."""
+    if not re.fullmatch(r"[0-9]{1,18}(\.[0-9]{1,18})?", text := text.strip()):
+        raise ValueError("must be a number, with no commas")
+    return float(text) if "." in text else int(text)
+
+
+def _about_cap(which: str, new_cap: float, spent: float) -> str:
+    return f"Retry {which}, and let it spend {new_cap:,} in all? It has spent {spent:,}."
 
 
 def _stale(reason: str) -> JobStateError:

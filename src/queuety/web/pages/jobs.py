@@ -2,10 +2,12 @@
 
 from queuety.model import validators
 from queuety.model.jobs.states import JobStatus
+from queuety.model.output.owners import OutputOwner
 from queuety.model.times import from_stored
 from queuety.store.db.transaction import Transaction
 from queuety.store.reports import job_lists, job_records, step_records
 from queuety.store.sql.tables import LAST_ID
+from queuety.web.pages import output
 from queuety.web.pages.time_line import time_line
 from queuety.web.request_params import PAGE, Facts, RequestParams
 
@@ -44,6 +46,7 @@ def job_page(tx: Transaction, params: RequestParams) -> Facts:
     steps = step_records.latest_steps(tx, job.id, _MOST_CHECKPOINTS, _LARGEST_RESULT)
     children = step_records.children_of(tx, job.id, PAGE + 1)
     return details._asdict() | {
+        "output": output.section(tx, OutputOwner("job", job.id)),
         "steps": time_line(steps.records, from_stored(tx.now())),
         "has_earlier_steps": steps.has_earlier,
         "awaited": step_records.awaited_signals(tx, job.id),

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from queuety.model import validators
+from queuety.model.output.owners import OutputOwner
 from queuety.model.workflows import signals
 from queuety.model.workflows.run_records import event_record
 from queuety.model.workflows.run_storage import innermost
@@ -12,6 +13,7 @@ from queuety.store.sql.tables import LAST_ID
 from queuety.store.workflows import run_lists, run_records
 from queuety.store.workflows.run_records import RunReader
 from queuety.web import stale_forms
+from queuety.web.pages import output
 from queuety.web.pages.workflow_steps import steps_of
 from queuety.web.request_params import PAGE, Facts, RequestParams
 
@@ -50,6 +52,7 @@ def run_page(tx: Transaction, params: RequestParams) -> Facts:
         "is_still": is_thorough,
         "lacks_compensations": undos is None,
         "run": run_records.records_of(reader, [run], with_states=True)[0],
+        "output": output.section(tx, OutputOwner("run", run.id)),
         "steps": steps_of(run, timeline, undos or [], finishing),
         "signal": signals.awaited_signal(reader, run) or next(iter(expected), None),
         "unread_signals": Counter(it.name for it in run.progress.signals),

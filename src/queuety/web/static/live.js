@@ -30,7 +30,7 @@ export async function refresh(isStillWanted = () => true) {
 }
 
 // Rows must not move while some are ticked, or from under a pointer that is about to press.
-function isUpdating() {
+export function isUpdating() {
   const isPointing = matchMedia("(hover: hover)").matches && main.querySelector("[data-steady]:hover");
   const isChoosing = isPointing || main.querySelector("input:checked");
   return isWanted && !isChoosing && !main.hasAttribute("data-still");

@@ -56,6 +56,7 @@ function morph(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
+  if (old.hasAttribute("data-scripted")) return; // another script keeps it current
   if (old.matches(FORMS) && isKept(old, fresh)) return;
   outdatedSince.delete(old);
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
