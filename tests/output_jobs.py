@@ -103,6 +103,23 @@ def books():
     say("after")
 
 
+@queuety.step(transaction=True)
+def book_slowly(connection):
+    connection.execute(text("SELECT count(*) FROM queuety_schema"))
+    say("booking")
+    current_job().spend(50)
+    current_job().save_artifact("receipt", b"paid")
+    note("holding")
+    await_flag()
+    if Path("die.set").exists():
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+@queuety.task(max_attempts=1)
+def books_slowly():
+    book_slowly()
+
+
 class _SlowFile(io.RawIOBase):
     def __init__(self):
         self.reads = 0
@@ -165,3 +182,13 @@ def item(state, item):
     if item in state.get("failing", ()) and first_time(item):
         raise RuntimeError("again")
     say(f"{item}2")
+
+
+def takes_turns(state):
+    for name in "abcd":
+        turn(name)
+
+
+def too_much(state):
+    say("draft")
+    return {"text": "x" * 2000 * first_time("too much")}

@@ -114,6 +114,20 @@ def test_a_replay_does_not_put_back_what_a_step_has_replaced(sqlite, job):
     assert handle.open_artifact("report").read() == b"final"
 
 
+def test_nor_does_it_pass_over_a_later_one_for_one_that_it_has_skipped(sqlite, job, travel):
+    async def code():
+        if first_time("job"):
+            await current_job().asave_artifact("report", b"draft")
+        await queuety.aio.sleep(60)
+        await current_job().asave_artifact("report", b"final")
+
+    handle = job(code)
+    queuety.drain()
+    travel(61)
+    queuety.drain()
+    assert handle.open_artifact("report").read() == b"final"
+
+
 @pytest.mark.parametrize(
     ("data", "error"),
     [

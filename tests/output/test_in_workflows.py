@@ -1,7 +1,7 @@
 """Streams, artifacts and spending in the steps of a builder's workflow."""
 
 import pytest
-from output_jobs import conclude, introduce, item
+from output_jobs import conclude, introduce, item, takes_turns, too_much
 from support.events import events, labels
 from support.streams import Follower, discards_in, values_of
 
@@ -39,6 +39,58 @@ def test_a_retried_branch_leaves_its_siblings_text_whole(database, travel):
     assert follower.finish() == values_of(run.stream())
     assert follower.values == ["intro", "c1", "c2", "a1", "a2", "b1", "b2"]
     assert discards_in(run.stream()) == [1]
+
+
+def test_a_branch_that_a_retry_gives_to_a_new_job_is_not_doubled(database):
+    flow = workflow("report").for_each("items", item, "done", backoff=60).max_cost_units(20)
+    run = find_workflow(flow.dispatch({"items": [*"abc"], "failing": ["a"], "item_cost": 10}))
+    queuety.drain()
+    run.retry(max_cost_units=1000)
+    queuety.drain()
+    assert (run.wait(0) and values_of(run.stream())) == ["b1", "b2", "a1", "a2", "c1", "c2"]
+
+
+def test_nor_is_one_whose_buried_job_was_deleted(database):
+    flow = workflow("report").then(introduce).for_each("items", item, "done", max_attempts=1)
+    run = find_workflow(flow.dispatch({"items": ["a"], "failing": ["a"]}))
+    queuety.drain()
+    queuety.delete(queuety.list_jobs(status="buried")[0].id)
+    assert values_of(run.stream()) == ["intro", "a1"]
+    run.retry()
+    queuety.drain()
+    assert values_of(run.stream()) == ["intro", "a1", "a2"]
+
+
+@pytest.mark.parametrize("is_a_child", [False, True])
+def test_nor_is_a_step_whose_result_was_refused(database, is_a_child):
+    flow = workflow("report").then(introduce).max_state_bytes(1000)
+    flow.run_workflow(workflow("child").then(too_much)) if is_a_child else flow.then(too_much)
+    run = find_workflow(flow.dispatch())
+    queuety.drain()
+    run.retry()
+    queuety.drain()
+    assert (run.wait(0), values_of(run.stream())) == ({"text": ""}, ["intro", "draft"])
+
+
+def test_a_burst_of_retries_sends_few_chunks_again(sqlite):
+    items = [str(it) for it in range(100)]
+    flow = workflow("report").for_each("items", item, "done", backoff=60)
+    run = find_workflow(flow.dispatch({"items": items, "failing": items}))
+    queuety.drain()
+    queuety.testing.travel(61)
+    queuety.drain()
+    assert (len(values_of(run.stream())), [*run.stream()][-1].number) == (200, 400)
+
+
+def test_a_runs_budget_stops_the_steps_inside_one_of_its_jobs(database):
+    run = find_workflow(workflow("report").then(takes_turns).max_cost_units(15).dispatch())
+    queuety.drain()
+    with pytest.raises(queuety.JobError, match="max_cost_units of report is 15, and it has spent"):
+        run.wait(0)
+    assert labels("turn") == [*"ab"]
+    run.retry(max_cost_units=100)
+    queuety.drain()
+    assert (run.wait(0), labels("turn")) == ({}, [*"abcd"])
 
 
 def test_a_parent_has_its_childrens_output_and_a_child_only_its_own(database):

@@ -1,6 +1,6 @@
 """`spend`, and the caps that it counts toward."""
 
-from decimal import Decimal
+from decimal import Decimal, localcontext
 
 import output_jobs as jobs
 import pytest
@@ -42,22 +42,21 @@ def test_past_the_cap_no_step_starts_until_it_is_raised(database, job):
 
 
 def test_what_a_failed_step_spent_stays_spent(database, job):
-    handle = job(lambda: (ask("a", 5), ask("b", 7, fails_once=True), current_job().spent)[-1])
+    handle = job(lambda: (ask("a", 5), ask("b", 7, fails_once=True)))
     queuety.drain()
-    assert handle.wait(0) == handle.record().spent == 19
+    assert handle.record().spent == 19
     assert queuety.metrics()["step_jobs.run_code"].spent == 19
 
 
 def test_a_replay_counts_nothing_twice(database, job, travel):
     def code():
         current_job().spend(1)
+        ask("first", 0, fails_once=True)
         current_job().spend(ask("a", 10))
         queuety.sleep(60)
         current_job().spend(100)
         ask("b", 0, fails_once=True)
         current_job().spend(100)
-        if first_time("end"):
-            raise RuntimeError
 
     handle = job(code)
     queuety.drain()
@@ -87,6 +86,30 @@ def test_a_job_without_steps_may_finish_past_its_cap_but_not_go_on_spending(sqli
     assert (finishes.wait(0), loops.record().status, loops.record().spent) == (11, "buried", 18)
 
 
+def test_work_after_the_last_step_is_paid_for_each_time_and_stops_at_the_cap(sqlite, job):
+    handle = job(lambda: (ask("a", 0), current_job().spend(6), 1 / 0), max_spend=10, max_attempts=8)
+    queuety.drain()
+    assert (handle.record().spent, handle.record().failures[-1].type_name) == (18, "BudgetExceeded")
+    loops = job(lambda: (ask("a", 0), [current_job().spend(6) for _ in range(9)]), max_spend=10)
+    queuety.drain()
+    assert (loops.record().status, loops.record().spent) == ("buried", 18)
+    loops.retry(max_spend=60)
+    queuety.drain()
+    assert (loops.record().status, loops.record().spent) == ("completed", 54)
+
+
+def test_the_apps_own_precision_rounds_nothing(sqlite, job):
+    def code():
+        with localcontext(prec=2):
+            ask("a", 1249)
+            ask("b", 1249)
+
+    handle = job(code)
+    queuety.drain()
+    with localcontext(prec=2):
+        assert handle.record().spent == queuety.metrics()["step_jobs.run_code"].spent == 2498
+
+
 def test_fractions_add_up_exactly(sqlite, job):
     amounts = [0.1] * 9 + [Decimal("0.1"), 0]
     handle = job(
@@ -112,7 +135,15 @@ def frugal():
 def test_a_definitions_cap_holds_for_a_dispatcher_that_does_not_know_it(sqlite, processes):
     processes.python(f"import queuety; queuety.enqueue('{__name__}.frugal')").succeed()
     queuety.drain()
-    assert (queuety.get_job(1).status, labels("ask")) == ("buried", ["a"])
+    record = queuety.get_job(1)
+    assert (record.status, record.max_spend, labels("ask")) == ("buried", 5, ["a"])
+
+
+@pytest.mark.parametrize(("attribute", "cap"), [(2.5, 2.5), ("a lot", None), (property(abs), None)])
+def test_a_job_class_can_have_its_cap_as_an_attribute(sqlite, attribute, cap):
+    members = {"job_name": f"capped at {attribute}", "handle": lambda self: 0}
+    handle = type("Capped", (queuety.Job,), members | {"max_spend": attribute}).enqueue()
+    assert handle.record().max_spend == cap
 
 
 def test_gathered_children_count_once_even_when_they_are_purged(database, job):

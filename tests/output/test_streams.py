@@ -14,7 +14,7 @@ from support.streams import Follower, discards_in, values_of
 
 import queuety
 from queuety import Chunk, aio
-from queuety.durable import output
+from queuety.durable.output import job_output
 from queuety.store.output import chunks
 
 
@@ -180,6 +180,52 @@ def test_values_that_differ_on_a_replay_hide_no_later_one(sqlite, job, travel):
     assert values_of(handle.stream()) == ["a", "b", "a", "b"]
 
 
+def test_nor_does_a_task_that_emits_for_steps_lose_a_word(sqlite, job, travel):
+    @queuety.step
+    async def answer(words, text):
+        for word in text.split():
+            await words.put(word)
+        await words.join()
+
+    async def pump(words):
+        while True:
+            say(await words.get())
+            words.task_done()
+
+    async def code():
+        pumping = asyncio.create_task(pump(words := asyncio.Queue()))
+        try:
+            await answer(words, "the cat sat")
+            await aio.sleep(60)
+            await answer(words, "the dog sat")
+        finally:
+            pumping.cancel()
+
+    handle = job(code)
+    queuety.drain()
+    travel(61)
+    queuety.drain()
+    assert " ".join(values_of(handle.stream())) == "the cat sat the dog sat"
+
+
+def test_a_fork_writes_again_what_is_outside_its_saved_steps(sqlite, job):
+    save = lambda: queuety.current_job().save_artifact("report", b"whole")  # noqa: E731
+    handle = job(lambda: (say("header"), speak("a"), save(), say("between"), speak("b")))
+    queuety.drain()
+    fork = handle.fork("speak#2")
+    queuety.drain()
+    assert values_of(fork.stream()) == ["header", "between", "b1", "b2"]
+    assert fork.open_artifact("report").read() == b"whole"
+
+
+def test_what_a_released_worker_has_recovered_is_discarded_as_the_job_starts(database, job):
+    handle = job(lambda: (say("a"), first_time("job") and 1 / 0), max_attempts=1)
+    queuety.drain()
+    database.execute("UPDATE queuety_jobs SET state = 0, finished_at = NULL")
+    queuety.drain()
+    assert [*handle.stream()] == [Chunk(2, None, 0), Chunk(3, "a")]
+
+
 def test_a_deploy_that_removes_a_step_neither_doubles_nor_hides(sqlite, job, travel):
     handle = job(lambda: (say(1), speak("a"), say(2), queuety.sleep(60), say(3)))
     queuety.drain()
@@ -209,7 +255,7 @@ def loops(left):
 
 
 def test_a_restart_keeps_the_stream_and_counts_afresh(database, monkeypatch):
-    monkeypatch.setattr(output, "MOST_CHUNKS", 2)
+    monkeypatch.setattr(job_output, "MOST_CHUNKS", 2)
     handle = loops.enqueue(2)
     queuety.drain()
     assert [it.value for it in handle.stream()] == [2, 2, 1, 1, 0, 0]
@@ -236,7 +282,7 @@ def test_a_value_that_cannot_be_stored_is_refused(sqlite, job, value, error):
 
 @pytest.mark.parametrize(("limit", "most"), [("MOST_CHUNKS", 4), ("MOST_STREAM_BYTES", 16)])
 def test_the_limits_count_what_holds_over_all_attempts(sqlite, job, monkeypatch, limit, most):
-    monkeypatch.setattr(output, limit, most)
+    monkeypatch.setattr(job_output, limit, most)
     handle = job(lambda: (speak("a"), speak("b", fails_once=True), say("zz")), max_attempts=2)
     queuety.drain()
     assert "the value was refused, since a job may emit" in handle.record().error
@@ -253,7 +299,7 @@ def test_outside_a_job_nothing_happens(sqlite):
     assert jobs.spends(3) == 3
     jobs.count_to(3)
     queuety.current_job().save_artifact("a", b"")
-    assert queuety.current_job().spent == 0
+    assert queuety.list_jobs() == []
 
 
 def test_an_async_job_and_an_async_reader(database, travel):

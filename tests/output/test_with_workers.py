@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 import threading
 
 import output_jobs as jobs
@@ -73,9 +74,48 @@ def test_a_steps_transaction_takes_its_output_along(database, processes, runs_in
         queuety.drain() if runs_in == "drain" else processes.drain(**APP)
         assert [it[:6] for it in values_of(handle.stream())] == ["before", *["xxxxxx"] * 5, "after"]
         assert (database.count("ledger"), handle.record().spent) == (1, 10)
-        assert (database.count("queuety_artifacts"), handle.artifacts()[0].size) == (1, 1_200_000)
+        assert handle.open_artifact("receipt").read() == bytes(1_200_000)
     finally:
         database.execute("DROP TABLE ledger")
+
+
+@pytest.mark.engines("postgres", "mysql")
+def test_an_open_transaction_hides_no_output_and_locks_nothing(database, processes):
+    processes.worker(**APP)
+    follower = Follower(handle := jobs.books_slowly.enqueue())
+    await_event("holding")
+    until(lambda: follower.values == ["booking"] and handle.record().spent == 50)
+    assert handle.cancel()
+    assert (follower.finish(), handle.record().status) == (["booking"], "cancelled")
+
+
+def test_a_crash_in_a_transaction_loses_no_spending(database, processes):
+    handle = jobs.books_slowly.enqueue()
+    set_flag("die")
+    set_flag()
+    processes.drain(**APP)
+    assert (handle.record().status, handle.record().spent) == ("buried", 50)
+
+
+@pytest.mark.engines("postgres")
+def test_a_transaction_at_repeatable_read_can_commit_its_output(database, processes):
+    handle = jobs.books_slowly.enqueue()
+    command = [sys.executable, "-m", "queuety", "work", "--app=output_jobs", "--workers=2"]
+    options = "-c default_transaction_isolation=repeatable\\ read"
+    processes.start(*command, PGOPTIONS=options)
+    await_event("holding")
+    assert values_of(jobs.count_to.enqueue(1).stream()) == [0]
+    set_flag()
+    handle.wait(40)
+    assert (values_of(handle.stream()), handle.record().spent) == (["booking"], 50)
+    assert handle.open_artifact("receipt").read() == b"paid"
+
+
+def test_quick_items_are_not_claimed_ahead_of_their_runs_budget(sqlite, processes):
+    flow = queuety.workflow("wide").for_each("items", jobs.item, "done").max_cost_units(150)
+    run_id = flow.dispatch({"items": [*range(100)], "item_cost": 10})
+    processes.drain(**APP)
+    assert (queuety.find_workflow(run_id).status, len(labels("item"))) == ("failed", 6)
 
 
 def test_a_half_saved_artifact_is_never_seen_and_is_removed(database, processes):

@@ -40,7 +40,7 @@ def _forgetting_callbacks(count, terms, take_due_callbacks=BatchCounts.take_due_
 SABOTAGES = {
     "fencing": (settlement, "_still_claimed", _whatever_the_claim),
     "checkpoints": (calls, "_may_save", lambda job, call: True),
-    "discarding": (ChunkWriter, "discard", lambda self, output, sources: None),
+    "discarding": (ChunkWriter, "discard", lambda *_: []),
     "recovery": (Recovery, "step", lambda self: 1.0),
     "keys": (promotion, "promote_due", _freeing_every_key),
     "order": (promotion, "promote_due", _freeing_every_dependent),

@@ -67,16 +67,16 @@ def test_a_job_with_no_output_shows_none(web):
         assert not any(it in text for it in ("Stream", "Artifacts", "Spent", "Raise"))
 
 
-def test_a_reader_of_discarded_text_is_given_all_afresh(web, job, travel):
+def test_a_reader_of_discarded_text_is_given_all_afresh(web, job):
     @queuety.step
     def answer():
         say("wrong" if (is_first := first_time("answer")) else "right")
         if is_first:
             raise RuntimeError
 
-    path = finished(job(lambda: (each("kept "), answer()), backoff=60))
+    path = finished(handle := job(lambda: (each("kept "), answer()), max_attempts=1))
     before = update(web, path)
-    travel(120), queuety.drain()
+    finished(handle.retry())
     news = update(web, path, before["last_number"])
     assert (before["text"], news["text"], news["is_addition"]) == (
         "kept wrong",

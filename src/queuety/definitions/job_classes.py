@@ -66,7 +66,11 @@ class ClassDefinition(Definition):
             warn(self._field_message(name))
         attributes = self._option_attributes
         fixed = {name: attributes[name] for name in attributes if name not in self._properties}
-        return declared_options(self.name, fixed, Scope.CLASS)
+        # Anything else by this name is the class's own, such as a field or a property.
+        cap = None if "max_spend" in self._parameters else getattr(self.target, "max_spend", None)
+        if _is_option("max_spend", cap, Scope.KEYWORD):
+            fixed["max_spend"] = cap
+        return declared_options(self.name, fixed, Scope.CLASS | Scope.KEYWORD)
 
     @cached_property
     def has_hook(self) -> bool:
@@ -192,9 +196,9 @@ class ClassDefinition(Definition):
         )
 
 
-def _is_option(name: str, value: object) -> bool:
+def _is_option(name: str, value: object, scope: Scope = Scope.CLASS) -> bool:
     try:
-        return check_options({name: value}, Scope.CLASS) is not NO_OPTIONS
+        return check_options({name: value}, scope) is not NO_OPTIONS
     except OptionError:
         return False
 

@@ -1,43 +1,39 @@
 """One attempt's steps and waits: saving them, and ending the attempt from inside one."""
 
 import math
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from secrets import token_hex
-from typing import Any, NoReturn, Protocol, cast
+from typing import Any, NoReturn, cast
 
 from msgspec import json
 from msgspec.structs import replace
 
-from queuety.durable.dispatch_log import Dispatch, DispatchLog, Unsent, dispatch_of
+from queuety.durable.dispatch_log import DispatchLog, dispatch_of
+from queuety.durable.endings import Burial, Ending, GivenBack, Unwinding, Waiting
 from queuety.durable.history import History
+from queuety.durable.host import Host
 from queuety.durable.modes import blocking, let_tasks_run, wait_for
-from queuety.durable.output_writer import OutputWriter
+from queuety.durable.output.write_log import WriteLog
+from queuety.durable.output.writer import OutputWriter
 from queuety.durable.running import Operation, Running, new_future
 from queuety.durable.saved_errors import saved_error
 from queuety.durable.step_errors import StepError
 from queuety.model import framework
 from queuety.model.control_flow import Unwind
 from queuety.model.current_job import CurrentJob, StepContext, step_context
-from queuety.model.encryption import Keyring
 from queuety.model.errors import (
-    BudgetExceeded,
     ClaimLost,
     DatabaseError,
     DispatchError,
     UnreadableRow,
 )
-from queuety.model.jobs.faults import errors_in
 from queuety.model.jobs.owners import INTERNAL, OF_A_RUN
 from queuety.model.jobs.submission import Submission
-from queuety.model.output.spending import amount, as_number
-from queuety.model.output.writes import Write
-from queuety.model.secret_values import Secrets
 from queuety.model.steps.entries import Entry, Kind, Stage
-from queuety.model.steps.flags import HAS_CHECKPOINTS, HAS_OUTPUT, HAS_SAVED, HAS_SPENT
+from queuety.model.steps.flags import HAS_CHECKPOINTS, HAS_OUTPUT, HAS_SPENT
 from queuety.model.steps.store_calls import (
     Checkpoint,
     ChildEnding,
@@ -48,55 +44,10 @@ from queuety.model.steps.store_calls import (
 )
 from queuety.model.steps.waits import JobWait, first_of
 from queuety.model.stored_json import decode
-from queuety.settings import Settings
 from queuety.submit.async_dispatch import send_unsent_jobs_async
 from queuety.submit.unsent_jobs import finish_dispatches, has_unstored_jobs, running_task
 
 _FRESH_SECONDS = 0.1  # a step that starts this soon after an answer need not confirm its claim
-
-
-class Host(Protocol):
-    """What runs the job."""
-
-    settings: Settings
-    keyring: Keyring
-    has_ended: bool
-    secrets: Callable[[], Secrets]
-
-    @property
-    def max_spend(self) -> float | None: ...
-
-    @property
-    def is_interrupted(self) -> bool: ...
-
-    @property
-    def jobs_task(self) -> object:
-        """The task that runs the job's own coroutine, until that ends."""
-
-    @property
-    def has_write_lock(self) -> bool:
-        """Whether the job has a transaction open on the queue's SQLite file."""
-
-    async def call_store(self, call: StoreCall, is_async: bool) -> StoreAnswer: ...
-
-    def send_write(self, write: Write) -> None:
-        """It is stored before, or together with, any later call and the attempt's outcome."""
-
-
-class Waiting:
-    """The job has begun a wait."""
-
-
-class GivenBack:
-    """The job's worker is stopping."""
-
-
-class Burial:
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
-Ending = Waiting | GivenBack | Burial | Exception  # an exception fails the attempt
 
 
 class Attempt:
@@ -108,7 +59,7 @@ class Attempt:
         self.is_closed = self.is_eager = False
         self.now = 0  # by the database's clock, at its last answer
         self.lock = threading.RLock()
-        self.running = Running()
+        self.running, self.unwinding = Running(), Unwinding()
         self.output = OutputWriter(host.send_write, self.lock)
         self.errors: list[StepError] = []
         self.refused: Entry | None = None  # the step that did not match what was saved
@@ -118,12 +69,14 @@ class Attempt:
         self.child_endings: dict[int, ChildEnding] = {}
         self._current = current
         self._dispatches = DispatchLog()
+        self._logs: dict[Kind, DispatchLog | WriteLog] = {
+            Kind.DISPATCHES: self._dispatches,
+            Kind.WRITES: self.output.log,
+        }
         self._unsaved: list[Checkpoint] = []  # the beginnings of waits
         self._unkept: list[int] = []  # sources that go with those
         self._waits: dict[Operation, StoreCall] = {}
-        self._unwound: set[object] = set()  # the tasks and threads that have been sent an `Unwind`
         self._thread = threading.get_ident()
-        self._swallowed = False
         self._is_replaying = False
         self._held_progress: Callable[[], object] | None = None
         self._began = self._answered_at = time.monotonic()
@@ -150,18 +103,13 @@ class Attempt:
             ids, unsent = self._dispatches.match(dispatch, send, can_be_held)
             release = self.hold_waits()
         try:
-            self._send_and_note(unsent)
+            for it, send_it in unsent:
+                it.ids = send_it()
+                with self.lock:
+                    self._dispatches.add(it)
         finally:
             release()
         return dispatch.ids if ids is None else ids
-
-    def write_once(self, write: Dispatch, send: Callable[[], list[int]]) -> None:
-        """As `dispatch_once`, for output. The same value may well come again after the replay."""
-        history, caller = self.history, running_task() or threading.get_ident()
-        is_past_replay = self.is_the_jobs_own(caller) and not history.has_more
-        with self.lock:
-            _, unsent = self._dispatches.match(write, send, True, is_past_replay * history.place)
-        self._send_and_note(unsent)
 
     def hold_waits(self) -> Callable[[], None]:
         """Keep another task's wait from ending the attempt, until the result is called."""
@@ -187,26 +135,11 @@ class Attempt:
             report()
 
     async def load(self, is_async: bool) -> None:
-        """Read what earlier attempts have left, and discard the chunks of work that runs again."""
+        """Read what earlier attempts have left."""
         if self.job.step_flags & HAS_CHECKPOINTS:
             await self._load_checkpoints(is_async)
         if self.job.step_flags & (HAS_OUTPUT | HAS_SPENT):
-            await self.call(is_async, reads_output=True)
-            if not self.job.step_flags & HAS_SAVED:  # otherwise it is stopped at its next step
-                self.require_budget()
-            if self.output.discard_earlier_attempts():
-                await self.call(is_async, reads_output=True)
-
-    async def _load_checkpoints(self, is_async: bool) -> None:
-        self._is_replaying, after = True, 0
-        while True:
-            answer = await self.call(is_async, read=(RowsOf.CHECKPOINTS, after))
-            for row in answer.checkpoints:
-                with self.ending_if_unreadable():
-                    self._load(self.decrypted(row.entry), row.result and self.decrypted(row.result))
-                after = row.id
-            if not answer.has_more:
-                return
+            await self.call(is_async, begins_attempt=True)
 
     async def finish_running_steps(self, is_async: bool) -> None:
         """Steps that are running beside a failed one are saved, so that they do not run again."""
@@ -218,10 +151,6 @@ class Attempt:
         if not self.host.is_interrupted:
             self.end_replay()
         self.is_closed = self.host.has_ended = True
-
-    def was_swallowed(self, ended_with: object) -> bool:
-        """Whether the job went on after an `Unwind`, as opposed to failing as it unwound."""
-        return self._swallowed or not isinstance(ended_with, BaseException)
 
     # What steps and waits do
 
@@ -273,24 +202,6 @@ class Attempt:
         return in_a_block or self.host.has_write_lock
 
     @property
-    def is_over_budget(self) -> bool:
-        return self.host.max_spend is not None and self.output.spent > amount(self.host.max_spend)
-
-    def require_budget(self) -> None:
-        if self.is_over_budget:
-            self.bury(
-                BudgetExceeded(
-                    f"max_spend is {self.host.max_spend:,}, and the job has spent "
-                    f"{as_number(self.output.spent):,}; retry it with a higher max_spend to go on"
-                )
-            )
-
-    async def stop_if_over_budget(self, operation: Operation) -> None:
-        if self.is_over_budget:
-            await self._save_what_waits(operation)
-            self.require_budget()
-
-    @property
     def skips_sleeps(self) -> bool:
         """An eager job does, until it restarts. Otherwise an endless loop would never return."""
         return self.is_eager and not self.history.restarts
@@ -311,10 +222,14 @@ class Attempt:
         while time.monotonic() > min(self._good_until, self._answered_at + _FRESH_SECONDS):
             await self.call(operation.is_async)
         if self._must_stop:
-            await self._save_what_waits(operation)
+            await self.save_what_waits(operation)
             self.end(GivenBack())
         self._require_going_on()
-        await self.stop_if_over_budget(operation)
+
+    async def save_what_waits(self, operation: Operation) -> None:
+        """So that the next attempt does not repeat what this one has passed."""
+        if (unsaved := self.call_to_save(operation, [])).checkpoints:
+            await self.send(unsaved, operation.is_async)
 
     async def store_output(self, is_async: bool) -> None:
         """Before a checkpoint that does not go the same way, and so could overtake it."""
@@ -356,15 +271,16 @@ class Attempt:
             waits, self._unsaved = self._unsaved, []
             earlier = [
                 *(
-                    self.checkpoint(Entry(Kind.DISPATCHES, suffix=token_hex(8)), it)
-                    for it in self._dispatches.take_unsaved()
+                    self.checkpoint(Entry(kind, suffix=token_hex(8)), it)
+                    for kind, log in self._logs.items()
+                    for it in log.take_unsaved()
                 ),
                 *(self.checkpoint(it.entry, None, it.failed.began, it.at) for it in caught),
             ]
             done = [operation.step_id] if is_done else []
             closed = self.output.close_sources([None, *done, *(it.failed.step_id for it in caught)])
             more["kept_sources"], self._unkept = self._unkept + closed, []
-            more["output"] = [*self.output.held]
+            more["output"] = [*self.output.withheld]
         more["renews"] = more.get("renews") or bool(waits)
         return StoreCall(self.job.id, self.job.claim, [*earlier, *waits, *new], **more)
 
@@ -382,7 +298,7 @@ class Attempt:
             self.errors.append(StepError(failed, operation, beside, self.host.jobs_task))
 
     async def call(self, is_async: bool, **fields: Any) -> StoreAnswer:
-        call = StoreCall(self.job.id, self.job.claim, output=[*self.output.held], **fields)
+        call = StoreCall(self.job.id, self.job.claim, output=[*self.output.withheld], **fields)
         return await self.send(call, is_async)
 
     async def send(self, call: StoreCall, is_async: bool) -> StoreAnswer:
@@ -466,21 +382,21 @@ class Attempt:
         except UnreadableRow as error:
             self.end(error)
 
-    def _send_and_note(self, unsent: list[Unsent]) -> None:
-        for it, send in unsent:
-            it.ids = send()
-            with self.lock:
-                self._dispatches.add(it)
-
-    async def _save_what_waits(self, operation: Operation) -> None:
-        """Before the attempt ends, so that the next does not repeat what this one has passed."""
-        if (unsaved := self.call_to_save(operation, [])).checkpoints:
-            await self.send(unsaved, operation.is_async)
+    async def _load_checkpoints(self, is_async: bool) -> None:
+        self._is_replaying, after = True, 0
+        while True:
+            answer = await self.call(is_async, read=(RowsOf.CHECKPOINTS, after))
+            for row in answer.checkpoints:
+                with self.ending_if_unreadable():
+                    self._load(self.decrypted(row.entry), row.result and self.decrypted(row.result))
+                after = row.id
+            if not answer.has_more:
+                return
 
     def _load(self, stored: bytes, result: bytes | None) -> None:
         entry = decode(stored, Entry, "a saved step")
-        if entry.kind is Kind.DISPATCHES:
-            self._dispatches.load(entry.suffix, result or b"")
+        if log := self._logs.get(entry.kind):
+            log.load(entry.suffix, result or b"")
         else:
             self.history.load(entry, result)
 
@@ -504,18 +420,7 @@ class Attempt:
 
     def _unwind(self) -> NoReturn:
         caller = running_task() or threading.get_ident()
-        is_again = self.is_the_jobs_own(caller) and caller in self._unwound
-        self._swallowed |= is_again and not _is_unwinding()
-        self._unwound.add(caller)
-        raise Unwind
-
-
-def _is_unwinding() -> bool:
-    """As in a `finally`, an `__exit__` or an `except` that an `Unwind` has led to."""
-    error = sys.exception()
-    while error and not any(isinstance(it, Unwind) for it in errors_in(error)):
-        error = error.__context__
-    return error is not None
+        self.unwinding.unwind(caller, self.is_the_jobs_own(caller))
 
 
 def attempt_to_wait_in(what: str) -> tuple[StepContext, Attempt]:

@@ -10,6 +10,7 @@ from queuety.definitions.definition import Definition
 from queuety.definitions.dispatch import definition_of, prepare_item
 from queuety.durable.attempt import Attempt
 from queuety.durable.modes import blocking, run_sync
+from queuety.durable.output.budget import require_budget_for
 from queuety.durable.running import Operation
 from queuety.introspection.class_fields import is_default
 from queuety.model.errors import OptionError, QueuetyError
@@ -104,7 +105,7 @@ async def dispatch_children(
             attempt.put_back(earlier)
             raise
 
-    await attempt.stop_if_over_budget(operation)
+    await require_budget_for(attempt, operation)
     with attempt.ending_if_unsaved():
         entry = entry_for(await blocking(send, operation.is_async))
     attempt.note_saved(entry)

@@ -12,6 +12,7 @@ from queuety.durable.attempt import Attempt, attempt_to_wait_in
 from queuety.durable.child_jobs import ChildJob, dispatch_children, is_defined, short_name
 from queuety.durable.fingerprints import Fingerprints
 from queuety.durable.modes import blocking, run_sync
+from queuety.durable.output.budget import require_budget_for
 from queuety.durable.running import Operation
 from queuety.durable.saved_errors import rebuilt_error, saved_error
 from queuety.durable.transactions import jobs_database
@@ -279,7 +280,7 @@ class _Gather:
         ended = await self._endings(entry)
         failed = {at: it for at, it in ended.items() if not it.has_result}
         buried = [it.job_id for it in failed.values() if it.state == State.BURIED]
-        await self._attempt.stop_if_over_budget(self._operation)
+        await require_budget_for(self._attempt, self._operation)
         with self._attempt.ending_if_unsaved():  # not by the supervisor: it may wait for a lock
             await blocking(lambda: jobs_database().retry_all(buried), self._operation.is_async)
         lost = [at for at in self._own if at in failed and failed[at].state != State.BURIED]

@@ -1,7 +1,4 @@
-"""The ids of what a job has dispatched outside its steps, so that a replay does not repeat it.
-
-What it has emitted, spent or saved as an artifact outside them is noted in the same way.
-"""
+"""The ids of what a job has dispatched outside its steps, so that a replay does not repeat it."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -48,18 +45,17 @@ class DispatchLog:
                 self._saved[key].append(it)
 
     def match(
-        self, dispatch: Dispatch, send: Callable[[], list[int]], can_be_held: bool, since: int = 0
+        self, dispatch: Dispatch, send: Callable[[], list[int]], can_be_held: bool
     ) -> tuple[list[int] | None, list[Unsent]]:
         """The ids that it was given before, if it was made before. And what must be sent now.
 
         A payload may hold the time, so one that differs is taken for another made at that place.
         If that other then turns up after all, the first was added by a deploy, and is sent late.
-        None that was made at a place before `since` is taken for it.
         """
         if not self._saved:
             return None, [(dispatch, send)]
         by_payload, _ = _keys_of(dispatch)
-        if saved := self._take(by_payload, since):
+        if saved := self._take(by_payload):
             return saved.ids, []
         if wrong_guesses := self._guesses.get((*by_payload, dispatch.place)):
             saved, earlier = wrong_guesses.pop()
@@ -82,10 +78,10 @@ class DispatchLog:
             guesses.append((saved, unsent if can_be_held else None))
         return saved
 
-    def _take(self, key: tuple[object, ...], since: int = 0) -> Dispatch | None:
+    def _take(self, key: tuple[object, ...]) -> Dispatch | None:
         alike = self._saved.get(key)
         while alike:
-            if not (saved := alike.popleft()).is_passed and saved.place >= since:
+            if not (saved := alike.popleft()).is_passed:
                 saved.is_passed = True
                 return saved
         return None

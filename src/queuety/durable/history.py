@@ -18,6 +18,7 @@ class History:
     def __init__(self) -> None:
         self.restarts = 0
         self.place = 0  # that of the next step or wait
+        self.has_new = False  # whether this attempt has come to one that was not saved
         self.counts: Counter[Kind] = Counter()
         self._by_name: dict[str, Saved] = {}
         self._unreached: dict[int, dict[str, Entry]] = defaultdict(dict)  # by place, then by name
@@ -78,7 +79,7 @@ class History:
     def placed(self, new: Entry, replaces: Entry | None) -> Entry:
         is_in_its_place = replaces and self._unreached.get(self.place, {}).pop(replaces.name, None)
         entry = replace(new, place=self.place, is_inserted=self.has_more and not is_in_its_place)
-        self.place += not entry.is_inserted
+        self.place, self.has_new = self.place + (not entry.is_inserted), True
         return entry
 
     def renamed_as(self, new: Entry, is_defined: Callable[[str], object]) -> Entry | None:

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from queuety.durable import matching
 from queuety.durable.attempt import Attempt
 from queuety.durable.fingerprints import Fingerprints, same_objects
-from queuety.durable.modes import as_raised, blocking, run_sync, wait_for
+from queuety.durable.modes import as_raised, blocking, let_tasks_run, run_sync, wait_for
+from queuety.durable.output.budget import require_budget_for
 from queuety.durable.running import new_future
 from queuety.durable.saved_errors import rebuilt_error, saved_error
 from queuety.durable.step_definition import (
@@ -177,6 +178,8 @@ class _StepCall:
         step, attempt, operation = self._step, self._attempt, self._operation
         arguments = self._prints.by_argument
         if not (saved := matching.reach(attempt, Kind.STEP, step.names, suffix)):
+            if step.is_async and attempt.output.log.has_unpassed and not attempt.history.has_new:
+                await let_tasks_run()  # so that they can pass what they wrote before
             new = Entry(Kind.STEP, step.name, suffix, arguments=arguments, module=step.module)
             entry = matching.begin_new(attempt, new, defined_names.__contains__)
         elif saved.entry.stage is Stage.DONE:
@@ -194,6 +197,7 @@ class _StepCall:
             while step.has_transaction and (other := self._transaction_in_the_way()):
                 await wait_for(other, step.is_async)
             with attempt.running_as(operation, step.has_transaction):
+                await require_budget_for(attempt, operation)
                 await attempt.confirm_claim(operation)
                 try:
                     return await self._try_once(replace(entry, until=None))
@@ -238,7 +242,7 @@ class _StepCall:
         self._operation.step_id = step_id = hex_digest(identity.encode(), 16)
         attempt.output.discard_earlier_try(step_id)
         if step.has_transaction:
-            with attempt.output.holding():
+            with attempt.output.copying():
                 await attempt.store_output(step.is_async)
                 return await self._try_in_a_transaction(entry)
         value, stored = await self._result(entry, None)
@@ -250,6 +254,9 @@ class _StepCall:
         step, attempt, has_run = self._step, self._attempt, False
         try:
             async with transaction(step.name, step.takes_connection, step.is_async) as connection:
+                if interceptor() is None:
+                    ask = functools.partial(queues_database().refuses_newer_rows, connection)
+                    attempt.output.is_withholding |= await blocking(ask, step.is_async)
                 value, stored = await self._result(entry, connection)
                 has_run = True
                 if interceptor() is None:
@@ -273,6 +280,7 @@ class _StepCall:
         attempt.require_uninterrupted()
         new = [attempt.checkpoint(entry, stored, operation.began)]
         call = attempt.call_to_save(operation, new, is_done=True, renews=True)
+        call.output = [*attempt.output.copies]
         with attempt.ending_if_unsaved():
             await blocking(lambda: queues_database().save_on(connection, call), operation.is_async)
 

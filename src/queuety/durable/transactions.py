@@ -23,8 +23,13 @@ class QueuesDatabase(Protocol):
     def save_on(self, connection: object, call: StoreCall) -> None:
         """Raise `ClaimLost` if the job can save nothing more."""
 
-    def save_artifact(self, connection: object, new: NewArtifact, parts: Iterator[bytes]) -> None:
+    def save_artifact(
+        self, new: NewArtifact, parts: Iterator[bytes], connection: object, must_join: bool
+    ) -> None:
         """Likewise."""
+
+    def refuses_newer_rows(self, connection: object) -> bool:
+        """Whether its transaction would fail if the job's output were stored meanwhile."""
 
     def retry_all(self, ids: list[int]) -> None: ...
 

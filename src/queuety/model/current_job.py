@@ -45,10 +45,6 @@ ArtifactData = bytes | bytearray | memoryview | BinaryFile
 class Output:
     """A running job's stream, artifacts and spending. This one is for outside a worker."""
 
-    @property
-    def spent(self) -> float:
-        return 0
-
     def emit(self, value: object) -> None: ...
 
     def spend(self, units: object) -> None: ...
@@ -145,11 +141,6 @@ class CurrentJob:
         """Of the running step, and the same each time that it runs, for an idempotency key."""
         context = step_context()
         return context.step_id if context else None
-
-    @property
-    def spent(self) -> float:
-        """What it has spent in all its attempts, with what the children that it gathered spent."""
-        return self._reporter.output_of(self).spent
 
     def progress(self, /, **data: object) -> None:
         """Show `data` on the job's record, in place of what was there."""

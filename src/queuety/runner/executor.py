@@ -18,9 +18,11 @@ from queuety.definitions.invoke.middleware import (
     around_every_job,
     with_declarations,
 )
-from queuety.durable.attempt import Attempt, Burial
+from queuety.durable.attempt import Attempt
+from queuety.durable.endings import Burial
 from queuety.durable.modes import run_sync
-from queuety.durable.output import JobOutput
+from queuety.durable.output.budget import require_budget
+from queuety.durable.output.job_output import JobOutput
 from queuety.durable.threads import follow_thread_pools
 from queuety.model.control_flow import DeferJob, Restart
 from queuety.model.current_job import (
@@ -197,7 +199,7 @@ class Executor(Reporter):
             if current._steps is None:
                 renew = partial(self._renew_attempts, current._job)
                 about = (self._observer, self.interrupter, self.secrets, renew, self._owns_process)
-                host = StepHost(self._app, current._job, lambda: self._declared, *about)
+                host = StepHost(self._app, current._job, *about)
                 current._steps = steps = Attempt(current, host)
                 if current is self._current:
                     self._steps = steps
@@ -323,7 +325,9 @@ class Executor(Reporter):
             return self._completion(job, value)
 
     async def _load_steps(self, is_async: bool) -> None:
-        await self.steps_of(running_job.get()).load(is_async)
+        await (attempt := self.steps_of(running_job.get())).load(is_async)
+        if not attempt.history.has_any:  # otherwise it may have nothing left to start
+            require_budget(attempt)
 
     def _renew_attempts(self, job: ClaimedJob) -> None:
         if job.attempt > 1:

@@ -35,7 +35,9 @@ def handed_back(job: ClaimedJob, definition: Definition, declared: Options) -> O
     # To skip it now would call its work done.
     if limits and (job.attempt > 1 or job.step_flags & HAS_SAVED):
         limits = without_skipping(limits)
-    options = effective.template.options if has_flow_to_add(declared, stored) else None
+    lacks_its_cap = stored.max_spend is None and declared.max_spend is not None
+    has_to_add = lacks_its_cap or has_flow_to_add(declared, stored)
+    options = effective.template.options if has_to_add else None
     # Sequences wait until it is known which one such a job is in, so say so even if it is none.
     must_answer = job.is_dry_run or options or (definition.may_have_keys and not job.resolved)
     if job.resolved and limits == its_limits and not must_answer:

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Protocol
 
 from queuety.model.jobs.attempts import ClaimedJob
-from queuety.model.options import Options, dispatched_options
+from queuety.model.options import dispatched_options
 from queuety.model.output.writes import Write
 from queuety.model.secret_values import Secrets
 from queuety.model.steps.store_calls import ClockPause, StoreAnswer, StoreCall
@@ -34,7 +34,6 @@ class StepHost:
         self,
         app: LoadedApp,
         job: ClaimedJob,
-        declared: Callable[[], Options],
         store: StoreCaller,
         interrupter: Interrupter,
         secrets: Callable[[], Secrets],
@@ -43,18 +42,14 @@ class StepHost:
     ) -> None:
         self.settings, self.keyring = app.settings, app.keyring
         self.secrets = secrets
-        self._job, self._declared = job, declared
+        self.max_spend = dispatched_options(job.options).max_spend
+        self._job = job
         self.has_ended = False  # so the interrupter may be another job's
         self._is_paused, self._used = False, 0.0
         self._store = store
         self._interrupter = interrupter
         self._renew_attempts = renew_attempts
         self._lock = _write_lock_of(app.settings.database_url) if owns_process else None
-
-    @property
-    def max_spend(self) -> float | None:
-        stored = dispatched_options(self._job.options).max_spend
-        return self._declared().max_spend if stored is None else stored
 
     @property
     def is_interrupted(self) -> bool:

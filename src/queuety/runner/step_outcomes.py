@@ -5,7 +5,8 @@ import logging
 from msgspec.structs import replace
 
 from queuety.definitions.definition import Definition
-from queuety.durable.attempt import Attempt, Burial, GivenBack, Waiting
+from queuety.durable.attempt import Attempt
+from queuety.durable.endings import Burial, GivenBack, Waiting
 from queuety.durable.saved_errors import saved_error
 from queuety.model.control_flow import Restart, Unwind
 from queuety.model.errors import (
@@ -38,7 +39,7 @@ def after_steps(
     job, ending = attempt.job, attempt.ending
     errors = errors_in(ended_with) if isinstance(ended_with, BaseException) else []
     if isinstance(ending, Waiting):
-        if attempt.was_swallowed(ended_with):
+        if attempt.unwinding.was_swallowed(ended_with):
             return DispatchError(_SWALLOWED)
         if others := [it for it in errors if not isinstance(it, Unwind)]:
             return others[0]

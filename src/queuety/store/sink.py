@@ -27,6 +27,7 @@ class DatabaseSink:
         self._database: Database | None = None
         self._checked: set[LocationChecks] = set()
         self._tables_may_vanish = False
+        self._refuses_newer_rows: dict[type, bool] = {}  # by the kind of connection
         self.clock_offset = 0  # which a test's `travel()` keeps across a `configure()`
         if successor_of and successor_of.settings.database_url == settings.database_url:
             self.clock_offset = (successor_of._database or successor_of).clock_offset
@@ -91,8 +92,17 @@ class DatabaseSink:
     def save_on(self, connection: object, call: "StoreCall") -> None:
         self.open().write_on(connection, store.steps.calls.serve_or_undo, call)
 
-    def save_artifact(self, connection: object, new: "NewArtifact", parts: Iterator[bytes]) -> None:
-        store.output.artifact_uploads.save(self.open(), connection, new, parts)
+    def save_artifact(
+        self, new: "NewArtifact", parts: Iterator[bytes], connection: object, must_join: bool
+    ) -> None:
+        store.output.artifact_uploads.save(self.open(), new, parts, connection, must_join)
+
+    def refuses_newer_rows(self, connection: object) -> bool:
+        kind = type(connection)
+        if kind not in self._refuses_newer_rows:
+            ask = (database := self.open()).engine.refuses_newer_rows
+            self._refuses_newer_rows[kind] = database.read_on(connection, ask)
+        return self._refuses_newer_rows[kind]
 
     def retry_all(self, ids: list[int]) -> None:
         self.open().write(store.jobs.manual_actions.retry_all, ids)

@@ -52,6 +52,11 @@ class Estimates:
         it.cost = stored_limits(limits).cost if limits else 1
         self._per_unit = None
 
+    def give_none_ahead(self, handler: str) -> None:
+        """Take its jobs for slow ones, until quick ones are recorded without this."""
+        unmeasured = Estimate(0.0, 0.0, 0.0)
+        self.by_handler.setdefault(handler, unmeasured).typical_seconds = _LONGEST_COUNTED
+
     def need_of(self, handler: str, limits: bytes | None) -> Need:
         """A handler that has not been measured is taken to need what others do for its cost."""
         if it := self.by_handler.get(handler):

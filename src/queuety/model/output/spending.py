@@ -1,6 +1,6 @@
 """Amounts of spending. They are added as decimals, so that ten of 0.1 make exactly 1."""
 
-from decimal import Decimal
+from decimal import Context, Decimal
 from numbers import Integral, Real
 
 from msgspec import Struct
@@ -10,6 +10,9 @@ from queuety.model.stored_json import decode_or
 ZERO = Decimal(0)
 
 _MOST = 10**15
+_EXACT = Context(prec=50)  # an app may have set its thread's own context to round to cents
+
+plus, minus = _EXACT.add, _EXACT.subtract
 
 
 class Spending(Struct, omit_defaults=True):
@@ -20,7 +23,7 @@ class Spending(Struct, omit_defaults=True):
 
     @property
     def total(self) -> Decimal:
-        return self.own + self.of_children
+        return plus(self.own, self.of_children)
 
 
 def stored_spending(stored: bytes | None) -> Spending:
@@ -33,7 +36,7 @@ def amount(value: object) -> Decimal:
         exact = str(int(value) if isinstance(value, Integral) else float(value))
         number = value if isinstance(value, Decimal) else Decimal(exact)
         if number.is_finite() and 0 <= number <= _MOST:
-            return abs(number)
+            return number.copy_abs()
     raise ValueError(f"must be a number from 0 to {_MOST:,}")
 
 

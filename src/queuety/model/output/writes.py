@@ -1,7 +1,7 @@
 """What a running job adds to its stream and its spending, without waiting for the store.
 
 Each chunk has a source: one try of a step, or the code between two checkpoints. A source is open
-until a checkpoint keeps it. If its work runs again before then, its chunks are discarded.
+until a checkpoint keeps it. If its work must run again before then, its chunks are discarded.
 """
 
 from collections.abc import Iterable
@@ -28,7 +28,6 @@ class Emit(_Write):
 
 class Spend(_Write):
     units: Decimal
-    may_be_replayed: bool  # it is outside any step, and after one that is saved
 
 
 class Discard(_Write):
@@ -41,11 +40,9 @@ Write = Emit | Spend | Discard
 class EarlierOutput(Struct, omit_defaults=True, gc=False):
     """What an attempt must know of those before it."""
 
-    open_sources: list[int] = []
     chunks: int = 0
     size: int = 0  # of those
     spent: Decimal = Decimal(0)  # by the job itself
-    unsaved_spends: dict[str, int] = {}  # by amount, how many may be replayed
 
 
 def size_of(writes: Iterable[Write]) -> int:

@@ -12,7 +12,7 @@ from queuety.model.jobs.old_workers import without_suffix
 from queuety.model.jobs.records import HandlerMetrics
 from queuety.model.jobs.state_machine import Change
 from queuety.model.jobs.states import COMPLETED, State
-from queuety.model.output.spending import ZERO, as_number
+from queuety.model.output.spending import ZERO, as_number, plus
 from queuety.model.times import SECOND
 
 # Each bound is at most 14% above the last. A position in this list is stored, so it never changes.
@@ -127,7 +127,7 @@ class Rollup(Struct, omit_defaults=True):
         for handler, count in other.expired.items():
             self.expired[handler] = self.expired.get(handler, 0) + count
         for handler, units in other.spent.items():
-            self.spent[handler] = self.spent.get(handler, ZERO) + units
+            self.spent[handler] = plus(self.spent.get(handler, ZERO), units)
         self.keep(other.kept)
 
     def records(self) -> dict[str, HandlerMetrics]:

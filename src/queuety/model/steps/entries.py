@@ -16,6 +16,7 @@ class Kind(StrEnum):
     SPAWN = "spawn"
     GATHER = "gather"
     DISPATCHES = "dispatches"  # made outside any step
+    WRITES = "writes"  # likewise: of chunks, spending and artifacts
     RESTART = "restart"  # the first entry after one
 
 

@@ -70,7 +70,7 @@ class StoreCall(Struct, omit_defaults=True, gc=False):
     last_signal: int = 0  # the id of the newest that was read before deciding to wait
     output: list[Write] = []
     kept_sources: list[int] = []  # whose work the checkpoints record, so it will not run again
-    reads_output: bool = False
+    begins_attempt: bool = False  # of a job that has output from an earlier one
 
     @property
     def size(self) -> int:
@@ -89,6 +89,7 @@ class StoreAnswer(Struct, omit_defaults=True, gc=False):
     ending_ids: dict[int, int] = {}  # by child, for those that have ended
     earlier_output: EarlierOutput | None = None
     spent_by_children: Decimal | None = None
+    overspending: str | None = None  # why its workflow's run may start nothing more
     # These are the supervisor's.
     good_until: float | None = None  # monotonic; nobody can recover the job before then
     must_stop: bool = False

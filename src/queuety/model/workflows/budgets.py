@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from decimal import Decimal
 
+from queuety.model.output.spending import minus
 from queuety.model.workflows.plans import Budget
 from queuety.model.workflows.runs import Run, RunFailed
 
@@ -17,11 +18,11 @@ def spend(payers: Iterable[Run], budget: Budget, amount: int) -> None:
         run.progress.used[budget] = total
 
 
-def add_spent(payers: Iterable[Run], units: Decimal) -> None:
+def add_reported_cost(payers: Iterable[Run], units: Decimal) -> None:
     """What a job has spent already, so it counts even if it is too much."""
     for progress in (run.progress for run in payers):
-        whole = math.ceil(units - progress.prepaid)
-        progress.prepaid += whole - units
+        whole = math.ceil(due := minus(units, progress.rounded_up_by))
+        progress.rounded_up_by = minus(whole, due)
         progress.used["cost_units"] = progress.used.get("cost_units", 0) + whole
 
 

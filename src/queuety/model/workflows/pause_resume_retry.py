@@ -71,4 +71,8 @@ def _reopen(storage: RunStorage, run: Run) -> None:
     else:  # it was a wait, or what the step made was refused
         stack_half_done_step(storage, run)
         storage.drop_results(run)
+        if child:
+            storage.discard_chunks_of_child(run, child)
+        elif active_step:
+            storage.discard_chunks(run, active_step.numbers)
         progress.active_step = None

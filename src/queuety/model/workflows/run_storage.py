@@ -1,6 +1,6 @@
 """All that the state machine needs from the transaction in which it runs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Protocol
 
 from queuety.model.encryption import Keyring
@@ -44,6 +44,12 @@ class RunStorage(Runs, Protocol):
 
     def has_jobs_to_start(self, run: Run) -> bool:
         """Whether any job of its steps is pending."""
+
+    def discard_chunks(self, run: Run, numbers: Collection[int]) -> None:
+        """Of its jobs with these numbers, whose work new jobs will do again."""
+
+    def discard_chunks_of_child(self, run: Run, child: Run) -> None:
+        """A new child will do its work again."""
 
     def announce_failure(self, run: Run) -> None: ...
 

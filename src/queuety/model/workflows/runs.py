@@ -74,6 +74,10 @@ class ActiveStep(Struct, omit_defaults=True, forbid_unknown_fields=True):
     child: int | None = None
     given: dict[int, dict[str, Raw]] = {}  # by number, as `Branch.given`, but each as it is stored
 
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.first + self.count)
+
     def has(self, number: int | None) -> bool:
         return number is not None and self.first <= number < self.first + self.count
 
@@ -93,7 +97,7 @@ class RunProgress(Struct, omit_defaults=True):
     active_step: ActiveStep | None = field(default=None, name="visit")
     deadline: int | None = None
     used: dict[Budget, int] = {}
-    prepaid: Decimal = Decimal(0)  # of the last cost unit, since `used` has only whole numbers
+    rounded_up_by: Decimal = Decimal(0)  # of the cost in `used`, which has only whole numbers
     rounds: dict[int, int] = {}  # so far, by the position of each repeat
     numbers: int = 0  # given out, to jobs and signals
     signals: list[KeptSignal] = []

@@ -61,9 +61,9 @@ def dispatch_missing_jobs(storage: RunStorage, run: Run, active_step: ActiveStep
     budgets.require_not_overspent(lineage(storage, run))
     if (live := storage.reopen(run)) is not None:
         active_step.needs_jobs = False
-        _dispatch(
-            storage, run, active_step, _jobs(storage, run), live | storage.results(run).keys()
-        )
+        kept = live | storage.results(run).keys()
+        storage.discard_chunks(run, {*active_step.numbers} - kept)
+        _dispatch(storage, run, active_step, _jobs(storage, run), kept)
 
 
 def _begin(storage: RunStorage, run: Run) -> ActiveStep:

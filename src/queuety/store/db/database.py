@@ -54,6 +54,10 @@ class Database:
         """Run `work` in a transaction and commit. It is run again if it was rolled back."""
         if (borrowed := self.borrowed_connection()) is not None:
             return self.write_on(borrowed, work, *args, **kwargs)
+        return self.write_apart(work, *args, **kwargs)
+
+    def write_apart(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """On a connection of our own, even while a framework's is in a transaction."""
         return self._transact(self._writing, lambda tx: work(tx, *args, **kwargs))
 
     def write_repeatable(self, work: Callable[[Transaction], T], max_wait: float | None) -> T:

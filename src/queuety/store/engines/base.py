@@ -116,6 +116,10 @@ class Engine(ABC):
         """Whether a statement outside a transaction waits for a lock no longer than one inside."""
         return True
 
+    def refuses_newer_rows(self, tx: StatementRunner) -> bool:
+        """Whether a caller's transaction fails on locking a row that has changed since it began."""
+        return False
+
     def ping(self, connection: Any) -> None:  # noqa: B027
         """Raise if the server does not answer."""
 

@@ -7,7 +7,6 @@ _OUTPUTS = (
     "id {serial}",
     "owner_id BIGINT",
     "last_number BIGINT NOT NULL DEFAULT 0",
-    "largest_row BIGINT NOT NULL DEFAULT 0",
     "state {bytes}",
     "UNIQUE (owner_id)",
 )
@@ -18,6 +17,7 @@ _CHUNKS = (
     "value_count INTEGER NOT NULL",
     "job_id BIGINT NOT NULL",
     "run_id BIGINT",
+    "run_part BIGINT",
     "source BIGINT",
     "discard_after BIGINT",
     "data {bytes}",

@@ -12,7 +12,7 @@ from typing import Any
 
 from sqlalchemy import func, insert, null, select, update
 
-from queuety.model.errors import ClaimLost, DatabaseError, DispatchError
+from queuety.model.errors import ClaimLost, DatabaseError, PayloadError
 from queuety.model.output.new_artifacts import MOST_ARTIFACTS, PART_BYTES, NewArtifact
 from queuety.model.times import SECOND
 from queuety.store.db.database import Database
@@ -21,7 +21,7 @@ from queuety.store.jobs import locks
 from queuety.store.output import artifact_parts, output_rows, removal
 from queuety.store.output.output_rows import JobOutput
 from queuety.store.sql.expressions import OneOf, Param, now
-from queuety.store.sql.tables import artifacts, force_index
+from queuety.store.sql.tables import artifacts, force_index, jobs
 
 _LONGEST_PAUSE = 3600 * SECOND  # between two parts
 _KEPT_FOR_READERS = 300 * SECOND  # once it is replaced
@@ -31,6 +31,7 @@ _row = artifacts.c
 _GIVEN = ("output_id", "job_id", "run_id", "claim", "name", "content_type")
 _is_it = _row.id == Param("id")
 
+_CLAIM = select(jobs.c.claim).where(jobs.c.id == Param("id"))
 _ADD = insert(artifacts).values(
     {it: Param(it) for it in _GIVEN}
     | {"size": 0, "created_at": now, "remove_at": now + _LONGEST_PAUSE}
@@ -64,26 +65,39 @@ _PUBLISH = update(artifacts).where(_is_it).values(claim=null(), remove_at=null()
 _ABANDON = update(artifacts).where(_is_it, _row.claim.is_not(None)).values(remove_at=0)
 
 
-def save(database: Database, connection: object, new: NewArtifact, parts: Iterator[bytes]) -> None:
-    """With a `connection`, in its transaction."""
+def save(
+    database: Database,
+    new: NewArtifact,
+    parts: Iterator[bytes],
+    connection: object,
+    must_join: bool,
+) -> None:
+    """`connection` is in the job's transaction, if it has one that no framework knows of."""
+    if connection is None:
+        connection = database.borrowed_connection()
+    # In that transaction, its locks would hold up workers until the commit. But on SQLite nobody
+    # else can write meanwhile, and a test's own transaction may have the job itself.
+    can_be_apart = connection is not None and not (must_join or database.engine.file)
+    if can_be_apart and database.write_apart(_is_claimed, new):
+        connection = None
 
     def write(work: Callable[..., Any], *args: object) -> Any:
         if connection is None:
-            return database.write(work, *args)
+            return database.write_apart(work, *args)
         return database.write_on(connection, work, *args)
 
     first = next(parts, b"")
     if (second := next(parts, None)) is None:
         write(_save_whole, new, first)
         return
-    artifact_id = write(_begin, new)
+    artifact_id = write(lambda tx: _begin(tx, new, _lock_output(tx, new)))
     try:
         for number, part in enumerate(chain([first, second], parts)):
             began = monotonic()
             write(_add_part, artifact_id, number, part)
             if database.engine.file:  # or nobody else would get its lock
                 sleep(min(monotonic() - began, _LONGEST_REST))
-        write(_publish, new, artifact_id)
+        write(lambda tx: _publish(tx, new, _lock_output(tx, new), artifact_id))
     except BaseException:
         with suppress(DatabaseError):  # then it is removed when its time has come
             has_more = write(_abandon, artifact_id)
@@ -92,18 +106,22 @@ def save(database: Database, connection: object, new: NewArtifact, parts: Iterat
         raise
 
 
+def _is_claimed(tx: Transaction, new: NewArtifact) -> bool:
+    return bool(tx.scalar(_CLAIM, id=new.job_id) == new.claim)
+
+
 def _save_whole(tx: Transaction, new: NewArtifact, data: bytes) -> None:
-    _add_part(tx, artifact_id := _begin(tx, new), 0, data)
-    _publish(tx, new, artifact_id)
-
-
-def _begin(tx: Transaction, new: NewArtifact) -> int:
     output = _lock_output(tx, new)
+    _add_part(tx, artifact_id := _begin(tx, new, output), 0, data)
+    _publish(tx, new, output, artifact_id)
+
+
+def _begin(tx: Transaction, new: NewArtifact, output: JobOutput) -> int:
     place = {"output_id": output.stream.id, "job_id": new.job_id}
     others = tx.rows(_OF_JOB, **place)
     removal.expire(tx, [it for it, claim, _ in others if claim not in (None, new.claim)])
     if len({name for _, claim, name in others if claim is None} | {new.name}) > MOST_ARTIFACTS:
-        raise DispatchError(
+        raise PayloadError(
             f"the artifact {new.name} was refused, since a job may save {MOST_ARTIFACTS:,}"
         )
     output_rows.save(tx, [output])
@@ -117,8 +135,7 @@ def _add_part(tx: Transaction, artifact_id: int, number: int, data: bytes) -> No
     artifact_parts.add(tx, artifact_id, number, data)
 
 
-def _publish(tx: Transaction, new: NewArtifact, artifact_id: int) -> None:
-    output = _lock_output(tx, new)
+def _publish(tx: Transaction, new: NewArtifact, output: JobOutput, artifact_id: int) -> None:
     old = tx.rows(_NAMESAKES, output_id=output.stream.id, name=new.name, run_id=output.run_id or 0)
     if large := [it for it, size in old if size > PART_BYTES]:
         tx.send(_REPLACE, ids=large)
@@ -138,9 +155,9 @@ def _remove_page(tx: Transaction) -> bool:
 
 
 def _lock_output(tx: Transaction, new: NewArtifact) -> JobOutput:
-    jobs = [it for it in locks.lock_jobs(tx, [new.job_id]) if it.claim == new.claim]
-    if not jobs or jobs[0].stop_as:
+    claimed = [it for it in locks.lock_jobs(tx, [new.job_id]) if it.claim == new.claim]
+    if not claimed or claimed[0].stop_as:
         raise ClaimLost(f"job {new.job_id} is being stopped, or another worker has it")
-    if not (output := output_rows.lock(tx, jobs).get(new.job_id)):
+    if not (output := output_rows.lock(tx, claimed).get(new.job_id)):
         raise Busy
     return output

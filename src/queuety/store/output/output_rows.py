@@ -14,7 +14,7 @@ from queuety.model.jobs.owners import OF_A_RUN, Owner
 from queuety.model.output.owners import OutputOwner
 from queuety.model.steps.flags import HAS_OUTPUT
 from queuety.model.stored_json import decode_or, encode_over
-from queuety.store.db.transaction import Transaction
+from queuety.store.db.transaction import Busy, Transaction
 from queuety.store.output import removal
 from queuety.store.sql.expressions import Blob, OneOf, Param, hot
 from queuety.store.sql.tables import outputs, runs
@@ -26,7 +26,7 @@ _EXISTING = select(outputs.c.owner_id).where(_of_owners)
 _SAVE = hot(
     update(outputs)
     .where(outputs.c.id == Param("id"))
-    .values(last_number=Param("last_number"), largest_row=Param("largest_row"), state=Blob("state"))
+    .values(last_number=Param("last_number"), state=Blob("state"))
 )
 _ROOTS = select(runs.c.id, func.coalesce(runs.c.root_id, runs.c.id)).where(OneOf(runs.c.id, "ids"))
 
@@ -36,6 +36,7 @@ class LockedJob(Protocol):
     handler: str
     owner_kind: Owner | None
     owner_id: int | None
+    owner_part: int | None
     step_flags: int | None
 
 
@@ -47,7 +48,6 @@ class OutputState(Struct, omit_defaults=True):
     open_sources: dict[int, int] = {}  # each with a number that none of its chunks is below
     chunks: int = 0
     size: int = 0  # of those
-    unsaved_spends: dict[str, int] = {}
     root_run: int | None = None
 
 
@@ -55,7 +55,6 @@ class OutputRow(Struct, array_like=True):
     id: int
     owner_id: int
     last_number: int
-    largest_row: int  # in bytes, by which a reader chooses the length of a page
     stored_state: bytes | None
 
 
@@ -92,15 +91,24 @@ def lock(tx: Transaction, jobs: Sequence[LockedJob]) -> dict[int, JobOutput]:
     }
 
 
+def lock_of_run(tx: Transaction, root_id: int) -> OutputRow | None:
+    """None if its family has no output."""
+    owner_id = OutputOwner("run", root_id).stored_id
+    if not tx.rows(_EXISTING, ids=[owner_id]):
+        return None
+    if not (row := _lock(tx, {owner_id}).get(owner_id)):
+        raise Busy
+    return row
+
+
 def save(tx: Transaction, changed: Collection[JobOutput]) -> None:
     for it in changed:
         it.own.stored_state = encode_over(it.state, it.own.stored_state)
-    rows = {row.id: row for it in changed for row in (it.own, it.stream)}.values()
-    each = [
-        {"id": it.id, "state": it.stored_state}
-        | {"last_number": it.last_number, "largest_row": it.largest_row}
-        for it in rows
-    ]
+    save_rows(tx, {row.id: row for it in changed for row in (it.own, it.stream)}.values())
+
+
+def save_rows(tx: Transaction, rows: Iterable[OutputRow]) -> None:
+    each = [{"id": it.id, "state": it.stored_state, "last_number": it.last_number} for it in rows]
     if each:
         tx.engine.update_each(tx, _SAVE, each)
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from msgspec import Struct
 from sqlalchemy import select
 
 from queuety.model.jobs.owners import OF_A_RUN
@@ -11,7 +12,8 @@ from queuety.model.output.owners import OutputOwner
 from queuety.model.steps.flags import HAS_OUTPUT
 from queuety.model.workflows.runs import WorkflowStatus
 from queuety.store.db.transaction import Transaction
-from queuety.store.sql.expressions import OneOf, Param
+from queuety.store.output.run_chunks import with_descendants
+from queuety.store.sql.expressions import OneOf
 from queuety.store.sql.tables import job_state, jobs, outputs, runs
 from queuety.store.workflows.run_rows import STATUS_NUMBERS
 
@@ -21,19 +23,14 @@ _JOBS = select(jobs.c.id, job_state, jobs.c.step_flags, jobs.c.owner_kind, jobs.
 _RUNS = select(runs.c.id, runs.c.root_id, runs.c.status, runs.c.finished_at).where(
     OneOf(runs.c.id, "ids")
 )
-_LATER_IN_FAMILY = (
-    select(runs.c.id, runs.c.parent_id)
-    .where(runs.c.root_id == Param("root_id"), runs.c.id > Param("id"))
-    .order_by(runs.c.id)
-)
-_OUTPUTS = select(outputs.c.owner_id, outputs.c.id, outputs.c.last_number, outputs.c.largest_row)
+_OUTPUTS = select(outputs.c.owner_id, outputs.c.id, outputs.c.last_number)
 _OUTPUTS = _OUTPUTS.where(OneOf(outputs.c.owner_id, "ids"))
 
 
-class Head(NamedTuple):
+class Head(Struct, array_like=True):
+    owner_id: int
     output_id: int
     last_number: int
-    largest_row: int
 
 
 class Scope(NamedTuple):
@@ -55,10 +52,10 @@ def of_one(tx: Transaction, owner: OutputOwner) -> Scope:
 def of_all(tx: Transaction, owners: Collection[OutputOwner]) -> dict[OutputOwner, Scope]:
     """Those that exist. For jobs that are no part of a run, this takes one round trip."""
     job_ids = [it.id for it in owners if it.kind == "job"]
-    found_jobs = tx.ask(_JOBS, ids=job_ids) if job_ids else list
+    found_jobs = tx.ask(_JOBS, ids=job_ids) if job_ids else None
     heads = _heads(tx, job_ids)
     scopes, parts_of_runs = {}, {}
-    for job_id, state, flags, kind, owner_id in found_jobs():
+    for job_id, state, flags, kind, owner_id in found_jobs() if found_jobs else ():
         has_output = isinstance(flags, int) and flags & HAS_OUTPUT
         head = heads.get(job_id) if has_output else None
         scopes[OutputOwner("job", job_id)] = Scope(state not in LIVE, head, job_id)
@@ -80,20 +77,12 @@ def _of_runs(tx: Transaction, asked: set[int], of_jobs: set[int]) -> dict[int, S
         run_id: Scope(
             finished_at is not None or status == STATUS_NUMBERS[WorkflowStatus.COMPLETED],
             heads.get(owners[run_id]),
-            run_ids=_with_descendants(tx, run_id, root_id) if root_id and run_id in asked else None,
+            run_ids=with_descendants(tx, run_id, root_id) if root_id and run_id in asked else None,
         )
         for run_id, root_id, status, finished_at in rows
     }
 
 
 def _heads(tx: Transaction, owner_ids: list[int]) -> dict[int, Head]:
-    rows = tx.rows(_OUTPUTS, ids=owner_ids) if owner_ids else []
-    return {owner_id: Head(*rest) for owner_id, *rest in rows}
-
-
-def _with_descendants(tx: Transaction, run_id: int, root_id: int) -> set[int]:
-    found = {run_id}
-    for later, parent_id in tx.rows(_LATER_IN_FAMILY, root_id=root_id, id=run_id):
-        if parent_id in found:
-            found.add(later)
-    return found
+    rows = tx.structs(Head, _OUTPUTS, ids=owner_ids) if owner_ids else []
+    return {it.owner_id: it for it in rows}

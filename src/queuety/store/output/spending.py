@@ -2,17 +2,21 @@
 
 from collections.abc import Collection, Mapping
 from decimal import Decimal
+from functools import reduce
 
 from msgspec import json
 from sqlalchemy import select, update
 
-from queuety.model.output.spending import ZERO, Spending, stored_spending
+from queuety.model.output.spending import Spending, minus, plus, stored_spending
 from queuety.model.steps.flags import HAS_SPENT
+from queuety.model.workflows import budgets
+from queuety.model.workflows.run_storage import lineage
 from queuety.store.db.transaction import Transaction
 from queuety.store.sql.expressions import Blob, OneOf, OneOfWhere, Param, hot
 from queuety.store.sql.tables import child_endings, children, jobs
 from queuety.store.steps import job_rows
 from queuety.store.steps.step_rows import in_pages
+from queuety.store.workflows.run_records import RunReader
 
 _link, _ending = children.c, child_endings.c
 
@@ -44,7 +48,7 @@ def read(tx: Transaction, ids: Collection[int]) -> dict[int, Spending]:
 def add_own(tx: Transaction, by_job: Mapping[int, Decimal]) -> None:
     found = read(tx, by_job)
     for job_id, it in found.items():
-        it.own += by_job[job_id]
+        it.own = plus(it.own, by_job[job_id])
     _save(tx, found)
 
 
@@ -62,16 +66,23 @@ def add_childrens(tx: Transaction, parent_id: int, ids: Collection[int]) -> Deci
         return None
     counted = dict(tx.rows(_COUNTED, parent_id=parent_id))
     more = {
-        it: stored_spending(stored).total - stored_spending(counted.get(it)).total
+        it: minus(stored_spending(stored).total, stored_spending(counted.get(it)).total)
         for it, stored in latest.items()
     }
     more = {it: units for it, units in more.items() if units > 0}
     each = ({"parent_id": parent_id, "job_id": it, "spending": bytes(latest[it])} for it in more)
     tx.execute_many(_COUNT, each)
     parent = read(tx, [parent_id])[parent_id]
-    parent.of_children += sum(more.values(), ZERO)
+    parent.of_children = reduce(plus, more.values(), parent.of_children)
     _save(tx, {parent_id: parent} if more else {})
     return parent.of_children
+
+
+def overspent_runs(tx: Transaction, ids: Collection[int]) -> dict[int, str]:
+    """Each with the reason why it may start nothing more. This locks none of them."""
+    reader = RunReader(tx)
+    found = {run.id: budgets.overspending(lineage(reader, run)) for run in reader.runs(ids)}
+    return {run_id: reason for run_id, reason in found.items() if reason}
 
 
 def _save(tx: Transaction, by_job: Mapping[int, Spending]) -> None:

@@ -1,10 +1,11 @@
 """Reading the next chunks of any number of streams, in one snapshot and two round trips."""
 
 from collections.abc import Collection, Iterator
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct
-from sqlalchemy import select
+from sqlalchemy import case, func, select
 
 from queuety.model.encryption import Keyring
 from queuety.model.errors import UnreadableRow
@@ -13,13 +14,15 @@ from queuety.model.output.records import Chunk
 from queuety.model.stored_json import decode
 from queuety.store.db.transaction import Transaction
 from queuety.store.output import scopes
-from queuety.store.output.scopes import Head, Scope
-from queuety.store.sql.expressions import Param
+from queuety.store.output.scopes import Scope
+from queuety.store.sql.expressions import OneOf, Param
 from queuety.store.sql.row_structs import as_structs
-from queuety.store.sql.statement_runner import Answer
 from queuety.store.sql.tables import chunks, force_index
+from queuety.store.steps.step_rows import in_pages
 
-_PAGE_ROWS, _PAGE_BYTES = 1000, 1 << 20
+_PAGE_ROWS = 500
+_SMALL_ROW = 4096  # bytes. Larger ones take a third round trip
+_PAGE_BYTES = 1 << 20  # beyond its last row
 
 
 class Position(NamedTuple):
@@ -27,16 +30,18 @@ class Position(NamedTuple):
     after: int
 
 
-class _Row(Struct, array_like=True, gc=False):
+class Row(Struct, array_like=True, gc=False):
+    id: int
     last_number: int
     job_id: int
     run_id: int | None
     discard_after: int | None
+    size: int | None
     data: bytes | None
 
 
 class Page(NamedTuple):
-    rows: list[_Row]
+    rows: list[Row]
     start: Position
     next: Position | None  # None if the stream ends with it
     has_more: bool  # that is stored already
@@ -56,7 +61,7 @@ class Page(NamedTuple):
                 if number > self.start.after:
                     yield Chunk(number, value)
 
-    def _values(self, row: _Row, keyring: Keyring) -> list[Any]:
+    def _values(self, row: Row, keyring: Keyring) -> list[Any]:
         try:
             stored = decode(row.data, list[Raw], "a chunk")
             return [decode(keyring.decrypt(bytes(it)), object, "a chunk") for it in stored]
@@ -64,12 +69,15 @@ class Page(NamedTuple):
             raise type(error)(f"the stream of {self.start.owner}: {error}") from None
 
 
+_size = func.length(chunks.c.data)
+_rows = select(*(chunks.c[it] for it in Row.__struct_fields__[:-2]), _size)
+_WHOLE = _rows.add_columns(chunks.c.data).where(OneOf(chunks.c.id, "ids"))
 _AFTER = force_index(
     "output",
-    select(*(chunks.c[it] for it in _Row.__struct_fields__))
+    _rows.add_columns(case((_size <= _SMALL_ROW, chunks.c.data)))
     .where(chunks.c.output_id == Param("output_id"), chunks.c.last_number > Param("after"))
     .order_by(chunks.c.last_number)
-    .limit(Param("limit")),
+    .limit(_PAGE_ROWS),
     chunks,
 )
 
@@ -83,18 +91,31 @@ def next_page(tx: Transaction, position: Position) -> Page:
 def next_pages(tx: Transaction, positions: Collection[Position]) -> dict[Position, Page]:
     """A position has none if there is no such job or run."""
     found = scopes.of_all(tx, {it.owner for it in positions})
-    asked = {it: _ask(tx, found[it.owner].head, it.after) for it in positions if it.owner in found}
-    return {it: _page(it, found[it.owner], as_structs(_Row, rows())) for it, rows in asked.items()}
+    asked = {
+        it: tx.ask(_AFTER, output_id=head.output_id, after=it.after)
+        for it in positions
+        if it.owner in found and (head := found[it.owner].head) and head.last_number > it.after
+    }
+    rows = {it: _that_fit(as_structs(Row, answer())) for it, answer in asked.items()}
+    large = {it.id for each in rows.values() for it in each if (it.size or 0) > _SMALL_ROW}
+    whole = {it.id: it for it in whole_rows(tx, list(large))}
+    return {
+        it: _page(it, found[it.owner], [whole.get(row.id, row) for row in rows.get(it, ())])
+        for it in positions
+        if it.owner in found
+    }
 
 
-def _ask(tx: Transaction, head: Head | None, after: int) -> Answer:
-    if head is None or head.last_number <= after:
-        return list
-    limit = min(_PAGE_BYTES // max(head.largest_row, 1) + 1, _PAGE_ROWS)
-    return tx.ask(_AFTER, output_id=head.output_id, after=after, limit=limit)
+def whole_rows(tx: Transaction, ids: list[int]) -> list[Row]:
+    return [row for page in in_pages(ids) for row in tx.structs(Row, _WHOLE, ids=page)]
 
 
-def _page(start: Position, scope: Scope, rows: list[_Row]) -> Page:
+def _that_fit(rows: list[Row]) -> list[Row]:
+    before = accumulate((it.size or 0 for it in rows), initial=0)
+    return [it for it, size in zip(rows, before, strict=False) if size < _PAGE_BYTES]
+
+
+def _page(start: Position, scope: Scope, rows: list[Row]) -> Page:
     has_more = bool(rows and scope.head and rows[-1].last_number < scope.head.last_number)
     reached = start._replace(after=rows[-1].last_number) if rows else start
     # Another job's notice concerns every reader, since the chunks behind it come again.

@@ -7,8 +7,9 @@ from itertools import groupby
 from typing import cast
 
 from queuety.model.jobs.owners import OF_A_RUN
+from queuety.model.output.spending import plus
 from queuety.model.output.writes import Discard, EarlierOutput, Emit, Spend, Write
-from queuety.model.steps.flags import HAS_OUTPUT
+from queuety.model.steps.flags import HAS_OUTPUT, HAS_SPENT
 from queuety.model.steps.store_calls import StoreCall
 from queuety.model.workflows import budgets
 from queuety.model.workflows.run_storage import lineage
@@ -31,6 +32,9 @@ class OutputChanges:
         self._outputs = output_rows.lock(tx, [*jobs.values()]) if jobs else {}
         # Another transaction is in the way of these jobs, and none of their writes is stored.
         self.busy = jobs.keys() - self._outputs.keys() | _with_busy_runs(tx, calls)
+        # As after a recovery by a 0.1 worker, which discards nothing.
+        new = (self._outputs.get(job.id) for call, job in calls if call.begins_attempt)
+        self._chunks.discard_sources((it, it.state.open_sources) for it in new if it)
         for call, job in calls:
             if call.output and job.id not in self.busy:
                 self._apply(self._outputs[job.id], call.claim, call.output)
@@ -40,8 +44,6 @@ class OutputChanges:
         if output := self._outputs.get(call.job_id):
             for source in call.kept_sources:
                 output.state.open_sources.pop(source, None)
-            if call.kept_sources:
-                output.state.unsaved_spends = {}
 
     def earlier_output(self, job_ids: Collection[int]) -> dict[int, tuple[EarlierOutput, Decimal]]:
         """Each with what the job's children have spent."""
@@ -49,10 +51,7 @@ class OutputChanges:
         for job_id, spent in spending.read(self._tx, job_ids).items():
             earlier = EarlierOutput(spent=spent.own)
             if output := self._outputs.get(job_id):
-                state = output.state
-                earlier.open_sources = [*state.open_sources]
-                earlier.chunks, earlier.size = state.chunks, state.size
-                earlier.unsaved_spends = state.unsaved_spends
+                earlier.chunks, earlier.size = output.state.chunks, output.state.size
             found[job_id] = earlier, spent.of_children
         return found
 
@@ -74,23 +73,23 @@ class OutputChanges:
                 continue
             for write in alike:
                 if isinstance(write, Discard):
-                    self._chunks.discard(output, write.sources)
+                    self._chunks.discard_sources([(output, write.sources)])
                 elif isinstance(write, Spend):
                     self._spend(output, write)
 
     def _spend(self, output: JobOutput, write: Spend) -> None:
-        self._spent[output.job.id] += write.units
-        if write.may_be_replayed:
-            unsaved, amount = output.state.unsaved_spends, str(write.units)
-            unsaved[amount] = unsaved.get(amount, 0) + 1
+        job = output.job
+        self._spent[job.id] = plus(self._spent[job.id], write.units)
+        job.step_flags = (job.step_flags or 0) | HAS_SPENT
 
     def _count_spending(self) -> None:
         by_handler: dict[str, Decimal] = defaultdict(Decimal)
         by_run: dict[int, Decimal] = defaultdict(Decimal)
         for job_id, units in self._spent.items():
-            by_handler[(output := self._outputs[job_id]).job.handler] += units
+            handler = (output := self._outputs[job_id]).job.handler
+            by_handler[handler] = plus(by_handler[handler], units)
             if output.run_id:
-                by_run[output.run_id] += units
+                by_run[output.run_id] = plus(by_run[output.run_id], units)
         metrics.count_spending(self._tx, by_handler)
         if by_run:
             _charge_runs(DatabaseRunStorage.of(self._tx), by_run)
@@ -98,7 +97,7 @@ class OutputChanges:
 
 def _concerns_output(call: StoreCall, job: LockedJob) -> bool:
     has_output = (job.step_flags or 0) & HAS_OUTPUT
-    return bool(call.output or (has_output and (call.kept_sources or call.reads_output)))
+    return bool(call.output or (has_output and (call.kept_sources or call.begins_attempt)))
 
 
 def _with_busy_runs(tx: Transaction, calls: Sequence[tuple[StoreCall, LockedJob]]) -> set[int]:
@@ -115,7 +114,7 @@ def _with_busy_runs(tx: Transaction, calls: Sequence[tuple[StoreCall, LockedJob]
 def _charge_runs(storage: DatabaseRunStorage, by_run: dict[int, Decimal]) -> None:
     for run_id in by_run.keys() & storage.rows.by_id.keys():
         run = storage.run(run_id)
-        budgets.add_spent(lineage(storage, run), by_run[run_id])
+        budgets.add_reported_cost(lineage(storage, run), by_run[run_id])
         # So that a worker looks at it at once, and stops any job that has yet to start.
         run.progress.is_behind |= run.is_live and bool(budgets.overspending(lineage(storage, run)))
     storage.rows.write()

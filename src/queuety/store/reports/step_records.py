@@ -114,7 +114,7 @@ def entry_of(tx: Transaction, row: _Row) -> Entry:
 def by_name(tx: Transaction, rows: Sequence[_Row]) -> dict[str, Step]:
     steps: dict[str, Step] = {}
     for row in rows:
-        if (entry := entry_of(tx, row)).kind not in (Kind.DISPATCHES, Kind.RESTART):
+        if (entry := entry_of(tx, row)).kind not in (Kind.DISPATCHES, Kind.WRITES, Kind.RESTART):
             earlier = steps.get(entry.name)
             steps[entry.name] = Step(earlier.first if earlier else row, row, entry)
     return steps

@@ -12,9 +12,8 @@ from queuety.store.db.transaction import Transaction
 from queuety.store.output import scopes, stream_pages
 from queuety.store.output.output_rows import OutputState
 from queuety.store.output.scopes import Head, Scope
-from queuety.store.sql.expressions import OneOf, Param
+from queuety.store.sql.expressions import Param
 from queuety.store.sql.tables import chunks, force_index, outputs
-from queuety.store.steps.step_rows import in_pages
 
 _FIRST_BATCH = 32  # few, since MySQL reads a whole row to measure it
 
@@ -52,14 +51,11 @@ _BACKWARDS = force_index(
     .where(
         _row.output_id == Param("output_id"),
         _row.last_number > Param("after"),
-        _row.last_number < Param("before"),
+        _row.last_number <= Param("last"),
     )
     .order_by(_row.last_number.desc())
     .limit(Param("limit")),
     chunks,
-)
-_WHOLE = select(*(_row[it] for it in stream_pages._Row.__struct_fields__)).where(
-    OneOf(_row.id, "ids")
 )
 _STATE = select(outputs.c.state).where(outputs.c.owner_id == Param("id"))
 
@@ -72,9 +68,7 @@ def read(tx: Transaction, owner: OutputOwner, scope: Scope, after: int, bounds: 
     found = _find(tx, scope, after, bounds)
     if after and (found.has_discard or found.is_cut):
         found, after = _find(tx, scope, 0, bounds), 0
-    pages = in_pages(found.ids)
-    rows = [row for ids in pages for row in tx.structs(stream_pages._Row, _WHOLE, ids=ids)]
-    rows.sort(key=lambda it: it.last_number)
+    rows = sorted(stream_pages.whole_rows(tx, found.ids), key=lambda it: it.last_number)
     page = stream_pages.Page(rows, stream_pages.Position(owner, after), None, False)
     return Tail([it.value for it in page.chunks(tx.keyring)], bool(after), found.is_cut)
 
@@ -100,13 +94,13 @@ def _find(tx: Transaction, scope: Scope, after: int, bounds: Bounds) -> _Found:
 
 
 def _backwards(tx: Transaction, head: Head, after: int) -> Iterator[_Entry]:
-    before, limit = head.last_number + 1, _FIRST_BATCH
-    while before > after + 1:
-        wanted = {"output_id": head.output_id, "after": after, "before": before, "limit": limit}
+    last, limit = head.last_number, _FIRST_BATCH
+    while last > after:
+        wanted = {"output_id": head.output_id, "after": after, "last": last, "limit": limit}
         yield from (entries := tx.structs(_Entry, _BACKWARDS, **wanted))
         if len(entries) < limit:
             return
-        before, limit = entries[-1].last_number, min(limit * 4, 2000)
+        last, limit = entries[-1].last_number - 1, min(limit * 4, 2000)
 
 
 def _may_have_emitted(tx: Transaction, scope: Scope) -> bool:

@@ -102,9 +102,10 @@ children = _table("children", "parent_id job_id relation is_awaited cancel_at sp
 child_endings = _table(
     "child_endings", "id parent_id job_id state ended_at wake_at error result spending"
 )
-outputs = _table("outputs", "id owner_id last_number largest_row state")
+outputs = _table("outputs", "id owner_id last_number state")
 chunks = _table(
-    "chunks", "id output_id last_number value_count job_id run_id source discard_after data"
+    "chunks",
+    "id output_id last_number value_count job_id run_id run_part source discard_after data",
 )
 artifacts = _table(
     "artifacts", "id output_id job_id run_id claim name content_type size created_at remove_at"

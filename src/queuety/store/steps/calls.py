@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from sqlalchemy import case, select
 
 from queuety.model.errors import ClaimLost
-from queuety.model.jobs.owners import Owner
+from queuety.model.jobs.owners import OF_A_RUN, Owner
 from queuety.model.jobs.submission import Spawning
 from queuety.model.steps.flags import (
     HAS_CHECKPOINTS,
     HAS_CHILDREN,
     HAS_SAVED,
     HAS_SIGNALS,
+    HAS_SPENT,
     IS_AWAITED,
 )
 from queuety.model.steps.store_calls import RowsOf, StoreAnswer, StoreCall
@@ -39,6 +40,7 @@ class _Caller(Struct, array_like=True, gc=False):
     handler: str
     owner_kind: Owner | None
     owner_id: int | None
+    owner_part: int | None
     step_flags: int | None
     is_renewed: int
     now: int
@@ -91,7 +93,8 @@ def serve(tx: Transaction, calls: Sequence[StoreCall]) -> list[StoreAnswer | Non
         _act_on_children(tx, served)
         _begin_waits(tx, served)
         _read(tx, served)
-        _read_output(output, [it for it in served if it[0].reads_output])
+        _note_overspending(tx, served)
+        _read_output(output, [it for it in served if it[0].begins_attempt])
     return answers
 
 
@@ -181,6 +184,14 @@ def _read(tx: Transaction, served: Sequence[_Served]) -> None:
         for _, job, answer in readers:
             setattr(answer, field, pages[job.id].rows)
             answer.has_more = pages[job.id].has_more
+
+
+def _note_overspending(tx: Transaction, served: Sequence[_Served]) -> None:
+    """Only to the jobs that spend, so that no other step of a run pays for a statement."""
+    spenders = [it for it in served if it[1].owner_kind in OF_A_RUN and not it[1].lacks(HAS_SPENT)]
+    reasons = spending.overspent_runs(tx, {job.owner_id or 0 for _, job, _ in spenders})
+    for _, job, answer in spenders:
+        answer.overspending = reasons.get(job.owner_id or 0)
 
 
 def _read_output(output: OutputChanges, readers: Sequence[_Served]) -> None:

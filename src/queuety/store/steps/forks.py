@@ -13,7 +13,7 @@ from queuety.model.jobs.states import State
 from queuety.model.jobs.submission import JobSpec
 from queuety.model.limits.limit import without_skipping
 from queuety.model.options import JobTemplate
-from queuety.model.steps.entries import Entry, Stage
+from queuety.model.steps.entries import Entry, Kind, Stage
 from queuety.model.steps.flags import HAS_CHECKPOINTS, HAS_CHILDREN, HAS_SAVED
 from queuety.model.stored_json import decode, raw_fields
 from queuety.store.db.transaction import Transaction
@@ -100,7 +100,12 @@ def _saved_before(entries: dict[int, Entry], name: str) -> dict[int, Entry]:
         is_ahead = (it.place, not it.is_inserted) < (first.place, not first.is_inserted)
         return row_id < cut or (bool(it.base) and is_ahead)
 
-    others = ((row_id, it) for row_id, it in entries.items() if row_id not in own)
+    # The fork has none of the original's output, so the code between its steps writes it again.
+    others = (
+        (row_id, it)
+        for row_id, it in entries.items()
+        if row_id not in own and it.kind != Kind.WRITES
+    )
     return {
         row_id: it
         for row_id, it in others

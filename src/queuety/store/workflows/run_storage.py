@@ -1,6 +1,6 @@
 """`RunStorage` in the database. What the state machine writes is gathered, and stored together."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec import MsgspecError, json
 
@@ -19,6 +19,7 @@ from queuety.store.db.quota import FOR_A_REQUEST
 from queuety.store.db.transaction import Transaction
 from queuety.store.jobs import locks
 from queuety.store.jobs.insert_and_delete import send_rows
+from queuety.store.output import run_chunks
 from queuety.store.owners import owned_jobs, webhooks
 from queuety.store.workflows import run_parts
 from queuety.store.workflows.run_parts import RunParts
@@ -131,6 +132,12 @@ class DatabaseRunStorage:
     def has_jobs_to_start(self, run: Run) -> bool:
         return owned_jobs.has_pending(self._tx, _STEPS, run.id)
 
+    def discard_chunks(self, run: Run, numbers: Collection[int]) -> None:
+        run_chunks.discard_of_jobs(self._tx, self.rows.by_id[run.id].family, run.id, numbers)
+
+    def discard_chunks_of_child(self, run: Run, child: Run) -> None:
+        run_chunks.discard_of_run(self._tx, self.rows.by_id[run.id].family, child.id)
+
     def reopen(self, run: Run) -> set[int] | None:
         active_step = run.progress.active_step
         jobs = owned_jobs.read(self._tx, _STEPS, run.id)
@@ -161,7 +168,7 @@ class DatabaseRunStorage:
             run.id,
             lambda state, number: required_state(run, state, number),
             f"run {run.id} {what_happened}",
-            range(step.first, step.first + step.count) if step else range(0),
+            step.numbers if step else range(0),
         )
         run.progress.needs_sweep = wait is not None
         run.progress.is_behind |= wait == 0

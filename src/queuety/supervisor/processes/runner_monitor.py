@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from queuety.model.jobs.attempts import NOT_RUN, Claim, ClaimedJob, Outcome, Verdict
 from queuety.model.jobs.claim_tokens import UNCLAIMED
 from queuety.model.jobs.faults import Fault
+from queuety.model.jobs.owners import OF_A_RUN
 from queuety.model.limits.limit import rate_ids_of
+from queuety.model.output.writes import Spend
 from queuety.model.steps.store_calls import StoreAnswer
 from queuety.runner.interrupts import timeout_message
 from queuety.runner.isolation.sqlite_transactions import TransactionOwners, owners_after
@@ -226,8 +228,7 @@ class RunnerMonitor(ABC):
                 self._between_jobs_since = now
                 self._finish(report)
             elif type(report) is Wrote:
-                self._last_write_at = now
-                self._outbox.output.add((report.job_id, report.claim), report.write)
+                self._note_write(report, now)
             elif type(report) is CallsStore:
                 self._note_call(report, now)
             elif type(report) is Calling:
@@ -364,6 +365,14 @@ class RunnerMonitor(ABC):
         if started := self._running.get(report.ticket):
             started.clock_started_at = report.pause.until
         self._outbox.calls.add(PendingCall(report.call, partial(self._answer_call, report)))
+
+    def _note_write(self, report: Wrote, now: float) -> None:
+        self._last_write_at = now
+        self._outbox.output.add((report.job_id, report.claim), report.write)
+        if type(report.write) is Spend:
+            job = next((it for it in self.jobs.values() if it.id == report.job_id), None)
+            if job and job.owner_kind in OF_A_RUN:  # whose budget stops only unclaimed jobs
+                self._estimates.give_none_ahead(job.handler)
 
     def _answer_call(self, report: CallsStore, answer: StoreAnswer) -> None:
         if self._has_exited:

@@ -70,6 +70,7 @@ _ROWS_PER_INSERT = 5000
 _WORTH_AN_ARRAY = 5  # rows of an update
 _MOST_ARRAY_BYTES = 8 << 20
 
+_ISOLATION = select(func.current_setting("transaction_isolation"))
 _INSERT_JOB = hot(
     insert(jobs).values(
         {name: Param(name) for name in (*PLAIN_FIELDS, "payload")}
@@ -150,6 +151,9 @@ class PostgreSQL(ServerEngine):
 
     def keeps_its_settings(self, connection: TimeoutConnection) -> bool:
         return connection.is_direct
+
+    def refuses_newer_rows(self, tx: StatementRunner) -> bool:
+        return tx.scalar(_ISOLATION) in ("repeatable read", "serializable")
 
     def ping(self, connection: TimeoutConnection) -> None:
         connection.run_directly(b"")

@@ -1,34 +1,35 @@
 """`emit`, `spend` and `save_artifact`, in a running job."""
 
 import mimetypes
+import threading
 from collections.abc import Callable
+from functools import partial
 
-from queuety.durable.artifact_data import parts_of
 from queuety.durable.attempt import Attempt
-from queuety.durable.dispatch_log import Dispatch
 from queuety.durable.modes import blocking, run_sync
+from queuety.durable.output import budget
+from queuety.durable.output.artifact_data import parts_of
+from queuety.durable.output.write_log import WriteKind, digest_of
+from queuety.durable.running import Operation
 from queuety.durable.transactions import jobs_database
 from queuety.model import validators
 from queuety.model.current_job import ArtifactData, CurrentJob, Output, StepContext, step_context
 from queuety.model.errors import ClaimLost, DispatchError, PayloadError
-from queuety.model.hashing import hex_digest
 from queuety.model.output.new_artifacts import NewArtifact
-from queuety.model.output.spending import amount, as_number
+from queuety.model.output.spending import amount
 from queuety.model.output.writes import MOST_CHUNK_BYTES, MOST_CHUNKS, MOST_STREAM_BYTES
 from queuety.model.validators import checked, optional
 from queuety.payloads.results import encode_chunk
 from queuety.submit.sinks import interceptor
+from queuety.submit.unsent_jobs import running_task
 
-_MOST_UNCONFIRMED = 1 << 20  # bytes, after which a job waits for the store
+# The bytes after which a job waits for the store, by whether that would block an event loop.
+_MOST_UNCONFIRMED = {False: 1 << 20, True: 32 << 20}
 
 
 class JobOutput(Output):
     def __init__(self, current: CurrentJob, attempt: Attempt) -> None:
         self._current, self._attempt = current, attempt
-
-    @property
-    def spent(self) -> float:
-        return as_number(self._attempt.output.spent)
 
     def emit(self, value: object) -> None:
         attempt, step = self._attempt, self._step()
@@ -44,44 +45,42 @@ class JobOutput(Output):
             writer.emit(step.step_id if step else None, stored)
 
         with attempt.lock:  # or a checkpoint could keep the chunk, but not the note of it
-            self._unless_replayed(step, "emit", plain, write)
+            self._unless_replayed(step, WriteKind.EMIT, plain, write)
         self._wait_if_far_ahead()
 
     def spend(self, units: object) -> None:
         attempt, step = self._attempt, self._step()
-        exact, has_steps = checked("spend's units", amount, units), attempt.history.has_any
-        # Such a job has no next step at which to be stopped.
-        must_stop = not (step or has_steps) and attempt.is_over_budget
-
-        def write() -> None:
-            attempt.output.spend(exact, may_be_replayed=has_steps and not step)
-
+        exact = checked("spend's units", amount, units)
+        was_over = not step and budget.overspending(attempt)
         with attempt.lock:
-            is_new = self._unless_replayed(step, "spend", str(exact).encode(), write)
-        if is_new and must_stop and not attempt.is_closed:
-            attempt.require_budget()
+            write = partial(attempt.output.spend, exact)
+            is_new = self._unless_replayed(step, WriteKind.SPEND, str(exact).encode(), write)
+        # A loop that spends outside any step would never come to one at which to be stopped.
+        if was_over and is_new and not attempt.is_closed:
+            if attempt.history.has_any and not attempt.is_in_a_transaction:
+                operation = Operation(StepContext(self._current), "spend", is_async=False)
+                run_sync(attempt.save_what_waits(operation))
+            budget.require_budget(attempt)
         self._wait_if_far_ahead()
 
     def save_artifact(self, name: str, data: ArtifactData, content_type: str | None) -> None:
         attempt, step = self._attempt, self._step()
         name = checked("an artifact's name", validators.name, name)
         kind = optional("content_type", validators.content_type, content_type)
-        kind = kind or _guessed_type(name)
+        new = NewArtifact(attempt.job.id, attempt.job.claim, name, kind or _guessed_type(name))
         parts = parts_of(name, data, attempt.host.settings.max_artifact_bytes)
-        new = NewArtifact(attempt.job.id, attempt.job.claim, name, kind)
         # A test's jobs are in a file of their own.
         connection = step.connection if step and interceptor() is None else None
 
         def write() -> None:
             try:
-                jobs_database().save_artifact(connection, new, parts)
+                jobs_database().save_artifact(new, parts, connection, attempt.output.is_withholding)
             except ClaimLost as error:
                 attempt.end(error)
 
         if attempt.host.has_ended:
             raise DispatchError(f"the artifact {name} was not saved, as its job has ended")
-        # By its name alone, so that one with another name is never taken for it.
-        self._unless_replayed(step, f"artifact {hex_digest(name.encode(), 8)}", b"", write)
+        self._unless_replayed(step, WriteKind.ARTIFACT, name.encode(), write)
 
     async def asave_artifact(self, name: str, data: ArtifactData, content_type: str | None) -> None:
         release = self._attempt.hold_waits()
@@ -98,32 +97,38 @@ class JobOutput(Output):
         return context if context.step_id else None
 
     def _unless_replayed(
-        self, step: StepContext | None, kind: str, data: bytes, write: Callable[[], None]
+        self, step: StepContext | None, kind: WriteKind, data: bytes, write: Callable[[], None]
     ) -> bool:
         """Return whether it was new. On a thread that has outlived its job, this does nothing."""
-        attempt, written = self._attempt, []
-
-        def send() -> list[int]:
-            write()
-            written.append(True)
-            return []
-
+        attempt, log = self._attempt, self._attempt.output.log
         if attempt.host.has_ended:
             return False
         if step:
-            send()
-        else:
-            attempt.go_on_unwinding()
-            attempt.write_once(
-                Dispatch(kind, "", 0, attempt.history.place, hex_digest(data, 6)), send
-            )
-        return bool(written)
+            write()
+            return True
+        attempt.go_on_unwinding()
+        with attempt.lock:
+            place, digest = attempt.history.place, digest_of(kind, data)
+            if log.has_unpassed and self._is_past_replay(kind):
+                log.forget_before(place)
+            if log.passes_over(kind, place, digest):
+                return False
+        write()
+        with attempt.lock:
+            log.add(kind, place, digest)
+        return True
+
+    def _is_past_replay(self, kind: WriteKind) -> bool:
+        """Another task may still be catching up, until the job has come to a new step."""
+        attempt, caller = self._attempt, running_task() or threading.get_ident()
+        is_in_order = kind is WriteKind.ARTIFACT or attempt.is_the_jobs_own(caller)
+        return not attempt.history.has_more and (is_in_order or attempt.history.has_new)
 
     def _wait_if_far_ahead(self) -> None:
         """Unless the job itself may be what keeps the database from storing its writes."""
-        attempt = self._attempt
-        if attempt.output.unconfirmed > _MOST_UNCONFIRMED and not (
-            attempt.output.is_holding or attempt.is_in_a_transaction or attempt.host.is_interrupted
+        attempt, writer = self._attempt, self._attempt.output
+        if writer.unconfirmed > _MOST_UNCONFIRMED[bool(running_task())] and not (
+            writer.is_copying or attempt.is_in_a_transaction or attempt.host.is_interrupted
         ):
             run_sync(attempt.call(is_async=False))
 
