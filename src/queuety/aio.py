@@ -112,9 +112,11 @@ async def wait(job_id: JobId, timeout: Duration | None = None) -> Any:
     return await _client._wait_async(job_id, timeout)
 
 
-def stream(handle: "JobId | WorkflowRun", after: int | str | None = 0) -> AsyncIterator[Chunk]:
+def stream(
+    handle: "JobId | WorkflowRun", after: int | str | None = 0, timeout: Duration | None = None
+) -> AsyncIterator[Chunk]:
     """The chunks of a job or a run, for `async for`. A plain number is a job's id."""
-    return _output_of(handle).stream_async(after)
+    return _output_of(handle).stream_async(after, timeout)
 
 
 async def artifacts(handle: "JobId | WorkflowRun") -> list[Artifact]:

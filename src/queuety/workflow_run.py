@@ -81,9 +81,11 @@ class WorkflowRun:
             raise ResultError(self.error)
         return self.state
 
-    def stream(self, after: int | str | None = 0) -> Iterator[Chunk]:
+    def stream(
+        self, after: int | str | None = 0, timeout: validators.Duration | None = None
+    ) -> Iterator[Chunk]:
         """What its steps and its children's have emitted, live, until the run has ended."""
-        return self._output.stream(after)
+        return self._output.stream(after, timeout)
 
     def artifacts(self) -> list[Artifact]:
         """Those that its steps and its children's have saved, by name."""

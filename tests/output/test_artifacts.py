@@ -194,3 +194,18 @@ def test_memory_does_not_grow_with_its_size(database, job):
     finally:
         tracemalloc.stop()
     assert size == 40 << 20
+
+
+@pytest.mark.engines("postgres", "mysql")
+@pytest.mark.parametrize("arrives", [False, True])
+@pytest.mark.parametrize("marker", [b"INTO queuety_artifact_parts", b"SET claim=NULL"])
+def test_a_commit_in_doubt_costs_no_attempt(database, proxy, job, marker, arrives):
+    def code():
+        proxy.cut_a_commit(marker, arrives)
+        save("report", LARGE)
+
+    queuety.configure(proxy.url)
+    handle = job(code, max_attempts=1)
+    queuety.drain()
+    assert (handle.wait(0), handle.open_artifact("report").read() == LARGE) == (None, True)
+    assert (proxy.cuts, database.count("queuety_artifact_parts")) == (1, 4)

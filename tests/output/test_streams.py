@@ -57,6 +57,22 @@ def test_a_drained_job_is_read_live(database):
     assert follower.finish() == [0, 1, "after"]
 
 
+def test_a_reader_can_give_up_on_a_quiet_stream(database, job):
+    handle = job(lambda: (say("a"), queuety.wait_for_signal("go")))
+    queuety.drain()
+
+    async def read():
+        chunks = aio.stream(handle, timeout=0.05)
+        assert (await anext(chunks)).value == "a"
+        await anext(chunks)
+
+    chunks = handle.stream(timeout=0)
+    assert next(chunks).value == "a"
+    for read_on in (lambda: next(chunks), lambda: asyncio.run(read())):
+        with pytest.raises(queuety.WaitTimeout, match="has emitted nothing for"):
+            read_on()
+
+
 def test_a_long_stream_is_read_whole_in_pages(database):
     handle = jobs.floods.enqueue(3000, 3000)
     queuety.drain()

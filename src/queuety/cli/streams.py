@@ -34,7 +34,7 @@ _after_option = click.option(
 @format_option
 def of_job(job_id: int, after: int, style: str) -> None:
     """Print what a job emits, live, until it ends."""
-    _print(client._output_of(job_id).stream(after), after, style)
+    _print(client._output_of(job_id).stream(after, timeout=None), after, style)
     if not (jobs := client._open().read(store.reports.job_records.summaries, [job_id])):
         raise JobNotFound(job_id)
     _require_completed(f"job {job_id}", jobs[0].status, jobs[0].error)

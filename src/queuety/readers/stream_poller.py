@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from typing import NamedTuple
 
 from queuety.model.errors import DatabaseError
 from queuety.store.db.connection_pool import process_lock
@@ -20,17 +21,27 @@ _WATCH_AGAIN_SECONDS = 5.0
 _REST_FACTOR = {True: 2, False: 8}
 _CREDIT_SECONDS = 0.1  # of rest that may be saved up
 
+
+class _Request(NamedTuple):
+    position: Position
+    deadline: float  # monotonic
+
+
 _pollers: dict[Database, "_Poller"] = {}
 
 
-def ask(database: Database, position: Position) -> Future[Page]:
-    """It is done once the stream has grown or ended. Cancel it to stop waiting."""
+def ask(database: Database, position: Position, deadline: float) -> Future[Page]:
+    """It is done once the stream has grown or ended, or with an empty page after the deadline.
+
+    Cancel it to stop waiting.
+    """
+    request = _Request(position, deadline)
     page: Future[Page] = Future()
     with process_lock():
         poller = _pollers.get(database)
-        if not (poller and poller.pid == os.getpid() and poller.add(page, position)):
+        if not (poller and poller.pid == os.getpid() and poller.add(page, request)):
             poller = _pollers[database] = _Poller(database)
-            poller.add(page, position)
+            poller.add(page, request)
             threading.Thread(target=poller.run, name="queuety streams", daemon=True).start()
     return page
 
@@ -40,19 +51,19 @@ class _Poller:
         self.pid = os.getpid()
         self._database = database
         self._lock = threading.Lock()
-        self._waiting: dict[Future[Page], Position] = {}
+        self._waiting: dict[Future[Page], _Request] = {}
         self._caught_up: set[Position] = set()  # at the ends of their streams, in the latest poll
         self._changed, self._stopped = threading.Event(), threading.Event()
         self._is_watching = False
         self._found_at = self._needed_at = self._rests_until = time.monotonic()
         self._failing_since = math.inf
 
-    def add(self, page: Future[Page], position: Position) -> bool:
+    def add(self, page: Future[Page], request: _Request) -> bool:
         """False if it has stopped."""
         with self._lock:
             if not self._stopped.is_set():
-                self._waiting[page] = position
-                if position not in self._caught_up:
+                self._waiting[page] = request
+                if request.position not in self._caught_up:
                     self._changed.set()
             return not self._stopped.is_set()
 
@@ -90,10 +101,10 @@ class _Poller:
             rest = min(_REST_FACTOR[has_found] * (now - began), _SLOWEST_SECONDS)
             self._rests_until = max(self._rests_until, now - _CREDIT_SECONDS) + rest
 
-    def _answer(self, asked: dict[Future[Page], Position]) -> bool:
+    def _answer(self, asked: dict[Future[Page], _Request]) -> bool:
         """Return whether any stream had grown or ended."""
         try:
-            pages = self._database.read(next_pages, {*asked.values()})
+            pages = self._database.read(next_pages, {it.position for it in asked.values()})
         except Exception as error:
             self._failing_since = min(self._failing_since, now := time.monotonic())
             may_pass = isinstance(error, DatabaseError) and not error.is_refusal
@@ -104,12 +115,11 @@ class _Poller:
         self._failing_since = math.inf
         with self._lock:
             self._caught_up = {it.next for it in pages.values() if it.next and not it.has_more}
-        news = {
-            it: pages.get(at) for it, at in asked.items() if at not in pages or pages[at].is_news
-        }
-        for future, page in news.items():
-            _settle(future, page or asked[future].owner.not_found())
-        return bool(news)
+        now = time.monotonic()
+        for future, (position, deadline) in asked.items():
+            if not (page := pages.get(position)) or page.is_news or now >= deadline:
+                _settle(future, page or position.owner.not_found())
+        return any(it.is_news for it in pages.values())
 
     def _watch(self) -> None:
         while not self._stopped.is_set():

@@ -1,12 +1,14 @@
 """Following a stream to its end."""
 
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
-from queuety.model import validators
+from queuety.model import framework, validators
 from queuety.model.current_job import current_job
-from queuety.model.errors import DispatchError
+from queuety.model.errors import DispatchError, NotFound, WaitTimeout
 from queuety.model.output.owners import OutputOwner
 from queuety.model.output.records import Chunk
 from queuety.readers import stream_poller
@@ -20,83 +22,100 @@ from queuety.supervisor import result_waiting
 _OWN_POLL_SECONDS = 0.02
 
 
-def follow(
-    open_database: Callable[[], Database], owner: OutputOwner, after: object
-) -> Iterator[Chunk]:
-    start = _start(owner, after)
-    return _pages(_Reader(open_database()), start)
+class StreamReader:
+    """Most readers wait for the process's shared poll. One that cannot polls by itself."""
 
+    def __init__(self, owner: OutputOwner, after: object, timeout: object) -> None:
+        start = validators.optional("after", validators.chunk_number, after) or 0
+        limit = validators.optional("timeout", validators.seconds, timeout)
+        self._owner, self._position = owner, Position(owner, start)
+        self._timeout = math.inf if limit is None else limit
+        self._has_ended = self._is_in_a_transaction = False
+        self._quiet_since = time.monotonic()
 
-def follow_async(
-    open_database: Callable[[], Database], owner: OutputOwner, after: object
-) -> AsyncIterator[Chunk]:
-    return _pages_async(open_database, _start(owner, after))
+    def follow(self, database: Database) -> Iterator[Chunk]:
+        self._quiet_since = time.monotonic()
+        while not self._has_ended:
+            if page := self._own_poll(database) if self._must_poll_itself(database) else None:
+                time.sleep(0 if page.is_news else _OWN_POLL_SECONDS)
+            else:
+                asked = stream_poller.ask(database, self._position, self._deadline)
+                try:
+                    with self._explaining():
+                        page = asked.result()
+                finally:
+                    asked.cancel()
+            yield from self._chunks(database, page)
 
+    async def follow_async(self, open_database: Callable[[], Database]) -> AsyncIterator[Chunk]:
+        import asyncio
 
-def _start(owner: OutputOwner, after: object) -> Position:
-    return Position(owner, validators.optional("after", validators.chunk_number, after) or 0)
+        database = await offload(open_database, writes=False)
+        polls_itself = await offload(partial(self._must_poll_itself, database), writes=False)
+        own_poll, self._quiet_since = partial(self._own_poll, database), time.monotonic()
+        while not self._has_ended:
+            if page := await offload(own_poll, writes=False) if polls_itself else None:
+                await asyncio.sleep(0 if page.is_news else _OWN_POLL_SECONDS)
+            else:
+                asked = stream_poller.ask(database, self._position, self._deadline)
+                with self._explaining():
+                    page = await asyncio.wrap_future(asked)
+            for chunk in self._chunks(database, page):
+                yield chunk
 
+    @property
+    def _deadline(self) -> float:
+        return self._quiet_since + self._timeout
 
-def _pages(reader: "_Reader", position: Position | None) -> Iterator[Chunk]:
-    while position:
-        if reader.must_poll_itself():
-            if not (page := reader.poll(position)).is_news:
-                time.sleep(_OWN_POLL_SECONDS)
-        else:
-            asked = stream_poller.ask(reader.database, position)
-            try:
-                page = asked.result()
-            finally:
-                asked.cancel()
-        yield from page.chunks(reader.database.engine.keyring)
-        position = page.next
-
-
-async def _pages_async(
-    open_database: Callable[[], Database], start: Position
-) -> AsyncIterator[Chunk]:
-    import asyncio
-
-    reader = _Reader(await offload(open_database, writes=False))
-    polls_itself = await offload(reader.must_poll_itself, writes=False)
-    position: Position | None = start
-    while position:
-        if polls_itself:
-            page = await offload(partial(reader.poll, position), writes=False)
-            await asyncio.sleep(0 if page.is_news else _OWN_POLL_SECONDS)
-        else:
-            page = await asyncio.wrap_future(stream_poller.ask(reader.database, position))
-        for chunk in page.chunks(reader.database.engine.keyring):
+    def _chunks(self, database: Database, page: Page) -> Iterator[Chunk]:
+        for chunk in page.chunks(database.engine.keyring):
             yield chunk
-        position = page.next
+            self._quiet_since = time.monotonic()
+        self._has_ended, self._position = page.next is None, page.next or self._position
+        if not page.is_news and time.monotonic() >= self._deadline:
+            raise WaitTimeout(f"{self._owner} has emitted nothing for {self._timeout:g} s")
 
-
-class _Reader:
-    def __init__(self, database: Database) -> None:
-        self.database = database
-        self._began = time.monotonic()
-
-    def must_poll_itself(self) -> bool:
+    def _must_poll_itself(self, database: Database) -> bool:
         """No other thread can see into its transaction, or ask for a runner on its behalf."""
-        is_borrowing = self.database.borrowed_connection() is not None
-        return bool(
-            is_borrowing or self.database.engine.is_in_memory or current_job().id or interceptor()
-        )
+        self._is_in_a_transaction = database.borrowed_connection() is not None
+        is_in_a_test = database.engine.is_in_memory or interceptor()
+        return bool(self._is_in_a_transaction or is_in_a_test or current_job().id)
 
-    def poll(self, position: Position) -> Page:
-        page = self.database.read(next_page, position)
-        if not page.is_news:
-            self._ask_for(position.owner)
+    def _own_poll(self, database: Database) -> Page | None:
+        """None if what is to come must be awaited outside the caller's transaction."""
+        if (page := database.read(next_page, self._position)).is_news:
+            return page
+        if current_job().id:
+            self._ask_for_a_runner(database)
+        elif interceptor():
+            raise DispatchError(f"{self._owner} has not ended, and no worker runs a test's jobs")
+        elif self._is_in_a_transaction:
+            if database.engine.file or any(each.is_testing() for each in framework.installed):
+                raise self._refusal()
+            return None
         return page
 
-    def _ask_for(self, owner: OutputOwner) -> None:
-        waited = time.monotonic() - self._began
-        if interceptor() and not current_job().id:
-            raise DispatchError(f"{owner} has not ended, and no worker runs the jobs of a test")
+    def _ask_for_a_runner(self, database: Database) -> None:
+        owner, waited = self._owner, time.monotonic() - self._quiet_since
         if owner == ("job", current_job().id):
             raise DispatchError(f"{owner} would wait for ever for the end of its own stream")
         if owner.kind == "run":
-            result_waiting.ask_for_run(self.database, owner.id, waited)
+            result_waiting.ask_for_run(database, owner.id, waited)
         else:
-            status, _ = self.database.read(job_records.status_and_queue, owner.id)
-            result_waiting.ask_for_job(self.database, owner.id, status, waited)
+            status, _ = database.read(job_records.status_and_queue, owner.id)
+            result_waiting.ask_for_job(database, owner.id, status, waited)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except NotFound:
+            if self._is_in_a_transaction:  # in which it was found
+                raise self._refusal() from None
+            raise
+
+    def _refusal(self) -> DispatchError:
+        return DispatchError(
+            f"no worker can go on with {self._owner} while this transaction is open; read its "
+            "stream after the commit, as a streaming response does"
+        )

@@ -13,7 +13,7 @@ R = TypeVar("R", covariant=True)
 
 
 class ReadsOutput(Protocol):
-    def stream(self, after: object) -> Iterator["queuety.Chunk"]: ...
+    def stream(self, after: object, timeout: object) -> Iterator["queuety.Chunk"]: ...
 
     def artifacts(self) -> list["queuety.Artifact"]: ...
 
@@ -94,9 +94,14 @@ class JobHandle(Generic[R]):
         """Make the buried job pending, and return its handle or that of its live duplicate."""
         return JobHandle(self._client.retry(self._id, max_spend), self._sink, self._rebuild)
 
-    def stream(self, after: int | str | None = 0) -> Iterator["queuety.Chunk"]:
-        """What the job has emitted since the chunk with that number, live, until the job ends."""
-        return self._client._output_of(self._id).stream(after)
+    def stream(
+        self, after: int | str | None = 0, timeout: Duration | None = None
+    ) -> Iterator["queuety.Chunk"]:
+        """What the job has emitted since the chunk with that number, live, until the job ends.
+
+        Raises `WaitTimeout` if nothing comes for `timeout`.
+        """
+        return self._client._output_of(self._id).stream(after, timeout)
 
     def artifacts(self) -> list["queuety.Artifact"]:
         """Those that it has saved, by name."""

@@ -129,6 +129,13 @@ class Steps:
         sizes = [(it.name, it.size) for it in handle.artifacts()]
         assert (sizes, handle.record().spent) == ([("log", 8), ("report", 1_200_000)], 2)
 
+    def test_a_stream_is_not_awaited_in_the_transaction_that_keeps_its_job_from_workers(self):
+        with (
+            self.assertRaisesRegex(queuety.DispatchError, "after the commit"),
+            transaction.atomic(),
+        ):
+            list(imports.enqueue().stream())
+
     def test_under_eager(self):
         tries.append("a")
         with queuety.testing.eager():

@@ -54,11 +54,12 @@ class Database:
         """Run `work` in a transaction and commit. It is run again if it was rolled back."""
         if (borrowed := self.borrowed_connection()) is not None:
             return self.write_on(borrowed, work, *args, **kwargs)
-        return self.write_apart(work, *args, **kwargs)
+        return self._transact(self._writing, lambda tx: work(tx, *args, **kwargs))
 
     def write_apart(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """On a connection of our own, even while a framework's is in a transaction."""
-        return self._transact(self._writing, lambda tx: work(tx, *args, **kwargs))
+        """As `write_repeatable`, but never on a framework's connection."""
+        way: Way[T] = partial(self._writing, is_repeatable=True)
+        return self._transact(way, lambda tx: work(tx, *args, **kwargs))
 
     def write_repeatable(self, work: Callable[[Transaction], T], max_wait: float | None) -> T:
         """For `work` that does nothing the second time, so a commit in doubt is tried again."""

@@ -1,7 +1,7 @@
 """Saving an artifact, in a transaction for each part so that nobody else waits long.
 
 Until the last one, its row has a claim, which hides it, and a time at which it is removed unless
-another part has come.
+another part has come. Each transaction is safe to repeat.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,6 +26,7 @@ from queuety.store.sql.tables import artifacts, force_index, jobs
 _LONGEST_PAUSE = 3600 * SECOND  # between two parts
 _KEPT_FOR_READERS = 300 * SECOND  # once it is replaced
 _LONGEST_REST = 0.01
+_RETRY_SECONDS = 0.2
 
 _row = artifacts.c
 _GIVEN = ("output_id", "job_id", "run_id", "claim", "name", "content_type")
@@ -45,11 +46,8 @@ _OF_JOB = force_index(
     ),
     artifacts,
 )
-_GROW = (
-    update(artifacts)
-    .where(_is_it, _row.remove_at > 0)
-    .values(size=Param("size"), remove_at=now + _LONGEST_PAUSE)
-)
+_GROW = update(artifacts).where(_is_it).values(size=Param("size"), remove_at=now + _LONGEST_PAUSE)
+_SIZE = select(_row.size).where(_is_it, _row.remove_at > 0).with_for_update()
 _NAMESAKES = force_index(
     "output",
     select(_row.id, _row.size).where(
@@ -57,6 +55,7 @@ _NAMESAKES = force_index(
         _row.name == Param("name"),
         func.coalesce(_row.run_id, 0) == Param("run_id"),
         _row.remove_at.is_(None),
+        _row.id != Param("id"),
     ),
     artifacts,
 )
@@ -83,7 +82,7 @@ def save(
 
     def write(work: Callable[..., Any], *args: object) -> Any:
         if connection is None:
-            return database.write_apart(work, *args)
+            return _write_patiently(database, work, *args)
         return database.write_on(connection, work, *args)
 
     first = next(parts, b"")
@@ -104,6 +103,18 @@ def save(
             while has_more:
                 has_more = write(_remove_page)
         raise
+
+
+def _write_patiently(database: Database, work: Callable[..., Any], *args: object) -> Any:
+    """So that a restart of the server does not cost the job all its work."""
+    deadline = monotonic() + database.engine.timeout
+    while True:
+        try:
+            return database.write_apart(work, *args)
+        except DatabaseError as error:
+            if error.is_refusal or not error.is_temporary or monotonic() > deadline:
+                raise
+        sleep(_RETRY_SECONDS)
 
 
 def _is_claimed(tx: Transaction, new: NewArtifact) -> bool:
@@ -130,13 +141,16 @@ def _begin(tx: Transaction, new: NewArtifact, output: JobOutput) -> int:
 
 
 def _add_part(tx: Transaction, artifact_id: int, number: int, data: bytes) -> None:
-    if not tx.execute(_GROW, id=artifact_id, size=number * PART_BYTES + len(data)):
+    if (size := tx.scalar(_SIZE, id=artifact_id)) is None:
         raise DatabaseError("the unfinished artifact was removed, as its job seemed to have died")
-    artifact_parts.add(tx, artifact_id, number, data)
+    if size == number * PART_BYTES:
+        tx.send(_GROW, id=artifact_id, size=size + len(data))
+        artifact_parts.add(tx, artifact_id, number, data)
 
 
 def _publish(tx: Transaction, new: NewArtifact, output: JobOutput, artifact_id: int) -> None:
-    old = tx.rows(_NAMESAKES, output_id=output.stream.id, name=new.name, run_id=output.run_id or 0)
+    place = {"output_id": output.stream.id, "run_id": output.run_id or 0, "name": new.name}
+    old = tx.rows(_NAMESAKES, id=artifact_id, **place)
     if large := [it for it, size in old if size > PART_BYTES]:
         tx.send(_REPLACE, ids=large)
     tx.send(_PUBLISH, id=artifact_id)
