@@ -3,12 +3,14 @@
 from itertools import islice
 
 from queuety.model.limits.limit import ID_LENGTH
+from queuety.model.limits.wait_list_review import NO_DEMAND
 from queuety.store.db.database import Database
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow import fair_wait_lists, gaps, sequence_order, throttles
 from queuety.store.flow.lines import OF_QUEUES, OF_WAIT_LISTS, Lines
 from queuety.store.jobs import unique_keys
 from queuety.store.limits import rechecks, wait_list_review
+from queuety.supervisor.bad_rows import BadRows
 
 _QUIET_SECONDS = 5.0
 _BUSY_SECONDS = 0.05
@@ -19,6 +21,7 @@ _LINES_AT_ONCE = 10
 class FlowUpkeep:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._bad_rows = BadRows(database)
         self._after_sequence = self._after_line = ""
         self._after_key: dict[Lines, int] = {}
 
@@ -33,10 +36,10 @@ class FlowUpkeep:
         return _SWEEP_SECONDS if last else _QUIET_SECONDS
 
     def sweep_wait_lists(self) -> float:
-        """A 0.1 worker cannot see their lines, so it removes their rechecks and adds none."""
+        """A 0.1 worker cannot see their lines, and removes their rechecks, so this adds none."""
         stuck, self._after_line = self._database.read(_stuck_limits, self._after_line)
         if stuck:
-            self._database.write(rechecks.add_now, stuck)
+            self._bad_rows.write(_review, set(stuck))
         return _SWEEP_SECONDS if self._after_line else _QUIET_SECONDS
 
     def sweep_keys(self) -> float:
@@ -54,6 +57,10 @@ def _purge_page(tx: Transaction) -> bool:
     """Return whether there may be more."""
     has_more = throttles.purge_page(tx) == throttles.PAGE
     return unique_keys.purge_no_longer_kept(tx) == unique_keys.PAGE or has_more
+
+
+def _review(tx: Transaction, limit_ids: set[str]) -> None:
+    wait_list_review.review(tx, set(), limit_ids, NO_DEMAND)
 
 
 def _stuck_limits(tx: Transaction, after: str) -> tuple[list[str], str]:
