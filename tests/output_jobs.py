@@ -65,6 +65,20 @@ def dies_in_its_second_turn():
     say("end")
 
 
+@queuety.step
+def speaks_twice():
+    say("first")
+    note("holding")
+    await_flag()
+    say("second")
+    note("returning")
+
+
+@queuety.task(backoff=0)
+def speaks():
+    speaks_twice()
+
+
 @queuety.task(max_attempts=1)
 def spends_and_dies():
     current_job().spend(7)

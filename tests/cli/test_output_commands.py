@@ -127,7 +127,10 @@ def test_it_fails_unless_the_job_completes(cli, job):
 def test_ctrl_c_ends_it_quietly(processes):
     job_id = count_to.enqueue(2, "never").id
     processes.worker(app="output_jobs")
+    # A shell that runs the tests in the background has this ignored, and children inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     reader = processes.queuety("stream", job_id).await_output("1\n")
+    signal.signal(signal.SIGINT, before)
     reader.signal(signal.SIGINT)
     assert (reader.wait(), reader.output.split()) == (130, ["0", "1"])
 

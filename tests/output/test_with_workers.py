@@ -1,9 +1,12 @@
 """Output in real workers, which are shared, cancelled, killed and cut off."""
 
 import asyncio
+import os
 import signal
 import sys
 import threading
+import time
+from contextlib import closing
 
 import output_jobs as jobs
 import pytest
@@ -48,6 +51,21 @@ def test_a_kill_doubles_no_text(database, processes, slots, victim):
     assert follower.finish() == ["begin", "a1", "a2", "a3", "between", "b1", "b2", "b3", "end"]
     assert (discards_in(follower.chunks), labels("turn")) == ([4], [*"abb"])
     assert handle.record().spent == 30
+
+
+def test_a_step_that_is_saved_after_its_runner_has_died_keeps_all_its_chunks(sqlite, processes):
+    worker = processes.worker(**APP)
+    follower = Follower(handle := jobs.speaks.enqueue())
+    until(lambda: follower.values)
+    with closing(sqlite.connect()) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        time.sleep(1)  # for an exchange to begin, which the step's checkpoint must wait behind
+        set_flag()
+        runner = await_event("returning")["pid"]
+        time.sleep(0.2)
+        os.kill(runner, signal.SIGKILL)
+        until(lambda: runner not in [it.pid for it in worker.descendants()])
+    assert (follower.finish(), handle.record().status) == (["first", "second"], "completed")
 
 
 def test_what_a_job_wrote_just_before_it_crashed_or_was_cancelled_is_kept(database, processes):

@@ -96,6 +96,8 @@ class Havoc:
     def strike_if_due(self):
         if time.monotonic() < self._next_at or not (running := self._running()):
             return
+        if self._spares_steps is False and self._frozen:  # or nobody is left to take the job over
+            return
         self._deck = self._deck or self._chance.sample(self.kinds, len(self.kinds))
         verb, target = (kind := self._deck.pop()).split()
         if target == "server":

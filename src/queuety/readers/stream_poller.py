@@ -11,14 +11,15 @@ from typing import NamedTuple
 from queuety.model.errors import DatabaseError
 from queuety.store.db.connection_pool import process_lock
 from queuety.store.db.database import Database
+from queuety.store.db.transaction import Transaction
 from queuety.store.output.stream_pages import Page, Position, next_pages
 
 _QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.003, 0.1  # between polls that no change has called for
 _LINGER_SECONDS = 2.0  # with no reader
 _WATCH_AGAIN_SECONDS = 5.0
-# How many times its own length a poll must be paid for with rest, by whether it found anything.
-# So a busy database cannot keep this thread from the rest of the process.
-_REST_FACTOR = {True: 2, False: 8}
+# After a poll, the thread rests for so many times as long, to leave time for other work.
+_REST_FACTOR = 2
+_REST_FACTOR_AFTER_FALSE_ALARM = 8  # on SQLite, every commit of a busy queue is one
 _CREDIT_SECONDS = 0.1  # of rest that may be saved up
 
 
@@ -95,16 +96,17 @@ class _Poller:
             elif began - self._needed_at > _LINGER_SECONDS:
                 self._stopped.set()
         if asked:
-            has_found = self._answer(asked)
+            has_found = self._answer_or_fail(asked)
             now = time.monotonic()
             self._found_at = now if has_found else self._found_at
-            rest = min(_REST_FACTOR[has_found] * (now - began), _SLOWEST_SECONDS)
+            was_false_alarm = self._is_watching and not has_found
+            factor = _REST_FACTOR_AFTER_FALSE_ALARM if was_false_alarm else _REST_FACTOR
+            rest = min(factor * (now - began), _SLOWEST_SECONDS)
             self._rests_until = max(self._rests_until, now - _CREDIT_SECONDS) + rest
 
-    def _answer(self, asked: dict[Future[Page], _Request]) -> bool:
-        """Return whether any stream had grown or ended."""
+    def _answer_or_fail(self, asked: dict[Future[Page], _Request]) -> bool:
         try:
-            pages = self._database.read(next_pages, {it.position for it in asked.values()})
+            has_found = self._database.read(self._answer, asked)
         except Exception as error:
             self._failing_since = min(self._failing_since, now := time.monotonic())
             may_pass = isinstance(error, DatabaseError) and not error.is_refusal
@@ -113,9 +115,13 @@ class _Poller:
                     _settle(future, error)
             return False
         self._failing_since = math.inf
+        return has_found
+
+    def _answer(self, tx: Transaction, asked: dict[Future[Page], _Request]) -> bool:
+        """Return whether any stream had grown or ended. No reader waits for the commit."""
+        pages, now = next_pages(tx, {it.position for it in asked.values()}), time.monotonic()
         with self._lock:
             self._caught_up = {it.next for it in pages.values() if it.next and not it.has_more}
-        now = time.monotonic()
         for future, (position, deadline) in asked.items():
             if not (page := pages.get(position)) or page.is_news or now >= deadline:
                 _settle(future, page or position.owner.not_found())

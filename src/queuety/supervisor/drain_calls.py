@@ -38,6 +38,7 @@ class DrainCalls:
     def attach_writes_to(self, outcome: Outcome) -> None:
         with self._output_lock:
             self._output.attach_to(outcome)
+            self._output.forget((outcome.job_id, outcome.claim))
 
     def answer(self, call: StoreCall) -> StoreAnswer:
         return self._serve([call])[-1]

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Collection, Sequence
 
-from queuety.model.jobs.attempts import Claim, Outcome
+from queuety.model.jobs.attempts import Claim, Outcome, Verdict
 from queuety.model.output.writes import Write
 from queuety.model.steps.store_calls import StepsOutcome, StoreAnswer, StoreCall
 
@@ -40,9 +40,12 @@ class PendingOutput:
 
     def attach_to(self, outcome: Outcome) -> None:
         """The rest of its job's writes are stored with it, even any that are on their way."""
-        if self._by_claim and (writes := self._pop((outcome.job_id, outcome.claim))):
+        if self._by_claim and (writes := self._by_claim.get((outcome.job_id, outcome.claim))):
             outcome.steps = outcome.steps or StepsOutcome()
-            outcome.steps.output = writes
+            outcome.steps.output = writes[:]
+            # A job that was cut short may have left a call, which must not overtake its writes.
+            if outcome.verdict is Verdict.COMPLETED:
+                self.forget((outcome.job_id, outcome.claim))
 
     def as_calls(self, ahead_of: Collection[StoreCall] = ()) -> list[StoreCall]:
         """Those that are due, and any of the jobs that have made these calls."""
@@ -64,12 +67,12 @@ class PendingOutput:
                 continue
             if answer.is_refused:
                 self._refused_until[claim] = now + _REFUSED_SECONDS
-            elif later := self._pop(claim)[len(call.output) :]:
+            elif later := self.forget(claim)[len(call.output) :]:
                 self._by_claim[claim] = later  # behind the jobs that had no room
         if calls:
             rest = _BUSY_SECONDS if None in answers else 0.0
             self._rests_until = now + min(max(_REST_SECONDS * len(calls), rest), _LONGEST_REST)
 
-    def _pop(self, claim: Claim) -> list[Write]:
+    def forget(self, claim: Claim) -> list[Write]:
         self._refused_until.pop(claim, None)
         return self._by_claim.pop(claim, [])
