@@ -25,6 +25,7 @@ from soak.sabotage import SABOTAGES
 from soak.upgrade import Upgrade, UpgradedProducer
 
 SERVERS = {"postgres": PostgreSQL, "mysql": MySQL}
+REPORT_SECONDS = 120
 STALL_SECONDS = 10  # with no job ending, after the last fault, before the rest count as stuck
 HANDED_BACK_SECONDS = 30  # how long a job waits after a released worker has left it for another
 
@@ -55,7 +56,11 @@ class Soak:
         """Return what went wrong."""
         self.producer.start()
         deadline = time.monotonic() + self.options.seconds
+        report_at = time.monotonic() + REPORT_SECONDS
         while not self._has_had_enough() and time.monotonic() < deadline:
+            if time.monotonic() > report_at:
+                print(f"  {self._progress():.0%} so far", flush=True)
+                report_at += REPORT_SECONDS
             self._tick()
             if not (self.options.spread and self._has_faults_to_spare()):
                 self.havoc.strike_if_due()
