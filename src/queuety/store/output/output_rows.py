@@ -72,7 +72,7 @@ class JobOutput(NamedTuple):
 def lock(tx: Transaction, jobs: Sequence[LockedJob]) -> dict[int, JobOutput]:
     """By job, adding any that is missing. One is left out if another transaction is in its way."""
     if new := [it for it in jobs if not (it.step_flags or 0) & HAS_OUTPUT]:
-        removal.disown(tx, [it.id for it in new])  # after a TRUNCATE, a new job may have an old id
+        removal.detach(tx, [it.id for it in new])  # after a TRUNCATE, a new job may have an old id
         _add(tx, [it.id for it in new])
         job_rows.keep_from_old_workers(tx, new, HAS_OUTPUT)
         for job in new:

@@ -1,6 +1,6 @@
 """Removing streams and artifacts, which may be too large for one transaction.
 
-An output is first parted from its owner, and an artifact is given a time. From then on nobody finds
+An output is first detached from its owner, and an artifact is given a time. From then on nobody finds
 them, and they are removed a page at a time.
 """
 
@@ -18,7 +18,7 @@ _CHUNK_ROWS_AT_ONCE = 5000
 _PARTS_AT_ONCE = 64
 
 _OF_OWNERS = select(outputs.c.id).where(OneOf(outputs.c.owner_id, "ids"))
-_DISOWN = update(outputs).where(OneOf(outputs.c.id, "ids")).values(owner_id=null())
+_DETACH = update(outputs).where(OneOf(outputs.c.id, "ids")).values(owner_id=null())
 _OWNERLESS = (
     select(outputs.c.id)
     .where(outputs.c.owner_id.is_(None))
@@ -51,16 +51,16 @@ _REMOVE_OUTPUTS, _REMOVE_CHUNKS, _REMOVE_ARTIFACTS, _REMOVE_PARTS = (
 )
 
 
-def disown(tx: Transaction, owner_ids: Collection[int]) -> bool:
+def detach(tx: Transaction, owner_ids: Collection[int]) -> bool:
     """Return whether any of them had output."""
     if ids := tx.column(_OF_OWNERS, ids=list(owner_ids)) if owner_ids else []:
-        tx.send(_DISOWN, ids=ids)
+        tx.send(_DETACH, ids=ids)
     return bool(ids)
 
 
 def remove(tx: Transaction, owner_ids: Collection[int]) -> None:
     """A caller's transaction may last long, so it leaves the rows to a worker."""
-    if disown(tx, owner_ids) and not tx.is_borrowed:
+    if detach(tx, owner_ids) and not tx.is_borrowed:
         remove_page(tx)
 
 
