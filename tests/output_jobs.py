@@ -4,6 +4,8 @@ import asyncio
 import io
 import os
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sqlalchemy import text
@@ -152,6 +154,24 @@ class _SlowFile(io.RawIOBase):
 def dies_while_saving():
     current_job().save_artifact("report", b"old")
     current_job().save_artifact("report", _SlowFile())
+
+
+@queuety.task
+def uses_threads():
+    errors = []
+
+    def on_a_bare_thread():
+        try:
+            say("bare")
+        except queuety.DispatchError as error:
+            errors.append(str(error))
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(turn, "a").result()
+        pool.submit(say, "pooled").result()
+    (thread := threading.Thread(target=on_a_bare_thread)).start()
+    thread.join()
+    return errors
 
 
 @queuety.task

@@ -149,6 +149,18 @@ def test_a_half_saved_artifact_is_never_seen_and_is_removed(database, processes)
     assert (len(events("holding")), database.count("queuety_artifact_parts")) == (2, 5)
 
 
+@SLOTS
+def test_a_threads_output_is_its_jobs_or_is_refused(sqlite, processes, slots):
+    handle = jobs.uses_threads.enqueue()
+    processes.drain("--concurrency", slots, **APP)
+    values, errors = values_of(handle.stream()), handle.wait(0)
+    assert (values[:4], handle.record().spent) == (["a1", "a2", "a3", "pooled"], 10)
+    if slots == 1:
+        assert (values[4:], errors) == (["bare"], [])
+    else:
+        assert not values[4:] and "emit was called on a thread that belongs to no job" in errors[0]
+
+
 def test_a_parent_follows_its_child_on_a_worker_with_one_runner(sqlite, processes):
     processes.worker(**APP)
     assert values_of(jobs.relays.enqueue().stream()) == [0, 1, 2]

@@ -20,13 +20,13 @@ from queuety.durable.step_definition import (
     defined_functions,
     defined_names,
 )
-from queuety.durable.threads import require_known_thread
 from queuety.durable.transactions import queues_database, transaction
 from queuety.model.control_flow import BuryJob, DeferJob, RetryJob
 from queuety.model.current_job import (
     StepContext,
     in_step_context,
     is_on_unknown_thread,
+    require_known_thread,
     step_context,
 )
 from queuety.model.errors import (
@@ -104,7 +104,7 @@ def step(function: Any = None, /, **options: Any) -> Any:
 
 
 def _saves_steps(context: StepContext | None, step: StepDefinition) -> bool:
-    require_known_thread(step.name)
+    require_known_thread(f"the step {step.name}")
     return context is not None and context.plain_in is None
 
 

@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from decimal import Decimal
+from threading import Event
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 
+from queuety.model.errors import DispatchError
 from queuety.model.jobs.attempts import ClaimedJob
 from queuety.model.jobs.owners import OF_A_BATCH, OF_A_RUN
 from queuety.model.options import DEFAULT_QUEUE, dispatched_options
@@ -45,15 +47,17 @@ ArtifactData = bytes | bytearray | memoryview | BinaryFile
 class Output:
     """A running job's stream, artifacts and spending. This one is for outside a worker."""
 
-    def emit(self, value: object) -> None: ...
+    def emit(self, value: object) -> None:
+        require_known_thread("emit")
 
-    def spend(self, units: object) -> None: ...
+    def spend(self, units: object) -> None:
+        require_known_thread("spend")
 
-    def save_artifact(self, name: str, data: ArtifactData, content_type: str | None) -> None: ...
+    def save_artifact(self, name: str, data: ArtifactData, content_type: str | None) -> None:
+        require_known_thread("save_artifact")
 
-    async def asave_artifact(
-        self, name: str, data: ArtifactData, content_type: str | None
-    ) -> None: ...
+    async def asave_artifact(self, name: str, data: ArtifactData, content_type: str | None) -> None:
+        require_known_thread("asave_artifact")
 
 
 class Reporter:
@@ -175,11 +179,15 @@ running_job: ContextVar[CurrentJob] = ContextVar("queuety_job")
 
 # A new thread has an empty context. Where only one job runs at a time, it belongs to that one.
 only_job = [STAND_IN]
+is_shared_runner = Event()  # whether this process runs several jobs at once
 
 
 def current_job() -> CurrentJob:
     """The job that is running here, or a harmless stand-in if there is none."""
-    return running_job.get(only_job[0])
+    if job := running_job.get(None):
+        return job
+    context = _step_context.get()  # which a thread pool passes on
+    return context.job if context else only_job[0]
 
 
 class StepContext(Struct, eq=False):
@@ -214,6 +222,14 @@ def step_context() -> StepContext | None:
 def is_on_unknown_thread() -> bool:
     """Whether no job has passed its context on to this code."""
     return running_job.get(None) is None and _step_context.get() is None
+
+
+def require_known_thread(what: str) -> None:
+    if is_shared_runner.is_set() and is_on_unknown_thread():
+        raise DispatchError(
+            f"{what} was called on a thread that belongs to no job, so it could not be saved; "
+            "start the thread with a ThreadPoolExecutor, or with copy_context().run"
+        )
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from queuety.definitions import registry
 from queuety.definitions.invoke.event_loop import LoopTask, shared_loop
-from queuety.durable.threads import is_shared_runner
+from queuety.model.current_job import is_shared_runner
 from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import ClaimedJob, Outcome
 from queuety.model.options import AttemptPolicy

@@ -1,7 +1,7 @@
 """Removing streams and artifacts, which may be too large for one transaction.
 
-An output is first detached from its owner, and an artifact is given a time. From then on nobody finds
-them, and they are removed a page at a time.
+An output is first detached from its owner, and an artifact is given a time. From then on nobody
+finds them, and they are removed a page at a time.
 """
 
 from collections.abc import Collection
