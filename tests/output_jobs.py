@@ -81,6 +81,15 @@ def speaks():
     speaks_twice()
 
 
+@queuety.task(backoff=0)
+def spends_between_steps(dies_at):
+    for place in ("before the wait", "after the wait"):
+        current_job().spend(1000 if place == "before the wait" else 0)
+        if place == dies_at and first_time(place):
+            os.kill(os.getpid(), signal.SIGKILL)
+        queuety.sleep(0.01)
+
+
 @queuety.task(max_attempts=1)
 def spends_and_dies():
     current_job().spend(7)

@@ -68,6 +68,12 @@ def test_a_step_that_is_saved_after_its_runner_has_died_keeps_all_its_chunks(sql
     assert (follower.finish(), handle.record().status) == (["first", "second"], "completed")
 
 
+def test_a_crash_repeats_spending_outside_a_step_only_until_the_next_is_saved(database, processes):
+    handles = [jobs.spends_between_steps.enqueue(f"{it} the wait") for it in ("before", "after")]
+    processes.worker(**APP)
+    assert [it.wait(40) or it.record().spent for it in handles] == [2000, 1000]
+
+
 def test_what_a_job_wrote_just_before_it_crashed_or_was_cancelled_is_kept(database, processes):
     crashed, cancelled = jobs.spends_and_dies.enqueue(), jobs.spends_until_stopped.enqueue()
     processes.worker(**APP)

@@ -68,8 +68,10 @@ def durable(seconds: float, is_signalled: bool):
     marks = {"first": _noted("first", perform("first", seconds)), "pay": _noted("pay", pay())}
     spawned = queuety.spawn(child.job(own, 0))
     queuety.current_job().emit("sleeping")
+    _noted("spending", "")
     queuety.current_job().spend(1000)
     queuety.sleep(0.05)
+    _noted("slept", "")
     tell()
     try:
         queuety.wait_for_signal("go", timeout=None if is_signalled else 0.1)

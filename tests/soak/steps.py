@@ -71,5 +71,11 @@ def _of_its_output(client, job, children, runs, follower):
         yield f"wrong artifact: job {job.id}"
     # A step that was cut short may have spent, or died before that was stored.
     started = sum(len(runs.of_step[job.id, it]) for it in ("first", "pay", "last"))
-    if not 3 <= job.spent - 1000 - sum(it.spent for it in children) <= started:
-        yield f"wrong spending: job {job.id} spent {job.spent} in {started} steps and {children}"
+    # Code outside a step pays again if it was cut short before its sleep was saved. The pass that
+    # got through that sleep was a replay, and so was every later one.
+    woke_at = min(at for at, _ in runs.returned[job.id, "slept"])
+    passes = sum(at < woke_at for at, _ in runs.returned[job.id, "spending"]) - 1
+    outside, inside = divmod(job.spent - sum(it.spent for it in children), 1000)
+    if not (3 <= inside <= started and 1 <= outside <= min(passes, 1 + len(job.failures))):
+        found = f"{job.spent} in {started} steps and {passes} passes"
+        yield f"wrong spending: job {job.id} spent {found}, with the failures {job.failures}"
