@@ -112,9 +112,13 @@ def _exceeded_limits(jobs, runs_of, faults):
     for group, most in GROUPS.items():
         if (peak := most_at_once((run.began, run.ended) for run, _ in runs[group])) > most:
             yield f"over the limit: {peak} at once in the group {group}"
-    starts = [run.began for run, _ in runs["rated"] if not thawed_into_its_start(run, faults)]
-    if most_at_once((at, at + RATE[1] - CLOCK_GRAIN) for at in starts) > RATE[0]:
-        yield "over the limit: the rate"
+    rated = (run for run, _ in runs["rated"] if not thawed_into_its_start(run, faults))
+    starts, (most, window) = sorted(rated, key=lambda run: run.began), RATE
+    for at, (first, last) in enumerate(zip(starts, starts[most:], strict=False)):
+        if last.began - first.began < window - CLOCK_GRAIN:
+            near = [it for it in faults if first.began - 10 < it.began < last.began]
+            around = [(it.kind, it.pid, it.began, it.ended) for it in near]
+            yield f"over the limit: the rate, by {starts[at : at + most + 1]}, after {around}"
 
 
 def thawed_into_its_start(run, faults):
