@@ -104,6 +104,8 @@ def error_of(event):
 @pytest.mark.parametrize("slots", [1, 4])
 def test_each_burial_is_one_event_with_its_stack_and_tags(init, processes, slots):
     ids = [queuety.enqueue("shop.charge", {"card": "4242-4242"}) for _ in range(2)]
+    # These go first. If a neighbour's crash cut a report short, it would come without its scope.
+    processes.drain("--concurrency", slots, app="shop")
     ids += [queuety.enqueue(f"shop.{it}") for it in ("hang", "hang_async", "crash")]
     processes.drain("--concurrency", slots, app="shop", kill_grace=1)
     assert sorted(int(it["tags"]["queuety.id"]) for it in sent()) == ids

@@ -84,8 +84,8 @@ class Havoc:
             self.kinds = ["freeze supervisor"]
         self._database, self._workers, self._runs = database, workers, runs
         self._chance = random.Random(seed)
-        # Each of these two safeguards shows on one kind of run, so the other kind is spared.
-        self._spares_steps = {"fencing": True, "checkpoints": False}.get(without)
+        # Each of these safeguards shows on one kind of run, so the other kind is spared.
+        self._spares_steps = {"fencing": True, "checkpoints": False, "discarding": False}.get(without)
         self._deck = []
         self._frozen = {}  # by pid: the fault, and when to end it at the latest
         self._next_at = 0.0
