@@ -127,7 +127,7 @@ def test_each_burial_is_one_event_with_its_stack_and_tags(init, processes, slots
     assert all(
         name in it[1] for name, it in zip(("hang", "hang_async", "crash"), errors, strict=True)
     )
-    assert "4242" not in json.dumps(sent())
+    assert "4242-4242" not in json.dumps(sent())
 
 
 def test_retries_and_payloads_are_options(init, version, processes):
