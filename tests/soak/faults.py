@@ -85,7 +85,9 @@ class Havoc:
         self._database, self._workers, self._runs = database, workers, runs
         self._chance = random.Random(seed)
         # Each of these safeguards shows on one kind of run, so the other kind is spared.
-        self._spares_steps = {"fencing": True, "checkpoints": False, "discarding": False}.get(without)
+        self._spares_steps = {"fencing": True, "checkpoints": False, "discarding": False}.get(
+            without
+        )
         self._deck = []
         self._frozen = {}  # by pid: the fault, and when to end it at the latest
         self._next_at = 0.0
