@@ -59,7 +59,8 @@ class Attempt:
         self.is_closed = self.is_eager = False
         self.now = 0  # by the database's clock, at its last answer
         self.lock = threading.RLock()
-        self.running, self.unwinding = Running(), Unwinding()
+        self.running = Running()
+        self.unwinding = Unwinding()
         self.output = OutputWriter(host.send_write, self.lock)
         self.errors: list[StepError] = []
         self.refused: Entry | None = None  # the step that did not match what was saved
@@ -74,7 +75,7 @@ class Attempt:
             Kind.WRITES: self.output.log,
         }
         self._unsaved: list[Checkpoint] = []  # the beginnings of waits
-        self._unkept: list[int] = []  # sources that go with those
+        self._unkept: list[int] = []  # the sources of chunks that those checkpoints will keep
         self._waits: dict[Operation, StoreCall] = {}
         self._thread = threading.get_ident()
         self._is_replaying = False
@@ -187,9 +188,8 @@ class Attempt:
 
     def require_no_transaction(self, name: str, apart_from: Operation | None = None) -> None:
         """While other steps run, a lock on the queue's file may be theirs."""
-        in_a_block = any(each.is_in_a_jobs_block() for each in framework.installed)
         is_alone = {*self.running.operations} <= {apart_from}
-        if in_a_block or (is_alone and self.host.has_write_lock):
+        if _is_in_a_block() or (is_alone and self.host.has_write_lock):
             raise DispatchError(
                 f"{name} cannot be saved inside a transaction that the job has open, whose "
                 "rollback would undo work that is saved as done; call it outside that "
@@ -198,8 +198,7 @@ class Attempt:
 
     @property
     def is_in_a_transaction(self) -> bool:
-        in_a_block = any(each.is_in_a_jobs_block() for each in framework.installed)
-        return in_a_block or self.host.has_write_lock
+        return _is_in_a_block() or self.host.has_write_lock
 
     @property
     def skips_sleeps(self) -> bool:
@@ -222,17 +221,17 @@ class Attempt:
         while time.monotonic() > min(self._good_until, self._answered_at + _FRESH_SECONDS):
             await self.call(operation.is_async)
         if self._must_stop:
-            await self.save_what_waits(operation)
+            await self.save_pending_checkpoints(operation)
             self.end(GivenBack())
         self._require_going_on()
 
-    async def save_what_waits(self, operation: Operation) -> None:
+    async def save_pending_checkpoints(self, operation: Operation) -> None:
         """So that the next attempt does not repeat what this one has passed."""
         if (unsaved := self.call_to_save(operation, [])).checkpoints:
             await self.send(unsaved, operation.is_async)
 
     async def store_output(self, is_async: bool) -> None:
-        """Before a checkpoint that does not go the same way, and so could overtake it."""
+        """Call this before a checkpoint is saved on the runner's own connection."""
         if self.output.unconfirmed:
             await self.call(is_async)
 
@@ -421,6 +420,11 @@ class Attempt:
     def _unwind(self) -> NoReturn:
         caller = running_task() or threading.get_ident()
         self.unwinding.unwind(caller, self.is_the_jobs_own(caller))
+
+
+def _is_in_a_block() -> bool:
+    """Such as an `atomic()` that the job has opened."""
+    return any(each.is_in_a_jobs_block() for each in framework.installed)
 
 
 def attempt_to_wait_in(what: str) -> tuple[StepContext, Attempt]:

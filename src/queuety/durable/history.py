@@ -79,7 +79,8 @@ class History:
     def placed(self, new: Entry, replaces: Entry | None) -> Entry:
         is_in_its_place = replaces and self._unreached.get(self.place, {}).pop(replaces.name, None)
         entry = replace(new, place=self.place, is_inserted=self.has_more and not is_in_its_place)
-        self.place, self.has_new = self.place + (not entry.is_inserted), True
+        self.place += not entry.is_inserted
+        self.has_new = True
         return entry
 
     def renamed_as(self, new: Entry, is_defined: Callable[[str], object]) -> Entry | None:

@@ -179,7 +179,7 @@ class _StepCall:
         arguments = self._prints.by_argument
         if not (saved := matching.reach(attempt, Kind.STEP, step.names, suffix)):
             if step.is_async and attempt.output.log.has_unpassed and not attempt.history.has_new:
-                await let_tasks_run()  # so that they can pass what they wrote before
+                await let_tasks_run()  # so that other tasks finish replaying their output first
             new = Entry(Kind.STEP, step.name, suffix, arguments=arguments, module=step.module)
             entry = matching.begin_new(attempt, new, defined_names.__contains__)
         elif saved.entry.stage is Stage.DONE:

@@ -26,7 +26,7 @@ class QueuesDatabase(Protocol):
     def save_artifact(
         self, new: NewArtifact, parts: Iterator[bytes], connection: object, must_join: bool
     ) -> None:
-        """Likewise."""
+        """Raise `ClaimLost` if the job can save nothing more."""
 
     def refuses_newer_rows(self, connection: object) -> bool:
         """Whether its transaction would fail if the job's output were stored meanwhile."""

@@ -15,12 +15,12 @@ from queuety.store.db.transaction import Transaction
 from queuety.store.output.stream_pages import Page, Position, next_pages
 
 _QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.003, 0.1  # between polls that no change has called for
-_LINGER_SECONDS = 2.0  # with no reader
+_IDLE_SECONDS = 2.0  # with no reader, after which the thread ends
 _WATCH_AGAIN_SECONDS = 5.0
 # After a poll, the thread rests for so many times as long, to leave time for other work.
 _REST_FACTOR = 2
-_REST_FACTOR_AFTER_FALSE_ALARM = 8  # on SQLite, every commit of a busy queue is one
-_CREDIT_SECONDS = 0.1  # of rest that may be saved up
+_REST_FACTOR_IF_WOKEN_FOR_NOTHING = 8  # on SQLite, every commit of the queue wakes it
+_PAST_REST_SECONDS = 0.1  # of earlier idle time that may count as that rest
 
 
 class _Request(NamedTuple):
@@ -93,16 +93,16 @@ class _Poller:
             self._waiting = {it: at for it, at in self._waiting.items() if not it.done()}
             if asked := dict(self._waiting):
                 self._needed_at = began
-            elif began - self._needed_at > _LINGER_SECONDS:
+            elif began - self._needed_at > _IDLE_SECONDS:
                 self._stopped.set()
         if asked:
             has_found = self._answer_or_fail(asked)
             now = time.monotonic()
             self._found_at = now if has_found else self._found_at
-            was_false_alarm = self._is_watching and not has_found
-            factor = _REST_FACTOR_AFTER_FALSE_ALARM if was_false_alarm else _REST_FACTOR
+            was_for_nothing = self._is_watching and not has_found
+            factor = _REST_FACTOR_IF_WOKEN_FOR_NOTHING if was_for_nothing else _REST_FACTOR
             rest = min(factor * (now - began), _SLOWEST_SECONDS)
-            self._rests_until = max(self._rests_until, now - _CREDIT_SECONDS) + rest
+            self._rests_until = max(self._rests_until, now - _PAST_REST_SECONDS) + rest
 
     def _answer_or_fail(self, asked: dict[Future[Page], _Request]) -> bool:
         try:
@@ -112,7 +112,7 @@ class _Poller:
             may_pass = isinstance(error, DatabaseError) and not error.is_refusal
             if not may_pass or now - self._failing_since > self._database.engine.timeout:
                 for future in asked:
-                    _settle(future, error)
+                    _deliver(future, error)
             return False
         self._failing_since = math.inf
         return has_found
@@ -123,9 +123,9 @@ class _Poller:
         with self._lock:
             self._caught_up = {it.next for it in pages.values() if it.next and not it.has_more}
         for future, (position, deadline) in asked.items():
-            if not (page := pages.get(position)) or page.is_news or now >= deadline:
-                _settle(future, page or position.owner.not_found())
-        return any(it.is_news for it in pages.values())
+            if not (page := pages.get(position)) or page.moves_on or now >= deadline:
+                _deliver(future, page or position.owner.not_found())
+        return any(it.moves_on for it in pages.values())
 
     def _watch(self) -> None:
         while not self._stopped.is_set():
@@ -141,7 +141,7 @@ class _Poller:
         self._changed.set()
 
 
-def _settle(future: Future[Page], answer: Page | Exception) -> None:
+def _deliver(future: Future[Page], answer: Page | Exception) -> None:
     with suppress(InvalidStateError):  # its reader has left
         if isinstance(answer, Exception):
             future.set_exception(answer)

@@ -37,11 +37,11 @@ class StreamReader:
         self._quiet_since = time.monotonic()
         while not self._has_ended:
             if page := self._own_poll(database) if self._must_poll_itself(database) else None:
-                time.sleep(0 if page.is_news else _OWN_POLL_SECONDS)
+                time.sleep(0 if page.moves_on else _OWN_POLL_SECONDS)
             else:
                 asked = stream_poller.ask(database, self._position, self._deadline)
                 try:
-                    with self._explaining():
+                    with self._refusing_an_uncommitted_job():
                         page = asked.result()
                 finally:
                     asked.cancel()
@@ -55,10 +55,10 @@ class StreamReader:
         own_poll, self._quiet_since = partial(self._own_poll, database), time.monotonic()
         while not self._has_ended:
             if page := await offload(own_poll, writes=False) if polls_itself else None:
-                await asyncio.sleep(0 if page.is_news else _OWN_POLL_SECONDS)
+                await asyncio.sleep(0 if page.moves_on else _OWN_POLL_SECONDS)
             else:
                 asked = stream_poller.ask(database, self._position, self._deadline)
-                with self._explaining():
+                with self._refusing_an_uncommitted_job():
                     page = await asyncio.wrap_future(asked)
             for chunk in self._chunks(database, page):
                 yield chunk
@@ -72,7 +72,7 @@ class StreamReader:
             yield chunk
             self._quiet_since = time.monotonic()
         self._has_ended, self._position = page.next is None, page.next or self._position
-        if not page.is_news and time.monotonic() >= self._deadline:
+        if not page.moves_on and time.monotonic() >= self._deadline:
             raise WaitTimeout(f"{self._owner} has emitted nothing for {self._timeout:g} s")
 
     def _must_poll_itself(self, database: Database) -> bool:
@@ -83,7 +83,7 @@ class StreamReader:
 
     def _own_poll(self, database: Database) -> Page | None:
         """None if what is to come must be awaited outside the caller's transaction."""
-        if (page := database.read(next_page, self._position)).is_news:
+        if (page := database.read(next_page, self._position)).moves_on:
             return page
         if current_job().id:
             self._ask_for_a_runner(database)
@@ -106,7 +106,7 @@ class StreamReader:
             result_waiting.ask_for_job(database, owner.id, status, waited)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _refusing_an_uncommitted_job(self) -> Iterator[None]:
         try:
             yield
         except NotFound:

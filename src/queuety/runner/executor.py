@@ -326,7 +326,7 @@ class Executor(Reporter):
 
     async def _load_steps(self, is_async: bool) -> None:
         await (attempt := self.steps_of(running_job.get())).load(is_async)
-        if not attempt.history.has_any:  # otherwise it may have nothing left to start
+        if not attempt.history.has_any:  # a job with steps is stopped at its next one
             require_budget(attempt)
 
     def _renew_attempts(self, job: ClaimedJob) -> None:

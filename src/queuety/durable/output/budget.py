@@ -25,5 +25,5 @@ def require_budget(attempt: Attempt) -> None:
 async def require_budget_for(attempt: Attempt, operation: Operation) -> None:
     """What the job has spent on its way here is passed, even if this step or child fails."""
     if attempt.output.log.has_unsaved_spending or overspending(attempt):
-        await attempt.save_what_waits(operation)
+        await attempt.save_pending_checkpoints(operation)
     require_budget(attempt)

@@ -59,7 +59,7 @@ class JobOutput(Output):
         if was_over and is_new and not attempt.is_closed:
             if attempt.history.has_any and not attempt.is_in_a_transaction:
                 operation = Operation(StepContext(self._current), "spend", is_async=False)
-                run_sync(attempt.save_what_waits(operation))
+                run_sync(attempt.save_pending_checkpoints(operation))
             budget.require_budget(attempt)
         self._wait_if_far_ahead()
 

@@ -19,7 +19,7 @@ from queuety.store.db.database import Database
 from queuety.store.db.transaction import Busy, Transaction
 from queuety.store.jobs import locks
 from queuety.store.output import artifact_parts, output_rows, removal
-from queuety.store.output.output_rows import JobOutput
+from queuety.store.output.output_rows import LockedOutput
 from queuety.store.sql.expressions import OneOf, Param, now
 from queuety.store.sql.tables import artifacts, force_index, jobs
 
@@ -127,7 +127,7 @@ def _save_whole(tx: Transaction, new: NewArtifact, data: bytes) -> None:
     _publish(tx, new, output, artifact_id)
 
 
-def _begin(tx: Transaction, new: NewArtifact, output: JobOutput) -> int:
+def _begin(tx: Transaction, new: NewArtifact, output: LockedOutput) -> int:
     place = {"output_id": output.stream.id, "job_id": new.job_id}
     others = tx.rows(_OF_JOB, **place)
     removal.expire(tx, [it for it, claim, _ in others if claim not in (None, new.claim)])
@@ -148,7 +148,7 @@ def _add_part(tx: Transaction, artifact_id: int, number: int, data: bytes) -> No
         artifact_parts.add(tx, artifact_id, number, data)
 
 
-def _publish(tx: Transaction, new: NewArtifact, output: JobOutput, artifact_id: int) -> None:
+def _publish(tx: Transaction, new: NewArtifact, output: LockedOutput, artifact_id: int) -> None:
     place = {"output_id": output.stream.id, "run_id": output.run_id or 0, "name": new.name}
     old = tx.rows(_NAMESAKES, id=artifact_id, **place)
     if large := [it for it, size in old if size > PART_BYTES]:
@@ -168,7 +168,7 @@ def _remove_page(tx: Transaction) -> bool:
     return not tx.is_borrowed and removal.remove_page(tx)
 
 
-def _lock_output(tx: Transaction, new: NewArtifact) -> JobOutput:
+def _lock_output(tx: Transaction, new: NewArtifact) -> LockedOutput:
     claimed = [it for it in locks.lock_jobs(tx, [new.job_id]) if it.claim == new.claim]
     if not claimed or claimed[0].stop_as:
         raise ClaimLost(f"job {new.job_id} is being stopped, or another worker has it")

@@ -8,7 +8,7 @@ from sqlalchemy import delete, func, insert, select, update
 
 from queuety.model.output.writes import MOST_CHUNKS
 from queuety.store.db.transaction import Transaction
-from queuety.store.output.output_rows import JobOutput, OutputRow
+from queuety.store.output.output_rows import LockedOutput, OutputRow
 from queuety.store.sql.expressions import Blob, OneOf, Param, hot
 from queuety.store.sql.tables import chunks, force_index
 from queuety.store.steps.step_rows import in_pages
@@ -58,7 +58,7 @@ class ChunkWriter:
         self._tx = tx
         self._unsent: list[dict[str, object]] = []
 
-    def append(self, output: JobOutput, source: int, values: Sequence[bytes]) -> None:
+    def append(self, output: LockedOutput, source: int, values: Sequence[bytes]) -> None:
         stream, state, job = output.stream, output.state, output.job
         state.open_sources.setdefault(source, stream.last_number + 1)
         origin = {"job_id": job.id, "run_id": output.run_id, "run_part": job.owner_part}
@@ -72,9 +72,9 @@ class ChunkWriter:
                 self._add(stream, value_count=end - start, source=source, data=data, **origin)
                 start, size = end, 0
 
-    def discard_sources(self, wanted: Iterable[tuple[JobOutput, Collection[int]]]) -> None:
+    def discard_sources(self, wanted: Iterable[tuple[LockedOutput, Collection[int]]]) -> None:
         """Those of them that are open. Jobs that share a stream share one notice."""
-        by_stream: dict[int, dict[int, JobOutput]] = defaultdict(dict)
+        by_stream: dict[int, dict[int, LockedOutput]] = defaultdict(dict)
         for output, sources in wanted:
             still_open = output.state.open_sources.keys() & sources
             by_stream[output.stream.id] |= dict.fromkeys(still_open, output)
@@ -109,7 +109,7 @@ class ChunkWriter:
         self._tx.wakes_readers |= bool(self._unsent)
         self._unsent = []
 
-    def _discard_sources(self, by_source: dict[int, JobOutput]) -> None:
+    def _discard_sources(self, by_source: dict[int, LockedOutput]) -> None:
         first = min(it.state.open_sources.pop(source) for source, it in by_source.items())
         stream = next(iter(by_source.values())).stream
         for row in self.discard(stream, lambda it: it.source in by_source, first - 1):

@@ -8,7 +8,7 @@ from queuety.model.steps.flags import HAS_OUTPUT
 from queuety.store.db.transaction import Busy, Transaction
 from queuety.store.output import output_rows, removal
 from queuety.store.output.chunks import ChunkWriter
-from queuety.store.output.output_rows import JobOutput
+from queuety.store.output.output_rows import LockedOutput
 
 
 def on_changes(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
@@ -40,7 +40,7 @@ def _prepare_to_run_again(tx: Transaction, changes: Sequence[Change]) -> None:
     output_rows.save(tx, changed)
 
 
-def _restart(chunks: ChunkWriter, output: JobOutput) -> None:
+def _restart(chunks: ChunkWriter, output: LockedOutput) -> None:
     """All that it has emitted holds, and its limits count afresh."""
     output.state.open_sources, output.state.chunks, output.state.size = {}, 0, 0
     chunks.forget_old(output.stream)

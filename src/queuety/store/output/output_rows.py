@@ -58,7 +58,7 @@ class OutputRow(Struct, array_like=True):
     stored_state: bytes | None
 
 
-class JobOutput(NamedTuple):
+class LockedOutput(NamedTuple):
     job: LockedJob
     own: OutputRow
     stream: OutputRow  # the same, unless the job is part of a run
@@ -69,7 +69,7 @@ class JobOutput(NamedTuple):
         return _run_of(self.job)
 
 
-def lock(tx: Transaction, jobs: Sequence[LockedJob]) -> dict[int, JobOutput]:
+def lock(tx: Transaction, jobs: Sequence[LockedJob]) -> dict[int, LockedOutput]:
     """By job, adding any that is missing. One is left out if another transaction is in its way."""
     if new := [it for it in jobs if not (it.step_flags or 0) & HAS_OUTPUT]:
         removal.detach(tx, [it.id for it in new])  # after a TRUNCATE, a new job may have an old id
@@ -85,7 +85,7 @@ def lock(tx: Transaction, jobs: Sequence[LockedJob]) -> dict[int, JobOutput]:
     owners = {it: _stream_owner(it, state) for it, state in states.items()}
     rows = own | _lock_or_add(tx, {*owners.values()} - own.keys())
     return {
-        job.id: JobOutput(job, own[job.id], rows[owners[job.id]], states[job.id])
+        job.id: LockedOutput(job, own[job.id], rows[owners[job.id]], states[job.id])
         for job in jobs
         if owners.get(job.id) in rows
     }
@@ -101,7 +101,7 @@ def lock_of_run(tx: Transaction, root_id: int) -> OutputRow | None:
     return row
 
 
-def save(tx: Transaction, changed: Collection[JobOutput]) -> None:
+def save(tx: Transaction, changed: Collection[LockedOutput]) -> None:
     for it in changed:
         it.own.stored_state = encode_over(it.state, it.own.stored_state)
     save_rows(tx, {row.id: row for it in changed for row in (it.own, it.stream)}.values())

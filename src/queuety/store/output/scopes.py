@@ -10,12 +10,11 @@ from queuety.model.jobs.owners import OF_A_RUN
 from queuety.model.jobs.states import LIVE
 from queuety.model.output.owners import OutputOwner
 from queuety.model.steps.flags import HAS_OUTPUT
-from queuety.model.workflows.runs import WorkflowStatus
 from queuety.store.db.transaction import Transaction
 from queuety.store.output.run_chunks import with_descendants
 from queuety.store.sql.expressions import OneOf
 from queuety.store.sql.tables import job_state, jobs, outputs, runs
-from queuety.store.workflows.run_rows import STATUS_NUMBERS
+from queuety.store.workflows.run_rows import is_over
 
 _JOBS = select(jobs.c.id, job_state, jobs.c.step_flags, jobs.c.owner_kind, jobs.c.owner_id).where(
     OneOf(jobs.c.id, "ids")
@@ -75,7 +74,7 @@ def _of_runs(tx: Transaction, asked: set[int], of_jobs: set[int]) -> dict[int, S
     heads = _heads(tx, list({*owners.values()}))
     return {
         run_id: Scope(
-            finished_at is not None or status == STATUS_NUMBERS[WorkflowStatus.COMPLETED],
+            is_over(status, finished_at),
             heads.get(owners[run_id]),
             run_ids=with_descendants(tx, run_id, root_id) if root_id and run_id in asked else None,
         )

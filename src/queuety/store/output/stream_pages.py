@@ -47,7 +47,7 @@ class Page(NamedTuple):
     has_more: bool  # that is stored already
 
     @property
-    def is_news(self) -> bool:
+    def moves_on(self) -> bool:
         return self.next != self.start
 
     def chunks(self, keyring: Keyring) -> Iterator[Chunk]:
@@ -70,11 +70,11 @@ class Page(NamedTuple):
 
 
 _size = func.length(chunks.c.data)
-_rows = select(*(chunks.c[it] for it in Row.__struct_fields__[:-2]), _size)
-_WHOLE = _rows.add_columns(chunks.c.data).where(OneOf(chunks.c.id, "ids"))
+WITHOUT_DATA = select(*(chunks.c[it] for it in Row.__struct_fields__[:-2]), _size)
+_WHOLE = WITHOUT_DATA.add_columns(chunks.c.data).where(OneOf(chunks.c.id, "ids"))
 _AFTER = force_index(
     "output",
-    _rows.add_columns(case((_size <= _SMALL_ROW, chunks.c.data)))
+    WITHOUT_DATA.add_columns(case((_size <= _SMALL_ROW, chunks.c.data)))
     .where(chunks.c.output_id == Param("output_id"), chunks.c.last_number > Param("after"))
     .order_by(chunks.c.last_number)
     .limit(_PAGE_ROWS),

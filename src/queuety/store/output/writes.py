@@ -16,7 +16,7 @@ from queuety.model.workflows.run_storage import lineage
 from queuety.store.db.transaction import Transaction
 from queuety.store.output import output_rows, spending
 from queuety.store.output.chunks import ChunkWriter
-from queuety.store.output.output_rows import JobOutput, LockedJob
+from queuety.store.output.output_rows import LockedJob, LockedOutput
 from queuety.store.reports import metrics
 from queuety.store.workflows.run_storage import DatabaseRunStorage
 
@@ -62,7 +62,7 @@ class OutputChanges:
             spending.add_own(self._tx, self._spent)
             self._count_spending()
 
-    def _apply(self, output: JobOutput, claim: int, writes: Sequence[Write]) -> None:
+    def _apply(self, output: LockedOutput, claim: int, writes: Sequence[Write]) -> None:
         state = output.state
         stored = state.last_write if state.claim == claim else 0
         new = [it for it in writes if it.number > stored]
@@ -77,7 +77,7 @@ class OutputChanges:
                 elif isinstance(write, Spend):
                     self._spend(output, write)
 
-    def _spend(self, output: JobOutput, write: Spend) -> None:
+    def _spend(self, output: LockedOutput, write: Spend) -> None:
         job = output.job
         self._spent[job.id] = plus(self._spent[job.id], write.units)
         job.step_flags = (job.step_flags or 0) | HAS_SPENT

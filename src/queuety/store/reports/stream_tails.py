@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from msgspec import Struct
-from sqlalchemy import func, select
+from sqlalchemy import null, select
 
 from queuety.model.output.owners import OutputOwner
 from queuety.model.stored_json import decode_or
@@ -29,15 +28,6 @@ class Tail(NamedTuple):
     is_cut: bool  # earlier values were left out
 
 
-class _Entry(Struct, array_like=True, gc=False):
-    id: int
-    last_number: int
-    job_id: int
-    run_id: int | None
-    discard_after: int | None
-    size: int | None
-
-
 class _Found(NamedTuple):
     ids: list[int]  # newest first
     is_cut: bool
@@ -47,7 +37,7 @@ class _Found(NamedTuple):
 _row = chunks.c
 _BACKWARDS = force_index(
     "output",
-    select(*(_row[it] for it in _Entry.__struct_fields__[:-1]), func.length(_row.data))
+    stream_pages.WITHOUT_DATA.add_columns(null())
     .where(
         _row.output_id == Param("output_id"),
         _row.last_number > Param("after"),
@@ -93,11 +83,11 @@ def _find(tx: Transaction, scope: Scope, after: int, bounds: Bounds) -> _Found:
     return _Found(ids, False, has_discard)
 
 
-def _backwards(tx: Transaction, head: Head, after: int) -> Iterator[_Entry]:
+def _backwards(tx: Transaction, head: Head, after: int) -> Iterator[stream_pages.Row]:
     last, limit = head.last_number, _FIRST_BATCH
     while last > after:
         wanted = {"output_id": head.output_id, "after": after, "last": last, "limit": limit}
-        yield from (entries := tx.structs(_Entry, _BACKWARDS, **wanted))
+        yield from (entries := tx.structs(stream_pages.Row, _BACKWARDS, **wanted))
         if len(entries) < limit:
             return
         last, limit = entries[-1].last_number - 1, min(limit * 4, 2000)

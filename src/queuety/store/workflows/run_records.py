@@ -31,7 +31,7 @@ from queuety.store.reports import job_records, worker_records
 from queuety.store.sql.expressions import OneOf, Param
 from queuety.store.sql.tables import force_index, in_state, jobs, run_parts, runs
 from queuety.store.workflows.large_values import PLAN_COLUMNS, with_plans
-from queuety.store.workflows.run_rows import STATUS_NUMBERS
+from queuety.store.workflows.run_rows import STATUS_NUMBERS, is_over
 
 _FOR_ANY = ("created_at", "status", "finished_at")  # even if it cannot be read
 ROWS = select(*PLAN_COLUMNS, *(runs.c[name] for name in ("parent_id", *_FOR_ANY)))
@@ -176,8 +176,7 @@ def unreadable(tx: Transaction) -> Iterator[tuple[int, str]]:
 def get_if_over(tx: Transaction, run_id: int) -> RunRecord | None:
     """If it has completed, or has ended and wound down. Cheap enough to poll."""
     for status, finished_at in tx.rows(_STATUS, id=run_id):
-        is_over = finished_at is not None or status == STATUS_NUMBERS[WorkflowStatus.COMPLETED]
-        return get_run(tx, run_id) if is_over else None
+        return get_run(tx, run_id) if is_over(status, finished_at) else None
     raise NotFound(f"there is no workflow run {run_id}")
 
 

@@ -45,6 +45,11 @@ _SAVE_WITH_STATE = hot(_SAVE.values(state=Blob("state")))
 _SAVE_WITH_PLAN = _SAVE_WITH_STATE.values(plan=Blob("plan"))
 
 
+def is_over(status: int, finished_at: int | None) -> bool:
+    """From a run's columns: whether it has completed, or has ended and has nothing left to undo."""
+    return finished_at is not None or status == STATUS_NUMBERS[WorkflowStatus.COMPLETED]
+
+
 class RunRow(Struct):
     run: Run
     family: int
