@@ -1,9 +1,8 @@
-"""Executing one claimed job and saying how it went. Runners and `drain()` both do it this way."""
+"""Executing one claimed job. Runners and `drain()` both do it this way."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from contextvars import Context, copy_context
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import copy_context
 from functools import partial
 from threading import Lock, current_thread, main_thread
 from time import monotonic
@@ -31,22 +30,18 @@ from queuety.model.current_job import (
     Reporter,
     only_job,
     running_job,
-    with_plain_steps,
 )
 from queuety.model.errors import (
     ChangedValue,
     MissingKey,
     PayloadError,
-    ResultError,
     TimeoutException,
-    UnknownHandler,
     UnreadableRow,
 )
 from queuety.model.framework import framework_hooks, with_framework_hooks
 from queuety.model.jobs.attempts import ClaimedJob, Outcome, Verdict
-from queuety.model.jobs.claim_tokens import UNCLAIMED
 from queuety.model.jobs.faults import Fault, errors_in
-from queuety.model.jobs.owners import INTERNAL, OF_A_RUN, Owner
+from queuety.model.jobs.owners import INTERNAL, Owner
 from queuety.model.jobs.payload_notes import why_unreadable_payload
 from queuety.model.limits.limit import rate_ids_of
 from queuety.model.options import (
@@ -57,20 +52,18 @@ from queuety.model.options import (
     attempt_policy,
     dispatched_options,
 )
-from queuety.model.secret_values import QUOTED_INPUT, Secrets, masked, secrets_in
+from queuety.model.secret_values import Secrets
 from queuety.model.steps.flags import HAS_EARLIER_WORK
-from queuety.payloads.results import encode_progress, encode_result
+from queuety.payloads.results import encode_progress
 from queuety.runner import resolution, step_calls, step_outcomes
-from queuety.runner.exceptions import apply_requested_waits, take_over_traceback, verdict_on
-from queuety.runner.failure_hooks import LastException, buried_payload, find_hook
-from queuety.runner.failure_reports import FailedAttempt, FailureReport, exception_for, report
+from queuety.runner.failure_hooks import buried_payload, find_hook
 from queuety.runner.interrupts import Interrupter, SlotInterrupter, timeout_message
 from queuety.runner.isolation.flask_contexts import push_copy_of
 from queuety.runner.isolation.sqlalchemy_sessions import roll_back_sessions_of
-from queuety.runner.job_data import JobData, data_of
+from queuety.runner.job_data import data_of
 from queuety.runner.loaded_app import LoadedApp
+from queuety.runner.outcome_builder import NO_DATA, OutcomeBuilder, OutcomeOrError
 from queuety.runner.step_host import StepHost, StoreCaller
-from queuety.runner.stop_signals import was_ended_by_a_stop
 from queuety.submit.async_dispatch import finish_dispatches_async
 from queuety.submit.carried_context import carriers, is_tracing, restored, traced
 from queuety.submit.unsent_jobs import Unstored, finish_dispatches, has_unstored_jobs
@@ -78,14 +71,11 @@ from queuety.submit.unsent_jobs import Unstored, finish_dispatches, has_unstored
 if TYPE_CHECKING:
     from queuety.definitions.invoke.event_loop import LoopTask
 
-log = logging.getLogger("queuety")
 
-OutcomeOrError = Outcome | BaseException
 _Prepared = tuple[Next, object, Sequence[Middleware], bool]  # the last says whether it is async
 _Internal = Callable[[], object]  # a hook, or a webhook's delivery
 
-_COMPLETED, _BURIAL = Verdict.COMPLETED, Owner.BURIAL  # on Python 3.11 a member is slow to look up
-_NO_DATA = JobData()
+_BURIAL = Owner.BURIAL  # on Python 3.11 a member is slow to look up
 
 
 class Observer(StoreCaller, Protocol):
@@ -119,25 +109,18 @@ class Executor(Reporter):
     ) -> None:
         self.interrupter = interrupter
         self.interrupted = False  # whether the last job was cut short, or should have been
-        self.expects_hooks = False  # whether its burial will queue hooks that want its exception
+        self.outcomes = OutcomeBuilder(app, interrupter, observer.reports)
         self._owns_process = owns_process
         self._app = app
         self._observer = observer
-        self._max_bytes = app.settings.max_payload_bytes
         self._defaults = WorkerDefaults(
             app.settings.max_execution_time,
             app.settings.retry_backoff,
             app.settings.backoff_jitter,
             may_be_killed,
         )
-        self._policy = AttemptPolicy(0.0, 0.0, has_hook=False)
-        self._last_exception: LastException | None = None
-        self._data = _NO_DATA
-        self._error: BaseException | None = None  # of a failed attempt, until it is reported
-        self._ended_in: Context | None = None
         self._context = app.context
         self._pop_flask: Callable[[], None] | None = None
-        self._declared = NO_OPTIONS
         self._current: CurrentJob | None = None
         self._steps: Attempt | None = None  # of the current job, once it needs them
         self._steps_lock = Lock()
@@ -152,7 +135,7 @@ class Executor(Reporter):
         finally:
             self._leave(current)
         outcome = self._conclude(job, ended_with)
-        if self._error is not None:
+        if self.outcomes.error is not None:
             self._report(job, outcome)
         return outcome
 
@@ -166,21 +149,17 @@ class Executor(Reporter):
             ended_with = self._with_unstored(job, ended_with, unstored)
         self._leave(current)
         outcome = self._conclude(job, ended_with)
-        if self._error is not None:
+        if self.outcomes.error is not None:
             from asyncio import to_thread
 
             await to_thread(self._report, job, outcome)  # a log handler may send mail
         return outcome
 
     def secrets(self) -> Secrets:
-        return [QUOTED_INPUT, *secrets_in(self._data.payload)] if self._data.is_encrypted else []
+        return self.outcomes.secrets()
 
     def as_reported(self, error: BaseException) -> BaseException:
-        if self.interrupter.is_overdue() and not isinstance(error, Exception):
-            error = self._timeout_in_place_of(error)  # an async job is only cancelled
-        if (secrets := self.secrets()) and (fault := Fault.of(error, secrets)) != Fault.of(error):
-            return exception_for(fault).with_traceback(error.__traceback__)
-        return error
+        return self.outcomes.as_reported(error)
 
     def report_progress(self, job: ClaimedJob, data: dict[str, object]) -> None:
         stored = self._app.keyring.encrypt(encode_progress(data))
@@ -246,15 +225,15 @@ class Executor(Reporter):
         return Outcome(job.id, job.claim, Verdict.RUN_ALONE)  # so it runs again alone
 
     def _enter(self, job: ClaimedJob) -> CurrentJob:
-        self.expects_hooks, self._data, self._ended_in = False, _NO_DATA, None
+        outcomes = self.outcomes
+        outcomes.expects_hooks, outcomes.data, outcomes.ended_in = False, NO_DATA, None
         self._steps = None
         current = self._current = CurrentJob(job, self)
         if self._owns_process:
             only_job[0] = current
         # Importing and constructing are the user's code too, so the clock starts before them.
         seen = self._app.seen.get(job.handler)
-        declared = seen.options if seen else NO_OPTIONS
-        self._declared = declared
+        declared = outcomes.declared = seen.options if seen else NO_OPTIONS
         has_hook = seen.has_hook if seen else job.owner_kind not in INTERNAL
         self._start(
             attempt_policy(
@@ -279,9 +258,9 @@ class Executor(Reporter):
     def _run(self, job: ClaimedJob) -> Outcome:
         if isinstance(found := self._open(job), Outcome):
             return found
-        if not (carriers or self._data.context):
+        if not (carriers or self.outcomes.data.context):
             return self._call(job, found)
-        with self._around(restored(self._data.context or b"{}")):
+        with self._around(restored(self.outcomes.data.context or b"{}")):
             return self._call(job, found)
 
     def _call(self, job: ClaimedJob, found: Definition | _Internal) -> Outcome:
@@ -302,13 +281,13 @@ class Executor(Reporter):
                 value = Pipeline(middleware, run, is_async, location).on_thread(subject)
         else:
             value = finish(run(subject), location)
-        return self._completion(job, value)
+        return self.outcomes.completion(job, value)
 
     async def _run_on_loop(self, job: ClaimedJob) -> Outcome:
         self.interrupter.arm()
         if isinstance(found := self._open(job), Outcome):
             return found
-        context = self._data.context
+        context = self.outcomes.data.context
         with self._around(restored(context or b"{}")) if carriers or context else nullcontext():
             if isinstance(prepared := self._prepare(job, cast(Definition, found)), Outcome):
                 return prepared
@@ -322,7 +301,7 @@ class Executor(Reporter):
             finally:
                 if self._steps:
                     await self._steps.finish_running_steps(is_async=True)
-            return self._completion(job, value)
+            return self.outcomes.completion(job, value)
 
     async def _load_steps(self, is_async: bool) -> None:
         await (attempt := self.steps_of(running_job.get())).load(is_async)
@@ -332,29 +311,34 @@ class Executor(Reporter):
     def _renew_attempts(self, job: ClaimedJob) -> None:
         if job.attempt > 1:
             job.attempt = 1
-            self._policy = attempt_policy(
-                job.handler, job.options, self._declared, self._policy.has_hook, 1, self._defaults
+            self.outcomes.policy = attempt_policy(
+                job.handler,
+                job.options,
+                self.outcomes.declared,
+                self.outcomes.policy.has_hook,
+                1,
+                self._defaults,
             )
             with self.interrupter.deferred():
-                self._observer.started(self._policy, self.interrupter.started_at)
+                self._observer.started(self.outcomes.policy, self.interrupter.started_at)
 
     def _open(self, job: ClaimedJob) -> Definition | _Internal | Outcome:
         """Decrypt the job's data, and import its code. An outcome if it cannot run here."""
         keyring, found = self._app.keyring, None
         try:
             payload = buried_payload(job) if job.owner_kind is _BURIAL else job.payload
-            self._data = data = data_of(job, keyring, payload)
+            self.outcomes.data = data = data_of(job, keyring, payload)
             if job.owner_kind in INTERNAL:
                 found = self._find_internal(job)
         except MissingKey as error:
             fault = Fault(MissingKey.__name__, str(error))
             return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
         except ChangedValue as error:
-            return self._failure(job, error, Verdict.GAVE_UP, has_hook=False)
+            return self.outcomes.failure(job, error, Verdict.GAVE_UP, has_hook=False)
         if data.metadata:
             running_job.get()._metadata = data.metadata
         if found is None:
-            self._last_exception = None
+            self.outcomes.last_exception = None
         code = found or self._app.seen.get(job.handler) or self._find(job)
         if self._context.flask:
             self._enter_flask()
@@ -362,7 +346,7 @@ class Executor(Reporter):
 
     def _find_internal(self, job: ClaimedJob) -> _Internal:
         if job.is_hook:
-            return find_hook(job, self._data, self._app, self._last_exception)
+            return find_hook(job, self.outcomes.data, self._app, self.outcomes.last_exception)
         from queuety.runner.webhook_delivery import delivery  # only here: HTTP is slow to import
 
         return delivery(job, self._app.keyring)
@@ -379,21 +363,21 @@ class Executor(Reporter):
                 yield
                 # The job may have caught its timeout, but its span must still end as failed.
                 if self.interrupter.is_overdue():
-                    raise TimeoutException(timeout_message(self._policy.timeout))
+                    raise TimeoutException(timeout_message(self.outcomes.policy.timeout))
             finally:
-                if self._ended_in is None:
-                    self._ended_in = copy_context()
+                if self.outcomes.ended_in is None:
+                    self.outcomes.ended_in = copy_context()
 
     def _prepare(self, job: ClaimedJob, definition: Definition) -> _Prepared | Outcome:
         """An outcome if the job is not to be run."""
-        data = self._data
+        data = self.outcomes.data
         try:
             subject, run = step_calls.bind(definition, job.owner_kind, data.payload, data.run_state)
         except PayloadError as error:
             if reason := why_unreadable_payload(data.payload):
                 fault = Fault(UnreadableRow.__name__, reason)
                 return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
-            return self._failure(job, error, Verdict.GAVE_UP, has_hook=False)
+            return self.outcomes.failure(job, error, Verdict.GAVE_UP, has_hook=False)
         middleware: Sequence[Middleware] = ()
         declared = definition.options
         varies = definition.varies and (
@@ -419,7 +403,7 @@ class Executor(Reporter):
         overdue = interrupter.is_overdue()
         self.interrupted = overdue or interrupter.fired
         if overdue:
-            return self._timed_out(job, ended_with)
+            return self.outcomes.timed_out(job, ended_with)
         if interrupter.fired:
             return job.given_back()
         if self._steps is None and isinstance(ended_with, Outcome):
@@ -437,12 +421,19 @@ class Executor(Reporter):
         if isinstance(ending, Outcome):
             return ending
         if isinstance(ending, Burial):
-            outcome = self._failure(job, ending.error, Verdict.GAVE_UP, self._policy.has_hook)
+            outcome = self.outcomes.failure(
+                job, ending.error, Verdict.GAVE_UP, self.outcomes.policy.has_hook
+            )
         else:
-            outcome = self._outcome_of(job, ending)
-        if steps and self._error:
-            step_outcomes.add_failed_steps(steps, outcome, self._error)
+            outcome = self.outcomes.of_error(job, ending)
+        if steps and self.outcomes.error:
+            step_outcomes.add_failed_steps(steps, outcome, self.outcomes.error)
         return outcome
+
+    def _report(self, job: ClaimedJob, outcome: Outcome) -> None:
+        if self._steps:
+            self._steps.ending = None  # a log handler may dispatch
+        self.outcomes.report(job, outcome)
 
     def _find(self, job: ClaimedJob) -> Definition:
         definition = self._app.definition(job.handler, job.owner_kind)
@@ -451,101 +442,16 @@ class Executor(Reporter):
         return definition
 
     def _start(self, policy: AttemptPolicy) -> None:
-        self._policy = policy
+        self.outcomes.policy = policy
         self.interrupter.start_clock(policy.timeout)
         self._observer.started(policy, self.interrupter.started_at)
 
     def _revise(self, job: ClaimedJob, declared: Options, has_hook: bool) -> None:
-        self._declared = declared
+        self.outcomes.declared = declared
         policy = attempt_policy(
             job.handler, job.options, declared, has_hook, job.attempt, self._defaults
         )
-        if policy != self._policy:
+        if policy != self.outcomes.policy:
             self.interrupter.disarm()
             self._start(policy)
             self.interrupter.arm()
-
-    def _completion(self, job: ClaimedJob, value: object) -> Outcome:
-        outcome = Outcome(job.id, job.claim, _COMPLETED)
-        if job.owner_kind in OF_A_RUN:
-            try:
-                outcome.result = step_calls.result_of(
-                    job.handler, job.owner_kind, value, self._max_bytes
-                )
-            except PayloadError as error:  # another attempt would only repeat the work
-                return self._failure(job, error, Verdict.GAVE_UP, self._policy.has_hook)
-        elif value is not None:
-            try:
-                outcome.result = encode_result(value, self._max_bytes, bool(self._app.keyring))
-            except ResultError as error:  # the work is done, so the job still completes
-                outcome.fault = Fault.of(error)
-                log.warning("%s", outcome.fault.message)
-        if outcome.result:
-            outcome.result = self._app.keyring.encrypt(outcome.result)
-        return outcome
-
-    def _outcome_of(self, job: ClaimedJob, error: BaseException) -> Outcome:
-        errors = errors_in(error)
-        if was_ended_by_a_stop(errors[0], since=self.interrupter.started_at):
-            log.info("giving back the job, whose program the stop signal ended")
-            return job.given_back()
-        match errors[0]:
-            case UnknownHandler():
-                fault = Fault(type(errors[0]).__name__, Fault.of(error, self.secrets()).message)
-                return Outcome(job.id, job.claim, Verdict.UNKNOWN, fault=fault)
-            case DeferJob():  # it sorts last, so every error is one
-                outcome = Outcome(job.id, job.claim, Verdict.DEFERRED)
-            case _:
-                outcome = self._failure(job, error, self._verdict(error), self._policy.has_hook)
-        apply_requested_waits(outcome, errors)
-        return outcome
-
-    def _verdict(self, error: BaseException) -> Verdict:
-        """Eager tests override this, to retry less."""
-        return verdict_on(error, self._declared)
-
-    def _timed_out(self, job: ClaimedJob, ended_with: OutcomeOrError) -> Outcome:
-        """The attempt has failed, whatever the job made of the exception or the cancellation."""
-        error = self._timeout_in_place_of(ended_with)
-        return self._failure(job, error, self._verdict(error), self._policy.has_hook)
-
-    def _timeout_in_place_of(self, ended_with: OutcomeOrError) -> TimeoutException:
-        error = TimeoutException(timeout_message(self._policy.timeout))
-        if isinstance(ended_with, BaseException):
-            take_over_traceback(error, ended_with)
-        return error
-
-    def _failure(
-        self, job: ClaimedJob, error: BaseException, verdict: Verdict, has_hook: bool
-    ) -> Outcome:
-        buries = verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
-        if buries and (has_hook or dispatched_options(job.options).catch):
-            self._last_exception, self.expects_hooks = (
-                (job.id, job.attempt, errors_in(error)[0]),
-                True,
-            )
-        self._error, fault = error, Fault.of(error, self.secrets())
-        wait, jitter = self._policy.retry_wait, self._policy.jitter
-        return Outcome(job.id, job.claim, verdict, None, fault, wait, has_hook, jitter=jitter)
-
-    def _report(self, job: ClaimedJob, outcome: Outcome) -> None:
-        error, self._error = self._error, None
-        if error is None or not outcome.fault or job.claim == UNCLAIMED:  # as in a dry run
-            return
-        is_burial = outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
-        attempt = FailedAttempt(job, outcome.fault, is_burial, outcome.wait)
-        payload = masked(self._data.payload) if self._data.payload else None
-        failure = FailureReport(attempt, self.as_reported(error), True, payload, self.secrets())
-        self._observer.reports(outcome)
-        outcome.is_reported = True
-        context = copy_context() if self._ended_in is None else self._ended_in
-        context.run(self._report_as_the_job, failure)
-
-    def _report_as_the_job(self, failure: FailureReport) -> None:
-        if self._steps:
-            self._steps.ending = None  # a log handler may dispatch
-        with suppress(Exception), ExitStack() as stack:  # no error here may change the outcome
-            stack.enter_context(with_plain_steps("a log handler"))
-            with suppress(Exception):  # the job may have failed because this raises
-                stack.enter_context(restored(self._data.context or b"{}"))
-            report(failure)

@@ -217,7 +217,7 @@ class MultiSlotRunner:
         if self._link.forked:  # the job forked, and this is its child returning
             os._exit(0)
         job, seconds = ticketed.job, time.monotonic() - began
-        expects_hooks = outcome is not None and slot.executor.expects_hooks
+        expects_hooks = outcome is not None and slot.executor.outcomes.expects_hooks
         if outcome:
             outcome.seconds = seconds
         else:

@@ -123,7 +123,7 @@ class SingleSlotRunner:
             outcome = self._new_context().run(executor.execute, job)
             if link.forked:  # the job forked, and this is its child returning
                 os._exit(0)
-            expects_hooks, interrupted = executor.expects_hooks, executor.interrupted
+            expects_hooks, interrupted = executor.outcomes.expects_hooks, executor.interrupted
             if interrupted:
                 flush_traces()
             outcome.seconds = monotonic() - began

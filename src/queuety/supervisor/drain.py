@@ -177,7 +177,8 @@ class Drain:
             outcome.seconds = time.monotonic() - began
             self._calls.attach_writes_to(outcome)
             self._attempts += not job.is_hook and outcome.verdict not in NOT_RUN
-            if todo or executor.expects_hooks:  # hooks run next, while their exception is at hand
+            # Hooks run next, while their exception is at hand.
+            if todo or executor.outcomes.expects_hooks:
                 todo += self._claim(Request(outcomes=[outcome], runners_for_hooks={job.id: 0}))
                 todo = todo or self._claim(next_job)
             else:

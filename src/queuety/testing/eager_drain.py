@@ -17,6 +17,7 @@ from queuety.runner.executor import Executor
 from queuety.runner.interrupts import Interrupter
 from queuety.runner.isolation.context_vars import InitialContext
 from queuety.runner.loaded_app import LoadedApp
+from queuety.runner.outcome_builder import OutcomeBuilder
 from queuety.settings import Settings
 from queuety.store.db.database import Database
 from queuety.store.jobs import next_due
@@ -82,7 +83,7 @@ class EagerDrain(Drain):
 class _EagerExecutor(Executor):
     def __init__(self, app: LoadedApp, drain: EagerDrain) -> None:
         super().__init__(app, drain, Interrupter(), may_be_killed=False)
-        self._errors = drain.errors
+        self.outcomes = _EagerOutcomes(app, self.interrupter, drain)
 
     def execute(self, job: ClaimedJob) -> Outcome:
         running_names.set((*running_names.get(), job.handler))
@@ -93,12 +94,18 @@ class _EagerExecutor(Executor):
         steps.is_eager = True
         return steps
 
+
+class _EagerOutcomes(OutcomeBuilder):
+    def __init__(self, app: LoadedApp, interrupter: Interrupter, drain: EagerDrain) -> None:
+        super().__init__(app, interrupter, drain.reports)
+        self._errors = drain.errors
+
     def _verdict(self, error: BaseException) -> Verdict:
         return Verdict.FAILED if isinstance(errors_in(error)[0], RetryJob) else Verdict.GAVE_UP
 
-    def _report(self, job: ClaimedJob, outcome: Outcome) -> None:
+    def report(self, job: ClaimedJob, outcome: Outcome) -> None:
         """A failure is raised in place of being reported."""
-        error, self._error = self._error, None
+        error, self.error = self.error, None
         outcome.wait, outcome.is_reported = 0.0, True
         is_buried = outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
         if error and is_buried and not job.step_flags & IS_AWAITED:  # or `gather` raises it
