@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
+from queuety.model.byte_limits import count_within
 from queuety.model.flow.throttles import RecentThrottles
 from queuety.model.jobs.attempts import Claim, ClaimedJob, Outcome, RateStart, Verdict
 from queuety.model.jobs.claim_tokens import UNCLAIMED
@@ -145,8 +145,7 @@ class Outbox:
     def _that_fit(self) -> int:
         if self.size <= MOST_BYTES:
             return len(self.outcomes)
-        sizes = accumulate(map(_size_of, self.outcomes))
-        return next(count for count, size in enumerate(sizes, 1) if size > MOST_BYTES)
+        return count_within(map(_size_of, self.outcomes), MOST_BYTES)
 
 
 def _size_of(outcome: Outcome) -> int:

@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
+from queuety.model.byte_limits import count_within
 from queuety.model.steps.store_calls import StoreAnswer, StoreCall
 
 _MOST_BYTES = 8 << 20  # that one exchange stores, beyond its last call
@@ -27,11 +27,8 @@ class PendingCalls:
         self.due_at = 0.0
 
     def take(self) -> list[PendingCall]:
-        sizes = accumulate((it.call.size for it in self._waiting), initial=0)
-        taken = [
-            it for it, before in zip(self._waiting, sizes, strict=False) if before < _MOST_BYTES
-        ]
-        del self._waiting[: len(taken)]
+        count = count_within((it.call.size for it in self._waiting), _MOST_BYTES)
+        taken, self._waiting = self._waiting[:count], self._waiting[count:]
         self.due_at = 0.0 if self._waiting else math.inf
         return taken
 

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from sqlalchemy import Select, Update, func, select, update
 
+from queuety.model.byte_limits import count_within
 from queuety.model.encryption import key_id_in
 from queuety.model.errors import UnreadableRow
 from queuety.model.jobs.encrypted_options import Recode
@@ -50,8 +50,7 @@ def count(tx: Transaction, kind: RowKind) -> int:
 def look(tx: Transaction, kind: RowKind, after: int) -> Page:
     """This locks nothing, and needs no key."""
     sizes = tx.rows(_statements(kind).sizes, after=after)
-    before = accumulate((int(size) for _, size in sizes), initial=0)
-    ids = [row[0] for row, total in zip(sizes, before, strict=False) if total < _PAGE_BYTES]
+    ids = [row[0] for row in sizes[: count_within((int(it) for _, it in sizes), _PAGE_BYTES)]]
     page = Page({}, {}, ids[-1] if ids else None)
     for row in _read(tx, kind, _statements(kind).read, ids):
         try:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
-from sqlalchemy import func, select, update
+from sqlalchemy import select, update
 
 from queuety.model.jobs.owners import OF_A_RUN, Owner
 from queuety.model.output.owners import OutputOwner
@@ -17,8 +17,9 @@ from queuety.model.stored_json import decode_or, encode_over
 from queuety.store.db.transaction import Busy, Transaction
 from queuety.store.output import removal
 from queuety.store.sql.expressions import Blob, OneOf, Param, hot
-from queuety.store.sql.tables import outputs, runs
+from queuety.store.sql.tables import outputs
 from queuety.store.steps import job_rows
+from queuety.store.workflows.run_rows import ROOT_IDS
 
 _of_owners = OneOf(outputs.c.owner_id, "ids")
 _LOCK = hot(select(*outputs.c).where(_of_owners).with_for_update(skip_locked=True))
@@ -28,7 +29,6 @@ _SAVE = hot(
     .where(outputs.c.id == Param("id"))
     .values(last_number=Param("last_number"), state=Blob("state"))
 )
-_ROOTS = select(runs.c.id, func.coalesce(runs.c.root_id, runs.c.id)).where(OneOf(runs.c.id, "ids"))
 
 
 class LockedJob(Protocol):
@@ -124,7 +124,7 @@ def _stream_owner(job_id: int, state: OutputState) -> int:
 def _find_root_runs(tx: Transaction, jobs: Sequence[tuple[LockedJob, OutputState]]) -> None:
     unknown = [(it, state) for job, state in jobs if not state.root_run and (it := _run_of(job))]
     if unknown:
-        roots = dict(tx.rows(_ROOTS, ids=list({run_id for run_id, _ in unknown})))
+        roots = dict(tx.rows(ROOT_IDS, ids=list({run_id for run_id, _ in unknown})))
         for run_id, state in unknown:
             state.root_run = roots.get(run_id)
         # Before any lock: in a caller's transaction on MySQL, a miss would lock out other rows.

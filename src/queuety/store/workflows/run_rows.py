@@ -31,7 +31,7 @@ _READ = hot(_rows)
 _LOCK = hot(
     _rows.add_columns(runs.c.root_id, states.if_small, now).with_for_update(skip_locked=True)
 )
-_FAMILIES = select(runs.c.id, func.coalesce(runs.c.root_id, runs.c.id)).where(_wanted)
+ROOT_IDS = select(runs.c.id, func.coalesce(runs.c.root_id, runs.c.id)).where(_wanted)
 # It locks, or on MySQL it would read from the caller's snapshot.
 _STATE = select(runs.c.state).where(_is_it).with_for_update()
 _ADD = insert(runs).values(
@@ -87,7 +87,7 @@ class LockedRuns:
             locked = self._lock(wanted)
             everyone += locked
             if missing := wanted - self.by_id.keys() - self.unreadable.keys():
-                self._busy.update(self._tx.rows(_FAMILIES, ids=list(missing)))
+                self._busy.update(self._tx.rows(ROOT_IDS, ids=list(missing)))
             wanted = {
                 relative for run in locked for relative in (run.parent_id, run.child_id) if relative
             }
