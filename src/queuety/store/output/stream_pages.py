@@ -1,12 +1,13 @@
-"""Reading the next chunks of any number of streams, in one snapshot and two round trips."""
+"""Reading the next chunks of any number of streams, in one snapshot and few round trips."""
 
 from collections.abc import Collection, Iterator
-from itertools import accumulate
+from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct
 from sqlalchemy import case, func, select
 
+from queuety.model.byte_limits import count_within
 from queuety.model.encryption import Keyring
 from queuety.model.errors import UnreadableRow
 from queuety.model.output.owners import OutputOwner
@@ -17,17 +18,20 @@ from queuety.store.output import scopes
 from queuety.store.output.scopes import Scope
 from queuety.store.sql.expressions import OneOf, Param
 from queuety.store.sql.row_structs import as_structs
+from queuety.store.sql.statement_runner import Answer
 from queuety.store.sql.tables import chunks, force_index
 from queuety.store.steps.step_rows import in_pages
 
+_FEW_POSITIONS = 4
 _PAGE_ROWS = 500
-_SMALL_ROW = 4096  # bytes. Larger ones take a third round trip
+_SMALL_ROW = 4096  # bytes. Larger ones take another round trip
 _PAGE_BYTES = 1 << 20  # beyond its last row
 
 
 class Position(NamedTuple):
     owner: OutputOwner
     after: int
+    output_id: int | None = None  # where the last chunks were found
 
 
 class Row(Struct, array_like=True, gc=False):
@@ -90,9 +94,20 @@ def next_page(tx: Transaction, position: Position) -> Page:
 
 def next_pages(tx: Transaction, positions: Collection[Position]) -> dict[Position, Page]:
     """A position has none if there is no such job or run."""
+
+    @cache
+    def ask(output_id: int, after: int) -> Answer:
+        return tx.ask(_AFTER, output_id=output_id, after=after)
+
+    # With few readers, a query that may find nothing costs less than a second round trip.
+    # A caller's transaction may have no snapshot, so there the chunks must be read last.
+    if len(positions) <= _FEW_POSITIONS and not tx.is_borrowed:
+        for it in positions:
+            if it.output_id:
+                ask(it.output_id, it.after)
     found = scopes.of_all(tx, {it.owner for it in positions})
     asked = {
-        it: tx.ask(_AFTER, output_id=head.output_id, after=it.after)
+        it: ask(head.output_id, it.after)
         for it in positions
         if it.owner in found and (head := found[it.owner].head) and head.last_number > it.after
     }
@@ -111,13 +126,14 @@ def whole_rows(tx: Transaction, ids: list[int]) -> list[Row]:
 
 
 def _that_fit(rows: list[Row]) -> list[Row]:
-    before = accumulate((it.size or 0 for it in rows), initial=0)
-    return [it for it, size in zip(rows, before, strict=False) if size < _PAGE_BYTES]
+    return rows[: count_within((it.size or 0 for it in rows), _PAGE_BYTES)]
 
 
 def _page(start: Position, scope: Scope, rows: list[Row]) -> Page:
-    has_more = bool(rows and scope.head and rows[-1].last_number < scope.head.last_number)
-    reached = start._replace(after=rows[-1].last_number) if rows else start
+    reached, has_more = start, False
+    if rows and scope.head:
+        reached = Position(start.owner, rows[-1].last_number, scope.head.output_id)
+        has_more = reached.after < scope.head.last_number
     # Another job's notice concerns every reader, since the chunks behind it come again.
     theirs = [
         it for it in rows if it.discard_after is not None or scope.includes(it.job_id, it.run_id)
