@@ -2,7 +2,9 @@
 
 import math
 import re
+import time
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -112,13 +114,19 @@ def _exceeded_limits(jobs, runs_of, faults):
     for group, most in GROUPS.items():
         if (peak := most_at_once((run.began, run.ended) for run, _ in runs[group])) > most:
             yield f"over the limit: {peak} at once in the group {group}"
-    rated = (run for run, _ in runs["rated"] if not thawed_into_its_start(run, faults))
+    rated = (_as_counted(*it) for it in runs["rated"] if not thawed_into_its_start(it[0], faults))
     starts, (most, window) = sorted(rated, key=lambda run: run.began), RATE
     for at, (first, last) in enumerate(zip(starts, starts[most:], strict=False)):
         if last.began - first.began < window - CLOCK_GRAIN:
             near = [it for it in faults if first.began - 10 < it.began < last.began]
             around = [(it.kind, it.pid, it.began, it.ended) for it in near]
             yield f"over the limit: the rate, by {starts[at : at + most + 1]}, after {around}"
+
+
+def _as_counted(run, job):
+    """The release counts a start under a rate at the job's claim, as its manual says."""
+    claimed = job.started_at.timestamp() - (time.time() - time.monotonic())
+    return replace(run, began=claimed) if run.is_release else run
 
 
 def thawed_into_its_start(run, faults):
