@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast, overload
 
 import queuety.model  # for hints such as `queuety.Batch`, whose modules are loaded on first use
@@ -300,7 +301,7 @@ class Queuety:
     @property
     def _sink(self) -> DatabaseSink:
         if not self._has_own_url and any(each.is_testing() for each in framework.installed):
-            return cast(DatabaseSink, default_sink())  # a variable names the real queue
+            return cast(DatabaseSink, default_sink())  # its own URL is the real queue's
         return self._own_sink
 
     @property
@@ -344,7 +345,10 @@ class Queuety:
     def _as_run(self, record: "RunRecord") -> "queuety.WorkflowRun":
         from queuety.workflow_run import WorkflowRun
 
-        return WorkflowRun(record, self._open, self.signal)
+        client = partial(_HandlesClient, interceptor() or self._sink, "run")
+        return WorkflowRun(
+            record, lambda: client()._open(), lambda *args, **kw: client().signal(*args, **kw)
+        )
 
     def _begin_waiting(self, job_id: JobId, timeout: Duration | None) -> "Wait":
         limit = optional("timeout", validators.seconds, timeout)
@@ -370,18 +374,18 @@ class Queuety:
 
     def _client_of(self, job: JobId | None) -> "Queuety":
         """In another database, a handle's id would be another job's."""
-        return _HandlesClient(job._sink) if isinstance(job, JobHandle) else self
+        return _HandlesClient(job._sink) if isinstance(job, JobHandle | PendingJob) else self
 
 
 class _HandlesClient(Queuety):
-    """Of the database that a handle's job is in, whichever is the default by now."""
+    """Of the database that a handle's job or a run is in, whichever is the default by now."""
 
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: Sink, noun: str = "job") -> None:
         fake = interceptor()
         if fake and sink is not fake:
-            raise DispatchError("this job was not dispatched inside the fake that is on now")
+            raise DispatchError(f"this {noun} was not dispatched inside the fake that is on now")
         if not (fake or isinstance(sink, DatabaseSink)):
-            raise DispatchError("this job was dispatched inside a fake, which has ended")
+            raise DispatchError(f"this {noun} was dispatched inside a fake, which has ended")
         self._has_own_url = True
         self._own_sink = cast(DatabaseSink, sink)
 

@@ -1,13 +1,13 @@
 """The default client, whose methods are the module's functions."""
 
 import sys
-from typing import Unpack
+from typing import Unpack, cast
 
 from queuety.client import Queuety
 from queuety.model import framework
 from queuety.settings import SettingKeywords, process_settings
 from queuety.store.sink import DatabaseSink
-from queuety.submit.sinks import set_default_sink
+from queuety.submit.sinks import real_sink, set_default_sink
 from queuety.submit.unsent_jobs import send_unsent_jobs
 
 
@@ -18,7 +18,7 @@ class _DefaultClient(Queuety):
         self._latest: DatabaseSink | None = None
 
     @property
-    def _sink(self) -> DatabaseSink:
+    def configured_sink(self) -> DatabaseSink:
         settings = process_settings.current()
         sink = self._latest
         if sink is None or (sink.settings is not settings and sink.settings != settings):
@@ -27,12 +27,18 @@ class _DefaultClient(Queuety):
         return sink
 
     @property
+    def _sink(self) -> DatabaseSink:
+        """A job that another client's `drain()` runs uses that client's database."""
+        return cast(DatabaseSink, real_sink())
+
+    @property
     def _target(self) -> None:
-        """Left open, so that a job run by another client's `drain()` dispatches to that one."""
+        """None, so that each dispatch finds its own."""
 
 
-default_client: Queuety = _DefaultClient()
-set_default_sink(lambda: default_client._sink)
+_client = _DefaultClient()
+default_client: Queuety = _client
+set_default_sink(lambda: _client.configured_sink)
 
 
 def configure(database_url: str | None = None, **settings: Unpack[SettingKeywords]) -> None:

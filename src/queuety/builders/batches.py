@@ -58,7 +58,10 @@ class Batch:
     def cancel(self) -> bool:
         """Cancel its jobs, stopping those that run. False if it had finished."""
         send_unsent_jobs()
-        self._show((interceptor() or self._sink or current_sink()).cancel_batch(self.id))
+        fake = interceptor()
+        if fake and self._sink not in (None, fake, fake.stored_jobs()):
+            raise DispatchError("this batch was not dispatched inside the fake that is on now")
+        self._show((fake or self._sink or current_sink()).cancel_batch(self.id))
         return self.status == "cancelled"
 
     def __repr__(self) -> str:

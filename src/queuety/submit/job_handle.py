@@ -137,13 +137,8 @@ class JobHandle(Generic[R]):
         return JobHandle(self._client._fork(self._id, from_step), self._sink, self._rebuild)
 
     def _require_in(self, destination: Destination, by: str = "after") -> None:
-        """In another database, the id would be another job's."""
-        if _database_of(self._sink) != _database_of(destination):
-            remedy = "handle.id" if by == "after" else "find_job(handle.id)"
-            raise OptionError(
-                f"{by}: job {self._id} is in another database, so this job cannot wait for it; "
-                f"if it is the same database under another URL, pass {remedy}"
-            )
+        remedy = "handle.id" if by == "after" else "find_job(handle.id)"
+        require_same_database(self._sink, destination, f"{by}: job {self._id}", remedy)
 
     def __await__(self) -> Generator[Any, None, R]:
         result = yield from self._client._wait_async(self._id, None).__await__()
@@ -168,6 +163,15 @@ class JobHandle(Generic[R]):
     @property
     def _key(self) -> tuple[int, object]:
         return self._id, _database_of(self._sink)
+
+
+def require_same_database(sink: Sink, destination: Destination, job: str, remedy: str) -> None:
+    """In another database, the id would be another job's."""
+    if _database_of(sink) != _database_of(destination):
+        raise OptionError(
+            f"{job} is in another database, so this job cannot wait for it; "
+            f"if it is the same database under another URL, pass {remedy}"
+        )
 
 
 def _database_of(destination: Destination) -> object:

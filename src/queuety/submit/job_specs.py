@@ -74,12 +74,12 @@ def job_id_of(value: object) -> int:
 def check_dispatch_options(
     given: Mapping[str, object], destination: Destination | None = None
 ) -> Options:
-    """With a destination, a handle in `after` must be of a job in that same database."""
+    """With a destination, a handle or a `PendingJob` in `after` must be of that same database."""
     options = check_options(given, Scope.DISPATCH) if given else NO_OPTIONS
     refuse_conflicts(options)
     parents: tuple[object, ...] = options.after
     for parent in parents:
-        if destination and isinstance(parent, JobHandle):
+        if destination and hasattr(parent, "_require_in"):
             parent._require_in(destination)
     ids = {validators.checked("after", job_id_of, parent) for parent in parents}
     return replace(options, after=tuple(sorted(ids))) if ids else options
@@ -95,8 +95,8 @@ def specify(job: PreparedJob, options: Options) -> JobSpec:
     require_companions(options, job.declared)
     if options.debounce is not None or declared.debounce is not None:
         return _debounced(job, options, options.over(declared))
-    is_kept = bool(options.unique_for or declared.unique_for)
-    unique = is_kept if options.unique is None else options.unique
+    has_unique_for = bool(options.unique_for or declared.unique_for)
+    unique = has_unique_for if options.unique is None else options.unique
     # These differ from job to job and may be large, so they are kept out of the templates' cache.
     shared = replace(options, delay=None, at=None, after=(), unique=None)
     is_for_later = options.delay is not None or options.at is not None

@@ -16,9 +16,10 @@ from queuety.model.options import Options
 from queuety.model.validators import Duration, Key
 from queuety.submit.async_dispatch import send, send_in_background
 from queuety.submit.finalizers import is_collecting, raise_in
+from queuety.submit.job_handle import require_same_database
 from queuety.submit.job_specs import JobId, PreparedJob, check_dispatch_options
 from queuety.submit.process_exit import delay_sigterm, stop_delaying_sigterm, watch_process
-from queuety.submit.sinks import Sink
+from queuety.submit.sinks import Destination, Sink
 from queuety.submit.unsent_jobs import UnsentJob, running_task
 
 
@@ -148,6 +149,7 @@ class PendingJob:
         unsent = [it for it in ids if isinstance(it, PendingJob) and it is not self]
         unsent = unsent if running_task() else []
         for each in unsent:
+            each._require_in(self._sink)
             send_in_background([each._unsent_job])
         self._unsent_job.parents += [each._unsent_job for each in unsent]
         known = [each for each in ids if each not in unsent]
@@ -171,6 +173,14 @@ class PendingJob:
     def discard(self) -> None:
         """Never send this job."""
         self._unsent_job.discard()
+
+    @property
+    def _sink(self) -> Sink:
+        return self._unsent_job.sink
+
+    def _require_in(self, destination: Destination) -> None:
+        name = self._unsent_job.job.handler
+        require_same_database(self._sink, destination, f"after: the job {name}", "its id()")
 
     def _set(self, replacing: str = "", **options: object) -> Self:
         unsent = self._unsent_job
