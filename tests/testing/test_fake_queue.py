@@ -87,11 +87,18 @@ def test_a_builder_keeps_the_sink_that_it_was_made_with(sqlite):
     assert [job.payload["label"] for job in queuety.list_jobs()] == ["real"]
 
 
+def test_assert_chained_takes_the_items_that_chain_took(fake):
+    items = [record.with_options(queue="own").job(1), Fail(2)]
+    queuety.chain(items).dispatch()
+    fake.assert_chained(items)
+
+
 def test_it_records_batches(fake):
     batch = queuety.create_batch([record.job(1)]).name("import").then(Then).dispatch()
     fake.assert_batched("import", where=lambda it: it.jobs == [record.job(1)])
     fake.assert_pushed(record)
     assert (batch.cancel(), fake.batches()[0].is_cancelled) == (True, True)
+    assert (queuety.stats()["cancelled"], queuety.drain()) == (1, 0)
     assert fake.batches()[0].then == ["composed_jobs.Then"]
     with pytest.raises(AssertionError, match=r"no batch export. Recorded:\n.*name='import'"):
         fake.assert_batched("export")

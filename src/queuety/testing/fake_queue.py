@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from msgspec import json
@@ -12,7 +12,8 @@ from queuety.builders.schedules import declared_schedules
 from queuety.definitions import registry
 from queuety.model.batches import BatchRecord
 from queuety.model.errors import DefinitionError, JobNotFound, NotFound
-from queuety.model.jobs.submission import JobSignal, JobSpec, Submission
+from queuety.model.jobs.states import State
+from queuety.model.jobs.submission import JobSignal, JobSpec, NewBatch, Submission
 from queuety.model.options import dispatched_options
 from queuety.model.schedules.schedule import Schedule
 from queuety.model.secret_values import masked
@@ -46,6 +47,7 @@ class _Recorder:
         self.batches_and_runs = BatchesAndRuns()
         self.schedules: list[Schedule] = []
         self._holders: dict[str, int] = {}
+        self._batch_members: list[list[int]] = []
         self._lock = threading.RLock()
         self._taken: list[Submission] = []
         self._stored: DatabaseSink | None = None
@@ -80,6 +82,8 @@ class _Recorder:
                 self.chains.append(submission.jobs)
             for job_id, job in zip(ids, submission.jobs, strict=True):
                 self._record(job_id, job)
+            if isinstance(submission.batch_or_run, NewBatch):
+                self._batch_members.append(ids)
             return self.batches_and_runs.record(submission) if submission.batch_or_run else ids
 
     def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
@@ -95,6 +99,10 @@ class _Recorder:
         if batch_id > len(self.batches_and_runs.batches):
             raise NotFound(f"there is no batch {batch_id} in the fake")
         batch = self.batches_and_runs.batches[batch_id - 1]
+        for job_id in self._batch_members[batch_id - 1]:
+            with suppress(JobNotFound):
+                end = store.jobs.manual_actions.end
+                self.stored_jobs().open().write(end, job_id, State.CANCELLED)
         batch.is_cancelled, total = True, len(batch.jobs)
         return BatchRecord(batch_id, batch.name, "cancelled", total, 0, 0, total, [])
 
@@ -170,6 +178,7 @@ class Fake:
     def assert_chained(self, jobs: Sequence[object]) -> None:
         """One chain was exactly these jobs, in this order."""
         __tracebackhide__ = True
+        jobs = [it["handler"] if isinstance(it, dict) else it for it in jobs]
         found = any(
             len(chain) == len(jobs) and all(map(_matches, jobs, chain))
             for chain in self._recorder.chains
