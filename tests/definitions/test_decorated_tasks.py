@@ -322,3 +322,25 @@ def test_a_static_method_is_a_task(database):
     job = Mail().send.enqueue("a")
     queuety.drain()
     assert job.wait() == Mail().send("a") == "a"
+
+
+@wrapping
+def may_be_dry(function):
+    def wrapper(*args, dry: bool = False, **kwargs):
+        return "dry" if dry else function(*args, **kwargs)
+
+    return wrapper
+
+
+@queuety.task
+@may_be_dry
+def double(n: int):
+    return 2 * n
+
+
+def test_a_dispatch_by_name_can_give_a_wrappers_own_parameter(database):
+    ids = [queuety.enqueue(f"{__name__}.double", {"n": 1} | it) for it in ({}, {"dry": True})]
+    with pytest.raises(queuety.PayloadError, match="has no field 'wet'"):
+        queuety.enqueue(f"{__name__}.double", {"n": 1, "wet": True})
+    queuety.drain()
+    assert [*map(queuety.wait, ids)] == [2, "dry"]

@@ -133,7 +133,7 @@ def subject_from(definition: Definition, payload: object, limit: int) -> object:
     if isinstance(definition.payload, PlainPayload):
         return payload
     stored = PlainPayload(definition.name).encode(payload, limit)
-    _require_known_fields(definition.name, definition.payload.signature, payload)
+    _require_known_fields(definition.name, definition.fields, payload)
     try:
         return definition.rebuild(stored)
     except UnknownField as error:  # here it is a mistake, and no deploy will fix it
