@@ -1,6 +1,7 @@
 """Changes to a waiting job's code that could repeat its work, or lose it."""
 
 import time
+from datetime import datetime, timedelta, timezone
 
 import pytest
 from step_jobs import plain, print_label, work
@@ -77,6 +78,59 @@ def test_a_job_that_is_put_first_in_a_gather_does_not_repeat_the_others(changed)
     )
     assert "has jobs that gather:plain has already spawned" in handle.record().error
     assert (labels("plain"), labels("child")) == (["pay"], [])
+
+
+@queuety.task
+def encode(n):
+    return "encoded"
+
+
+@queuety.task
+def scan(n):
+    return "scanned"
+
+
+@queuety.task(aliases=[f"{__name__}.before_renaming"])
+def renamed(n):
+    return "renamed"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([encode], [scan]),
+        ([encode, scan], [scan, encode]),
+        ([encode, scan, scan], [encode, scan, encode]),
+    ],
+)
+def test_a_gather_never_gives_one_job_the_result_of_another(changed, before, after):
+    def code(tasks):
+        return lambda: queuety.gather([plain.job("first"), *(it.job(1) for it in tasks)])
+
+    handle = changed(code(before), code(after))
+    assert handle.record().error.startswith("ReplayError: gather:plain was saved with")
+    handle.retry()
+    queuety.drain()
+    assert handle.record().status == "buried"
+
+
+def test_a_later_job_of_a_gather_may_be_renamed_with_an_alias(changed, monkeypatch):
+    def code():
+        return queuety.gather([plain.job("first"), renamed.job(1)])[1]
+
+    def under_its_old_name():
+        with monkeypatch.context() as patch:
+            patch.setattr(renamed.__queuety__, "name", f"{__name__}.before_renaming")
+            return code()
+
+    assert changed(under_its_old_name, code).wait(0)[0] == "renamed"
+
+
+def test_a_step_takes_the_last_time_in_any_zone(job):
+    never = datetime.max.replace(tzinfo=timezone(timedelta(hours=-5)))
+    handle = job(lambda: queuety.step(name="keep")(lambda until: until.year)(never))
+    queuety.drain()
+    assert handle.wait(0) == 9999
 
 
 def test_no_retry_gives_a_gather_the_results_of_fewer_jobs(changed):

@@ -214,16 +214,22 @@ class _Gather:
 
     async def run(self, bases: list[str]) -> list[Any]:
         attempt, operation = self._attempt, self._operation
-        described = [it.arguments if isinstance(it, ChildJob) else it for it in self._items]
+        jobs = {short_name(it.names[0]): it for it in self._items if isinstance(it, ChildJob)}
+        names = [*jobs]
+        number = {name: at for at, name in enumerate(names)}  # which a renamed job keeps
+        described = [
+            (number[short_name(it.names[0])], it.arguments) if isinstance(it, ChildJob) else it
+            for it in self._items
+        ]
         arguments = Fingerprints({"its jobs": described}).by_argument
-        jobs = (it for it in self._items if isinstance(it, ChildJob))
-        names = [*dict.fromkeys(short_name(it.names[0]) for it in jobs)]
         with attempt.running_as(operation):
             suffix = attempt.next_suffix(bases[0])
             if saved := matching.reach(attempt, Kind.GATHER, bases, suffix):
                 entry = saved.entry
                 fits = (len(entry.job_ids), entry.subjects) == (len(self._items), names)
                 matching.require_same_arguments(attempt, entry, arguments, can_be_used=fits)
+                known_as = [[*map(short_name, it.names)] for it in jobs.values()]
+                matching.require_same_jobs(attempt, entry, known_as)
                 if entry.stage is Stage.DONE:
                     return await self._results(entry)
                 entry = await self._retry_children(entry) if entry.has_buried else entry

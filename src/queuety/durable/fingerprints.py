@@ -6,6 +6,7 @@ A field that has its default is left out, so that a deploy can add one.
 import inspect
 from collections import deque
 from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -96,7 +97,8 @@ def _as_text(value: Any) -> str | None:
     if isinstance(value, Enum):
         return None
     if isinstance(value, datetime) and value.utcoffset() is not None:
-        return str(value.astimezone(UTC))
+        with suppress(OverflowError):  # within a day of the first or the last time
+            return str(value.astimezone(UTC))
     if isinstance(value, bytes | bytearray | memoryview):
         return hex_digest(bytes(value), 16)
     if isinstance(value, float | int) or numpy_number(type(value)):

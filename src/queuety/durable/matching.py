@@ -68,6 +68,18 @@ def require_same_arguments(
     _refuse(attempt, saved, saved.base, problem)
 
 
+def require_same_jobs(attempt: Attempt, saved: Entry, known_as: Sequence[Sequence[str]]) -> None:
+    """`known_as` has the name and the aliases of each kind of job that a gather has now."""
+    for old, names in zip(saved.subjects, known_as, strict=False):
+        if old not in names:
+            problem = (
+                f"{saved.name} was saved with the job {old}, where it now has {names[0]}. If that "
+                f"was renamed, add the old name to its aliases; otherwise restore it. Then retry "
+                f"the job, or fork it from {saved.name} to run that again"
+            )
+            _refuse(attempt, saved, saved.base, problem)
+
+
 def _why_not_new(new: Entry, old: Entry, is_still_defined: object) -> str:
     if is_still_defined:
         return (
