@@ -170,6 +170,18 @@ def test_a_timeout_cancels_the_children_and_is_raised_again_on_replay(job, trave
     assert (handle.record().status, statuses("listener")) == ("completed", ["cancelled"])
 
 
+@queuety.task
+def cancels(job_id):
+    queuety.cancel(job_id)
+
+
+def test_a_child_that_is_running_when_its_parent_is_cancelled_says_why(job, database):
+    handle = job(lambda: queuety.gather([cancels.job(queuety.current_job().id)]))
+    queuety.drain()
+    (child,) = queuety.list_jobs(handler=f"{__name__}.cancels")
+    assert child.error == f"cancelled because its parent, job {handle.id}, no longer needs it"
+
+
 @pytest.mark.parametrize("end", [queuety.cancel, queuety.delete])
 def test_ending_a_job_cancels_its_descendants_unless_they_are_detached(job, database, end):
     def code():

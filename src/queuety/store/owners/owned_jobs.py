@@ -25,7 +25,7 @@ TRY_AGAIN = SECOND // 10  # when another transaction has a job that must change
 _WOKEN_AT_ONCE = 200
 _OPEN = (*sorted(LIVE), State.BURIED)
 
-_ASK_TO_STOP = (
+ASK_TO_STOP = (
     update(jobs)
     .where(OneOf(jobs.c.id, "ids"))
     .values(stop_as=State.CANCELLED.value, error=Param("error"))
@@ -96,7 +96,7 @@ def change_states(
     ]
     errors = {State.CANCELLED: cancelled_because(reason)}
     if running := [job.id for job, _ in required if job.state is State.RUNNING]:
-        tx.send(_ASK_TO_STOP, ids=running, error=errors[State.CANCELLED])
+        tx.send(ASK_TO_STOP, ids=running, error=errors[State.CANCELLED])
     changes = [
         Change(job, state, error=errors.get(state))
         for job, state in required

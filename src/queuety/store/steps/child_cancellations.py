@@ -8,7 +8,7 @@ from queuety.model.jobs.state_machine import Change, cancelled_because
 from queuety.model.jobs.states import OPEN, State
 from queuety.store.db.transaction import Transaction
 from queuety.store.jobs import locks, unique_keys, unique_successors
-from queuety.store.owners.owned_jobs import TRY_AGAIN
+from queuety.store.owners.owned_jobs import ASK_TO_STOP, TRY_AGAIN
 from queuety.store.sql.expressions import OneOf, OneOfWhere, Param, now
 from queuety.store.sql.tables import children, force_index, jobs
 from queuety.store.steps.children import Relation, states_of
@@ -39,7 +39,6 @@ _DUE = force_index(
 )
 _SET_TIME = _MARK.values(cancel_at=Param("time"))
 _REMOVE = delete(children).where(_link.parent_id == Param("parent_id"), OneOf(_link.job_id, "ids"))
-_ASK_TO_STOP = update(jobs).where(OneOf(jobs.c.id, "ids")).values(stop_as=State.CANCELLED.value)
 
 Link = tuple[int, int]  # a parent's id, and its child's
 
@@ -76,11 +75,13 @@ def _round(tx: Transaction, links: Sequence[Link], *, are_marked: bool) -> list[
         del parent_of[job_id]
     allowed = tx.allowed("job", list(parent_of), int)
     locked, busy = locks.try_jobs(tx, allowed)
-    if running := [it.id for it in locked if it.state is State.RUNNING and not it.stop_as]:
-        tx.send(_ASK_TO_STOP, ids=running)
-    reason = "its parent, job {}, no longer needs it"
+    running = [it.id for it in locked if it.state is State.RUNNING and not it.stop_as]
+    to_stop = _by_parent([(parent_of[it], it) for it in running])
+    tx.execute_many(
+        ASK_TO_STOP, ({"ids": it["ids"], "error": _why(it["parent_id"])} for it in to_stop)
+    )
     changes = [
-        Change(job, State.CANCELLED, error=cancelled_because(reason.format(parent_of[job.id])))
+        Change(job, State.CANCELLED, error=_why(parent_of[job.id]))
         for job in locked
         if job.state in OPEN and job.state is not State.RUNNING
     ]
@@ -92,6 +93,10 @@ def _round(tx: Transaction, links: Sequence[Link], *, are_marked: bool) -> list[
     if are_marked:
         _unmark(tx, [it for it in links if it[1] not in busy])
     return [it for it in changes if it.job.id not in busy]
+
+
+def _why(parent_id: object) -> str:
+    return cancelled_because(f"its parent, job {parent_id}, no longer needs it")
 
 
 def _needed_by_a_fork(tx: Transaction, links: Sequence[Link]) -> set[int]:
