@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from sample_jobs import nothing
+from sample_jobs import nothing, refuse
 from support.costs import reads
 
 import queuety
@@ -195,3 +195,14 @@ def test_purging_commits_a_page_at_a_time(database, monkeypatch):
     monkeypatch.setattr(manual_actions, "purge_page", watched)
     assert queuety.purge() == 2500
     assert left == [2500, 1500, 500]
+
+
+@pytest.mark.engines("postgres", "mysql")
+def test_retrying_a_batchs_buried_jobs_takes_no_round_trip_for_each(proxy):
+    queuety.create_batch([refuse.job("no")] * 200).dispatch()
+    queuety.drain()
+    with queuety.Queuety(proxy.url) as client:
+        client.stats()
+        before = proxy.round_trips
+        assert client.retry_buried() == 200
+        assert proxy.round_trips - before < 40

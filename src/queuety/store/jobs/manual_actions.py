@@ -89,7 +89,7 @@ def retry_page(tx: Transaction, after: int) -> tuple[int, int | None]:
 
 def retry_all(tx: Transaction, ids: Sequence[int]) -> int:
     """Retry those of the jobs that can be, and return how many."""
-    buried = [job for job in _lock_buried(tx, ids) if not job_events.obstacle_to_reviving(tx, job)]
+    buried = job_events.revivable(tx, _lock_buried(tx, ids))
     return sum(job.id == live for job, live in zip(buried, _revive(tx, buried), strict=True))
 
 

@@ -57,6 +57,19 @@ def obstacle_to_reviving(tx: Transaction, job: StoredJob) -> str | None:
     return owners.obstacle_to_reviving(tx, job) if owners else None
 
 
+def revivable(tx: Transaction, jobs: Sequence[StoredJob]) -> list[StoredJob]:
+    """A batch has the same answer for all its jobs, so it is asked once."""
+    one_of_each = {it.owner_id: it for it in jobs if it.owner_kind is Owner.BATCH}
+    of_batch = {batch_id: obstacle_to_reviving(tx, it) for batch_id, it in one_of_each.items()}
+    return [
+        it
+        for it in jobs
+        if not (
+            of_batch[it.owner_id] if it.owner_kind is Owner.BATCH else obstacle_to_reviving(tx, it)
+        )
+    ]
+
+
 def _by_owners(changes: Sequence[Change]) -> dict[Owners, list[Change]]:
     found: dict[Owners, list[Change]] = defaultdict(list)
     for change in [change for change in changes if change.job.owner_id]:
