@@ -73,8 +73,10 @@ class ChildSweep:
 
 def purge(database: Database, older_than: float) -> int:
     purging = Purging(database, older_than)
-    while (pause := purging.step()) and not purging.is_done:
+    pause = purging.step()
+    while not purging.is_done:
         time.sleep(pause)
+        pause = purging.step()
     _remove_all_output(database)
     return purging.purged
 
