@@ -7,6 +7,7 @@ from support.events import await_event, until
 from support.servers import free_port
 
 import queuety
+from queuety.model.encryption import new_key
 from queuety.store.engines.sqlite.version_bugs import describe_wal_reset_race, has_wal_reset_race
 from queuety.store.reports import doctor_checks
 
@@ -85,6 +86,18 @@ def test_the_doctor_names_what_keeps_jobs_from_running(database, cli):
     assert "no worker knows nobody_knows, which has 1 pending job" in found["unknown_handler"]
     assert f"job {buried} (sample_jobs.refuse) holds up 1 job" in found["waiting_on_buried"]
     assert f"to fix it, run `queuety retry {buried}`" in cli("doctor").out
+
+
+def test_the_doctor_names_a_missing_key_before_and_after_its_job_is_buried(database, cli, travel):
+    queuety.configure(encryption_keys=new_key())
+    record.enqueue("secret")
+    queuety.configure(encryption_keys=new_key())
+    for status in ("pending", "buried"):
+        queuety.drain()
+        found = problems(cli)
+        assert f"no worker can start 1 {status} job" in found["unreadable_job"]
+        assert "encryption_keys" in found["unreadable_job"] and "unknown_handler" not in found
+        travel(4000)
 
 
 def test_a_handler_is_still_named_once_its_jobs_are_given_up(database, cli, travel):

@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 from sqlalchemy import func, or_, select
 
-from queuety.model.errors import DatabaseError, UnknownHandler, UnreadableRow
+from queuety.model.errors import (
+    DatabaseError,
+    MissingKey,
+    UnknownField,
+    UnknownHandler,
+    UnreadableRow,
+)
 from queuety.model.jobs.old_workers import SUFFIX
 from queuety.model.jobs.owners import Owner
 from queuety.model.jobs.states import State
@@ -34,13 +40,19 @@ _OLD_TRANSACTION_SECONDS = 60
 _MOST_NAMED = 10
 _UNKNOWN = f"{UnknownHandler.__name__}: "
 
+_LEFT_FOR_ANOTHER_WORKER = (UnknownHandler, UnknownField, UnreadableRow, MissingKey)
 _MOST_UNREADABLE = 50
 _UPGRADE = "upgrade Queuety if a newer one wrote this, or repair the cause"
+_IF_UNREADABLE = {
+    UnreadableRow.__name__: f"{_UPGRADE}, or cancel them",
+    DatabaseError.__name__: f"{_UPGRADE}, or cancel them",
+    MissingKey.__name__: "add that key to the workers' encryption_keys",
+}
 
 _is_unknown = or_(
     *(
         func.substr(jobs.c.error, 1, len(it)) == it
-        for it in (_UNKNOWN, f"{UnreadableRow.__name__}: ")
+        for it in (f"{kind.__name__}: " for kind in _LEFT_FOR_ANOTHER_WORKER)
     )
 )
 _IN_UNKNOWN_STATES = select(jobs.c.id).where(~has_known_state).limit(_MOST_NAMED)
@@ -126,9 +138,9 @@ def _of_handlers(tx: Transaction) -> Iterator[Problem]:
                 plural(count, f"{status} job"),
                 (error or "").partition(": "),
             )
-            if kind in (UnreadableRow.__name__, DatabaseError.__name__):
+            if kind in _IF_UNREADABLE:
                 problem = f"no worker can start {job_count} of {handler}: {reason}"
-                yield Problem("unreadable_job", problem, f"{_UPGRADE}, or cancel them")
+                yield Problem("unreadable_job", problem, _IF_UNREADABLE[kind])
             elif SUFFIX in reason:
                 problem = f"the workers are too old for {job_count} of {handler}"
                 yield Problem("old_workers", problem, "upgrade Queuety on the workers")
