@@ -8,6 +8,7 @@ from contextlib import closing
 from urllib.parse import unquote, urlsplit
 
 import pytest
+import step_jobs
 from encrypted_jobs import Login, echo, fail, plant, sign_in, tenant
 from pydantic import SecretStr, field_serializer
 from support.events import events, until
@@ -121,6 +122,15 @@ def test_plain_rows_open_and_a_rotation_encrypts_them_all(database, cli):
 def counts(cli):
     rows = json.loads(cli("keys", "status", "--format=json").out)
     return {it["key"]: sum(n for n in it.values() if isinstance(n, int)) for it in rows}
+
+
+@on_sqlite
+def test_the_status_counts_the_results_of_children(database, cli, job):
+    use(OLD)
+    job(lambda: queuety.gather([step_jobs.plain.job("a")]))
+    queuety.drain()
+    row = json.loads(cli("keys", "status", "--format=json").out)[0]
+    assert (row["jobs"], row["child_results"]) == (2, 1)
 
 
 @on_sqlite

@@ -30,7 +30,9 @@ def status(style: str) -> None:
     database = client._open()
     (counts, unreadable), ids = rows_by_key(database), database.engine.keyring.ids
     uses = dict.fromkeys(ids, "decrypts") | dict.fromkeys(ids[:1], "encrypts")
-    columns = {kind.name: kind.name.split()[-1] for kind in reversed(KINDS)}
+    columns = {
+        kind.name: kind.name.removeprefix("parts of ").replace(" ", "_") for kind in reversed(KINDS)
+    }
     rows = [
         {"key": key or "none", "use": uses.get(key, "missing") if key else "plain"}
         | {column: counts.get(key, {}).get(name, 0) for name, column in columns.items()}

@@ -139,7 +139,7 @@ KINDS = (
         _job,
         ("handler", "owner_kind"),
     ),
-    _whole_values("results of child jobs", tables.child_endings, "result"),
+    _whole_values("child results", tables.child_endings, "result"),
     _whole_values("signals", tables.signals, "data"),
     _whole_values("steps", tables.checkpoints, "entry", "result"),
     RowKind("parts of streams", tables.chunks, ("data",), _chunks),
