@@ -8,7 +8,7 @@ from django.utils import timezone
 from support.events import labels
 
 import queuety
-from django_site.orders.tasks import Declined, add, api, count_orders, pay
+from django_site.orders.tasks import Declined, add, api, count_orders, pay, rest
 
 errors = import_module(f"{settings.TASKS_API}.exceptions")
 
@@ -28,6 +28,17 @@ class Backend(TestCase):
             f"task_started {result.id} RUNNING",
             f"task_finished {result.id} SUCCESSFUL",
         ]
+
+    def test_a_task_that_waits_has_not_finished(self):
+        result = rest.enqueue()
+        assert queuety.drain() == 1
+        assert labels("signal")[-1] == f"task_started {result.id} RUNNING"
+
+    def test_a_dispatch_by_name_gives_keyword_arguments(self):
+        add.enqueue(0)
+        job_id = queuety.enqueue(add.module_path, {"a": 1, "b": 2})
+        queuety.drain()
+        assert add.get_result(str(job_id)).return_value == [3]
 
     def test_every_priority_keeps_its_order(self):
         for priority in (0, 99, -100, 100, -1, 5):

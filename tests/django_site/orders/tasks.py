@@ -3,6 +3,7 @@ from importlib import import_module
 from django.conf import settings
 from support.events import note
 
+import queuety
 from django_site.orders.models import Order
 
 api = import_module(settings.TASKS_API)
@@ -29,6 +30,11 @@ def pay(context):
     if context.attempt == 1:
         raise Declined("no funds")
     return context.task_result.id, len(context.task_result.errors)
+
+
+@api.task
+def rest():
+    queuety.sleep(60)
 
 
 @api.task(backend="dummy")

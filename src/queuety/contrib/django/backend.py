@@ -30,6 +30,7 @@ from queuety.definitions import registry
 from queuety.definitions.dispatch import prepare
 from queuety.definitions.handlers import HandlerDefinition
 from queuety.model import validators
+from queuety.model.control_flow import NOT_FAILURES
 from queuety.model.current_job import current_job
 from queuety.model.errors import JobNotFound
 from queuety.model.jobs.faults import Fault
@@ -139,6 +140,8 @@ def _handler_for(task: AnyTask) -> Callable[[dict[str, Any]], object]:
         result = _begin(task)
         try:
             value = normalize_json(_call(result))
+        except NOT_FAILURES:
+            raise
         except BaseException as error:
             _end(result, error=error)
             raise
@@ -148,6 +151,8 @@ def _handler_for(task: AnyTask) -> Callable[[dict[str, Any]], object]:
         result = await sync_to_async(_begin)(task)
         try:
             value = normalize_json(await _call(result))
+        except NOT_FAILURES:
+            raise
         except BaseException as error:
             await sync_to_async(_end)(result, error=error)
             raise

@@ -46,6 +46,9 @@ def just_enqueued(
 def of_record(declared: AnyTask, job: JobRecord, spare_backend: str) -> Result:
     """`spare_backend` stands in for one that has left `TASKS`, so that `refresh()` works."""
     payload = job.payload
+    if not payload.keys() >= {"args", "kwargs", "backend"}:  # by name, as from a schedule
+        payload = {"args": [], "kwargs": payload, "run_after": None}
+        payload |= {"priority": declared.priority, "backend": declared.backend}
     run_after = payload["run_after"] and datetime.fromisoformat(payload["run_after"])
     task = _as_enqueued(
         declared,
