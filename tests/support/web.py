@@ -61,8 +61,11 @@ def _text(markup):
 
 
 def _fields(markup):
-    found = re.findall(r'name="([\w-]+)" value="([^"]*)"', markup)
-    return {name: html.unescape(value) for name, value in found}
+    """A name that is repeated has a list of values."""
+    fields = {}
+    for name, value in re.findall(r'name="([\w-]+)" value="([^"]*)"', markup):
+        fields.setdefault(name, []).append(html.unescape(value))
+    return {name: it if len(it) > 1 else it[0] for name, it in fields.items()}
 
 
 class Visitor:

@@ -77,3 +77,13 @@ def test_a_number_in_the_apps_own_error_is_not_taken_for_a_job(web):
     queuety.drain()
     for path in ("/jobs", f"/jobs/{job}"):
         assert "print job 77 jammed" in web.page(path).html
+
+
+@pytest.mark.engines("sqlite")
+def test_any_of_a_waits_signals_is_sent_after_one_question(web, job):
+    handle = job(lambda: queuety.wait_for_signal("approve", "reject").name)
+    queuety.drain()
+    action, fields = web.page(f"/jobs/{handle.id}").form("Send")
+    assert web.send(action, fields | {"name": "reject"}).status == 200
+    queuety.drain()
+    assert handle.wait(0) == "reject"

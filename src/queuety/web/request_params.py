@@ -46,9 +46,9 @@ class RequestParams:
         names = [name for name in self._fields if name.startswith(prefix)]
         return {validators.checked(it, _number, it[len(prefix) :]): self.number(it) for it in names}
 
-    def repeated(self) -> dict[str, str]:
+    def repeated(self) -> dict[str, list[str]]:
         """The fields that would ask the same again."""
-        return {name: self.text(name) for name in self._fields}
+        return dict(self._fields)
 
 
 def _number(text: str) -> int:

@@ -135,7 +135,7 @@ class Site:
         try:
             sentence = _ACTIONS[route](self._client, params)
         except Unconfirmed as question:
-            fields = params.repeated() | {"confirmed": question.answer}
+            fields = params.repeated() | {"confirmed": [question.answer]}
             return self._say(str(question), 428, fields)
         return self._say(sentence, 200, is_gone=route.endswith("/delete"))
 
