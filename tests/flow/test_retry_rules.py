@@ -137,6 +137,7 @@ def test_throttled_takes_what_a_header_holds():
         assert 110 < queuety.Throttled(after).after <= 120
     assert [queuety.Throttled(it).after for it in (-0.1, "-1", timedelta(days=-1))] == [0] * 3
     assert [queuety.Throttled(it).after for it in (None, "", "soon", "nan", b"\xff")] == [60] * 5
+    assert queuety.Throttled("Mon, 01 Jan 9999999999 00:00:00 GMT").after == 60
     for after in ([], float("nan"), datetime(2031, 1, 1)):
         with pytest.raises(queuety.OptionError, match="after must be"):
             queuety.Throttled(after)

@@ -6,6 +6,7 @@ from support.processes import write
 
 import queuety
 from queuety import Queuety, SettingsError
+from queuety.settings import process_settings
 
 
 def files():
@@ -86,3 +87,15 @@ def test_configure_adds_to_earlier_calls_and_touches_no_file():
         queuety.enqueue("x", {"too": "long"})
     queuety.enqueue("x")
     assert files() == ["chosen.db"]
+
+
+@pytest.mark.parametrize("off", [0, "off"])
+def test_a_stronger_source_turns_a_limit_off(monkeypatch, off):
+    monkeypatch.setenv("QUEUETY_WORKER_MAX_JOBS", "100")
+    queuety.configure(worker_max_jobs=off)
+    assert not process_settings.current().worker_max_jobs
+
+
+def test_a_url_with_no_scheme_does_not_show_its_password():
+    with pytest.raises(queuety.SettingsError, match=r"not 'me:\*\*\*@host/db'"):
+        queuety.configure("me:sesame@host/db")

@@ -15,6 +15,7 @@ from support.processes import write
 
 import queuety
 from queuety import JobError, QueuetyWarning, WaitTimeout, current_job
+from queuety.model.jobs.faults import Fault
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -165,3 +166,10 @@ def test_drain_enforces_timeouts_too(swallow):
     job_id = dawdle.dispatch(swallow).id()
     queuety.drain()
     assert queuety.get_job(job_id).error.startswith("TimeoutException")
+
+
+def test_another_librarys_timeout_is_not_taken_for_the_jobs_own():
+    foreign = type("TimeoutException", (Exception,), {"__module__": "selenium"})
+    assert type(Fault.of(foreign()).stand_in(1)) is queuety.JobError
+    for fault in (Fault.of(queuety.TimeoutException()), Fault.timeout("late")):
+        assert type(fault.stand_in(1)) is queuety.TimeoutException

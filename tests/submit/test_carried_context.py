@@ -62,6 +62,11 @@ def test_bad_metadata_is_refused(sqlite, metadata, problem):
         queuety.enqueue(look.job(), metadata=metadata)
 
 
+def test_metadata_takes_a_subclass_of_int(sqlite):
+    job_id = queuety.enqueue(look.job(), metadata={"id": type("Id", (int,), {})(7), "on": True})
+    assert repr(queuety.get_job(job_id).metadata) == "{'id': 7, 'on': True}"
+
+
 def test_a_variable_reaches_hooks_steps_and_callbacks(database):
     def dispatch():
         look.enqueue(fails=True)

@@ -3,6 +3,7 @@
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+import pytest
 from sample_jobs import Fail, record, refuse
 from support.claiming import Worker
 

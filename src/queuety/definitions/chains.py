@@ -81,11 +81,11 @@ class ChainBuilder:
         self._forgotten = True
 
     def on_queue(self, name: str) -> Self:
-        """Put every job on this queue, unless it was given one with `with_options` or in a dict."""
+        """Put every job on this queue, except one whose dispatch options name another."""
         return self._set(lambda: check_dispatch_options({"queue": name}))
 
     def with_priority(self, priority: Priority | int | str) -> Self:
-        """Give every job this priority, unless it was given one with `with_options` or in a dict."""
+        """Give every job this priority, except one whose dispatch options name another."""
         return self._set(lambda: check_dispatch_options({"priority": priority}))
 
     def catch(self, handler: Callable[..., object]) -> Self:

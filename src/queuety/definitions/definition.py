@@ -103,11 +103,6 @@ class Definition(ABC):
     def payload_format(self) -> PayloadFormat:
         return self.payload
 
-    @property
-    def fields(self) -> inspect.Signature:
-        """What a payload may have, if its format has hints."""
-        return signature_of(self.target)
-
     def rebuild_result(self, result: object) -> Any:
         """From plain JSON, by the return hint."""
         # A decorator claims the hint of the function inside it, whatever it returns itself.
@@ -154,7 +149,7 @@ class Definition(ABC):
 
     @cached_property
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(getattr(self.target, "handle", self.target))
+        return inspect.iscoroutinefunction(self._code)
 
     @abstractmethod
     def options_of(self, subject: Any) -> Options: ...

@@ -20,7 +20,8 @@ from queuety.model.errors import (
 )
 from queuety.model.jobs.submission import JobSpec, Submission
 from queuety.model.options import NO_OPTIONS, Options
-from queuety.payloads.arguments import PlainPayload
+from queuety.payloads.arguments import PlainPayload, TypedPayload
+from queuety.payloads.decorated_calls import WrappedCalls
 from queuety.submit import write_retries
 from queuety.submit.async_dispatch import send_earlier_jobs, submit
 from queuety.submit.carried_context import carriers
@@ -133,7 +134,8 @@ def subject_from(definition: Definition, payload: object, limit: int) -> object:
     if isinstance(definition.payload, PlainPayload):
         return payload
     stored = PlainPayload(definition.name).encode(payload, limit)
-    _require_known_fields(definition.name, definition.fields, payload)
+    fields = cast("TypedPayload | WrappedCalls", definition.payload_format).signature
+    _require_known_fields(definition.name, fields, payload)
     try:
         return definition.rebuild(stored)
     except UnknownField as error:  # here it is a mistake, and no deploy will fix it

@@ -144,10 +144,6 @@ class WrappedTaskDefinition(TaskDefinition):
     def payload_format(self) -> PayloadFormat:
         return self._calls
 
-    @property
-    def fields(self) -> inspect.Signature:
-        return self.signature
-
     def run(self, subject: "TaskJob[Any]") -> object:
         return self._calls.call(vars(subject), subject.__queuety_form__)
 

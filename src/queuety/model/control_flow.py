@@ -43,7 +43,7 @@ class Throttled(DeferJob):
 def seconds_in_header(retry_after: str | bytes) -> float | None:
     try:
         return _seconds_until(_retry_after(retry_after))
-    except ValueError:  # the server's mistake must not fail the job
+    except (ValueError, OverflowError):  # the server's mistake must not fail the job
         return None
 
 

@@ -155,8 +155,10 @@ def _plain_json(value: object, room: list[int]) -> object:
         return [_plain_json(it, room) for it in value]
     if isinstance(value, str) or hasattr(value, "casefold"):  # such as a lazy translation
         return str.__str__(value if isinstance(value, str) else str(value))
-    if value is None or isinstance(value, int) or (isinstance(value, float) and isfinite(value)):
-        return float(value) if isinstance(value, float) else value
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int) or (isinstance(value, float) and isfinite(value)):
+        return int(value) if isinstance(value, int) else float(value)
     raise ValueError(f"must be plain JSON with keys of text, so convert {reprlib.repr(value)}")
 
 

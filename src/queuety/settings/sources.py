@@ -137,8 +137,10 @@ def _check(key: str, value: object, origin: str) -> object:
     except ValueError as error:
         if key == "encryption_keys":  # which no message may show
             raise SettingsError(f"{key} in {origin} {error}") from None
-        shown = reprlib.repr(without_password(value) if isinstance(value, str) else value)
-        raise SettingsError(f"{key} in {origin} {error}, not {shown}") from None
+        if isinstance(value, str):  # a URL may lack its scheme
+            lacking = "" if "://" in value else "://"
+            value = without_password(lacking + value).removeprefix(lacking)
+        raise SettingsError(f"{key} in {origin} {error}, not {reprlib.repr(value)}") from None
 
 
 # Not settings: the test suite's variables, the one that only `queuety web` reads, and what
@@ -212,8 +214,8 @@ def _days(value: object) -> float:
     return float(value)
 
 
-def _count_or_off(value: object) -> int | None:
-    return None if value in (0, "off") else validators.count(value)
+def _count_or_off(value: object) -> int:
+    return 0 if value in (0, "off") else validators.count(value)
 
 
 def _table_prefix(value: object) -> str:
@@ -263,7 +265,7 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "worker_max_jobs": _count_or_off,
     "worker_max_memory": _count_or_off,
     "worker_idle_timeout": validators.seconds,
-    "memory_headroom_mb": lambda value: _count_or_off(value) or 0,
+    "memory_headroom_mb": _count_or_off,
     "max_payload_bytes": validators.count,
     "max_artifact_bytes": validators.size,
     "table_prefix": _table_prefix,

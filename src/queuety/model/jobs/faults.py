@@ -54,7 +54,7 @@ class Fault(Struct, frozen=True):
     def stand_in(self, job_id: int) -> QueuetyError:
         """An exception for a process that does not have the real one."""
         for known in (TimeoutException, WorkerLost):
-            if self.type_name == known.__name__:
+            if self.type_name == known.__name__ and self.type_path.startswith("queuety."):
                 return known(self.message)
         return JobError(self.message, self.type_name, self.traceback, job_id)
 

@@ -487,7 +487,7 @@ class RunnerMonitor(ABC):
             return True
         if self._next_ticket > LAST_TICKET - MAX_TICKETS:
             return True
-        if settings.worker_max_memory is None or self._memory_checked_at == self._jobs_run:
+        if not settings.worker_max_memory or self._memory_checked_at == self._jobs_run:
             return False
         self._memory_checked_at = self._jobs_run
         return self.process.memory.size() > settings.worker_max_memory
