@@ -8,6 +8,7 @@ from sample_jobs import nothing
 
 import queuety
 from queuety import DispatchError, OptionError, aio
+from queuety.testing import eager
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def test_a_run_keeps_its_database(sqlite):
 
 def test_a_run_never_crosses_between_a_fake_and_the_real_queue(sqlite):
     real = start_a_run()
-    with queuety.eager():
+    with eager():
         faked = start_a_run()
         with pytest.raises(DispatchError, match="this run was not dispatched inside the fake"):
             real.cancel()

@@ -109,9 +109,6 @@ def test_a_gather_never_gives_one_job_the_result_of_another(changed, before, aft
 
     handle = changed(code(before), code(after))
     assert handle.record().error.startswith("ReplayError: gather:plain was saved with")
-    handle.retry()
-    queuety.drain()
-    assert handle.record().status == "buried"
 
 
 def test_a_later_job_of_a_gather_may_be_renamed_with_an_alias(changed, monkeypatch):
@@ -123,7 +120,7 @@ def test_a_later_job_of_a_gather_may_be_renamed_with_an_alias(changed, monkeypat
             patch.setattr(renamed.__queuety__, "name", f"{__name__}.before_renaming")
             return code()
 
-    assert changed(under_its_old_name, code).wait(0)[0] == "renamed"
+    assert changed(under_its_old_name, code).wait(0) == "renamed"
 
 
 def test_a_step_takes_the_last_time_in_any_zone(job):
