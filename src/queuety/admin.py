@@ -181,7 +181,7 @@ def retry_run(
 
 
 def require_enough(which: str, option: str, new_cap: float, spent: float) -> None:
-    """A person may take the new cap for an amount that is added to the old one."""
+    """A new cap that is below what was spent was probably meant as an addition."""
     if new_cap < spent:
         raise OptionError(
             f"{which} has already spent {spent:,}, so {option} must be at least that, "

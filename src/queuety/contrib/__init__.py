@@ -1,1 +1,1 @@
-"""Integrations with frameworks, each of which needs its own extra."""
+"""Integrations with Django, Alembic and Sentry."""

@@ -34,7 +34,7 @@ class _TooLargeError(Exception):
 
 
 class Unsaved:
-    """Stands for an object that a replayed error had, and has only its whole numbers."""
+    """Replaces an object that could not be saved. It keeps only its int and bool attributes."""
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"{name} {_WAS_NOT_SAVED}")

@@ -1,4 +1,4 @@
-"""What encoding and decoding share."""
+"""Recognising types that need special handling."""
 
 import sys
 from collections import UserString

@@ -107,7 +107,7 @@ class CurrentJob:
 
     @property
     def attempt(self) -> int:
-        """Which run this is, counting from 1."""
+        """Which attempt this is, counting from 1."""
         return self._job.attempt
 
     @property

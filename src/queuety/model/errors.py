@@ -124,7 +124,7 @@ class JobError(QueuetyError):
 
 
 class ResultError(JobError):
-    """A job completed, but what it returned could not be stored."""
+    """A job completed, but its result could not be stored, decrypted or rebuilt."""
 
 
 class WaitTimeout(QueuetyError, TimeoutError):

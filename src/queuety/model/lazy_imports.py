@@ -1,4 +1,4 @@
-"""Importing a package's files only when they are first used, as `store.records` for example.
+"""Importing a package's files only when they are first used, as `store.reports` for example.
 
 SQLAlchemy takes longer to import than all the rest of queuety. This way `import queuety`, `--help`
 and a runner that does not dispatch never load it.

@@ -64,7 +64,6 @@ class FailedAttempt(Struct):
 class FailureReport(NamedTuple):
     attempt: FailedAttempt
     error: BaseException
-    was_raised: bool  # here, so the report is made in the job's own context
     payload: bytes | None = None  # with its secrets masked
     secrets: Secrets = ()
 
@@ -86,7 +85,7 @@ def report_from_elsewhere(attempt: FailedAttempt) -> None:
     def as_that_job() -> None:
         running_job.set(CurrentJob(attempt.job, Reporter()))
         error = exception_for(attempt.fault).with_traceback(_frames_in(attempt.fault.traceback))
-        report(FailureReport(attempt, error, was_raised=False))
+        report(FailureReport(attempt, error))
 
     copy_context().run(as_that_job)
 

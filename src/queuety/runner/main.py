@@ -1,4 +1,4 @@
-"""The runner process: it imports the app and runs jobs, and never opens the queue's database."""
+"""The runner process: it imports the app and runs jobs, and opens the database only if a job does."""
 
 import sys
 from collections.abc import Callable, Iterator

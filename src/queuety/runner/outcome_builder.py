@@ -34,7 +34,7 @@ _COMPLETED = Verdict.COMPLETED  # on Python 3.11 a member is slow to look up
 
 
 class OutcomeBuilder:
-    """For one job at a time. Its executor sets the first four attributes as it learns them."""
+    """For one job at a time. Its executor fills in and resets the public attributes."""
 
     def __init__(
         self, app: LoadedApp, interrupter: Interrupter, before_report: Callable[[Outcome], None]
@@ -121,7 +121,7 @@ class OutcomeBuilder:
         is_burial = outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
         attempt = FailedAttempt(job, outcome.fault, is_burial, outcome.wait)
         payload = masked(self.data.payload) if self.data.payload else None
-        failure = FailureReport(attempt, self.as_reported(error), True, payload, self.secrets())
+        failure = FailureReport(attempt, self.as_reported(error), payload, self.secrets())
         self._before_report(outcome)
         outcome.is_reported = True
         context = copy_context() if self.ended_in is None else self.ended_in

@@ -26,7 +26,7 @@ def fixed_options(stored: bytes | None) -> frozenset[str]:
 
 
 def handed_back(job: ClaimedJob, definition: Definition, declared: Options) -> Outcome | None:
-    """Code that knows of no limit or sequence takes none away: it may be the older of a deploy."""
+    """A stored limit or sequence is kept even if this code, which may be older, declares none."""
     stored = dispatched_options(job.options)
     # Under an alias too, a job counts against the limits of its definition's name.
     effective = resolve(definition.name, stored, declared)

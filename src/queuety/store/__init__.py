@@ -1,4 +1,4 @@
-"""All the SQL. Its functions take a transaction and never commit."""
+"""All the SQL. A function that takes a transaction never commits it."""
 
 from typing import TYPE_CHECKING
 

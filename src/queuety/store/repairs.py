@@ -67,7 +67,7 @@ _open_parents = (
     .where(_edges.c.job_id == jobs.c.id, in_state(*sorted(OPEN), of=_parents))
     .scalar_subquery()
 )
-# Those that wait for a caller's transaction count that too.
+# Left out are jobs whose `waiting_on` also counts a caller's transaction.
 _waits_for_jobs = jobs.c.wait_list.is_(None) | (
     func.substr(jobs.c.wait_list, 1, len(WAITS)) != WAITS
 )
@@ -302,7 +302,7 @@ REPAIRS = (
     Repair(
         "rows_of_missing",
         "job",
-        "failures or dependencies are stored for a job that was deleted with SQL",
+        "failures, steps or other rows are stored for a job that was deleted with SQL",
         "removes them",
         _leftovers,
         _remove_leftovers,

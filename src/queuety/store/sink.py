@@ -27,7 +27,7 @@ class DatabaseSink:
         self._database: Database | None = None
         self._checked: set[LocationChecks] = set()
         self._tables_may_vanish = False
-        self._refuses_newer_rows: dict[type, bool] = {}  # by the kind of connection
+        self._refuses_newer_rows: dict[type, bool] = {}  # each kind keeps its isolation level
         self.clock_offset = 0  # which a test's `travel()` keeps across a `configure()`
         if successor_of and successor_of.settings.database_url == settings.database_url:
             self.clock_offset = (successor_of._database or successor_of).clock_offset

@@ -31,7 +31,7 @@ class Carrier(NamedTuple):
     in_unique_keys: bool = False
     variable: ContextVar[Any] | None = None
     call_site: object = None  # of `carry`
-    flush: Callable[[], object] = int  # for a process that is about to be killed
+    flush: Callable[[], object] = lambda: None  # for a process that is about to be killed
 
 
 class Captured(NamedTuple):

@@ -52,7 +52,7 @@ def restore(headers: Mapping[str, str]) -> Iterator[None]:
 def flush() -> None:
     from opentelemetry import trace
 
-    getattr(trace.get_tracer_provider(), "force_flush", int)(_FLUSH_MILLISECONDS)
+    getattr(trace.get_tracer_provider(), "force_flush", lambda _: None)(_FLUSH_MILLISECONDS)
 
 
 def _name_of(kind: type) -> str:

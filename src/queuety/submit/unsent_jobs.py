@@ -201,7 +201,7 @@ class UnsentJob(write_retries.Write):
 
 
 def send_unsent_jobs() -> None:
-    """Send the unsent jobs of this thread or task. Every queuety call begins with this."""
+    """Send the unsent jobs of this thread or task. Calls that read or store jobs begin with this."""
     if _unsent or _sealed:
         send_each(sendable_jobs())
 

@@ -86,7 +86,7 @@ def _migrate(using: str, **details: Any) -> None:
 
 
 def _let_go_of_the_database(connection: BaseDatabaseWrapper, **details: Any) -> None:
-    """Django connects to none in order to copy or drop a test database, which must be unused."""
+    """Django connects with no database before it copies or drops a test's, which must be unused."""
     if connection.alias == NO_DB_ALIAS and _django.project.url and not _django.project.own_url:
         default_client.close()
 

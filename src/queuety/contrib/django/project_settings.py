@@ -30,7 +30,7 @@ _CHOOSE = "run its jobs and then drop its tables, or choose one with QUEUETY[{!r
 
 
 class Project:
-    """As it was when this was made."""
+    """A snapshot. `is_outdated` says when to take another."""
 
     def __init__(self, entries: dict[str, DatabaseEntry]) -> None:
         """`entries` lasts as long as the process, and has those that have held the queue."""

@@ -31,12 +31,12 @@ callers_loop: ContextVar[asyncio.AbstractEventLoop] = ContextVar("queuety_loop")
 # The thread that such a caller has started for a blocking call. It has none of their connections.
 helper_thread: ContextVar[int | None] = ContextVar("queuety_helper_thread", default=None)
 
-_current_task: ContextVar["LoopTask"] = ContextVar("queuety_visit")
+_current_task: ContextVar["LoopTask"] = ContextVar("queuety_loop_task")
 _shared: dict[int, asyncio.AbstractEventLoop] = {}  # by process: a forked child has no thread
 
 
 class CallResult(NamedTuple):
-    """As a value, since a task takes SystemExit, CancelledError and StopIteration personally."""
+    """Returned, since asyncio treats SystemExit, CancelledError and StopIteration specially."""
 
     value: object = None
     error: BaseException | None = None
@@ -89,7 +89,7 @@ class CallerThread(Executor):
 
 
 class LoopTask:
-    """A job's stay on the loop."""
+    """One coroutine of a job, as a task on the loop."""
 
     def __init__(
         self, loop: asyncio.AbstractEventLoop, caller_thread: CallerThread | None = None

@@ -23,7 +23,7 @@ def require_budget(attempt: Attempt) -> None:
 
 
 async def require_budget_for(attempt: Attempt, operation: Operation) -> None:
-    """What the job has spent on its way here is passed, even if this step or child fails."""
+    """It first saves the spending so far, so that a replay does not count that again."""
     if attempt.output.log.has_unsaved_spending or overspending(attempt):
         await attempt.save_pending_checkpoints(operation)
     require_budget(attempt)

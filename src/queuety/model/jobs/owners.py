@@ -11,7 +11,7 @@ class Owner(IntEnum):
     SCHEDULE = 2
     BATCH = 3
     CALLBACK = 4  # of a batch
-    STEP = 5  # of a workflow's run, as are the rest
+    STEP = 5  # of a workflow's run, as are the next three
     ITEM = 6
     CONDITION = 7
     UNDO = 8  # a compensation, or a handler of on_cancel

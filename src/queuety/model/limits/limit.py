@@ -160,7 +160,7 @@ def limit_id_of(kind: LimitKind, key: str) -> str:
 
 
 def blocked_at(limit_id: str) -> str:
-    """The id under which a job notes that it has a slot here, and waits for a job needing one."""
+    """For finding deadlocks: it marks jobs that hold a slot here, and wait for one that needs it."""
     return _digest(("blocked", limit_id))
 
 

@@ -48,7 +48,7 @@ class Engine(ABC):
     dialect: ClassVar[Dialect]
     error: ClassVar[type[Exception]]
     sqlalchemy_url: ClassVar[str]  # which names only the driver
-    column_types: ClassVar[Mapping[str, str]]  # for serial, name, hash, text and bytes
+    column_types: ClassVar[Mapping[str, str]]  # for serial, row_id, name, hash, text and bytes
     retry_pause: ClassVar[float]
     # Whether those who wait on an insert that is rolled back are left locking its neighbourhood.
     has_gap_locks: ClassVar[bool] = False

@@ -130,5 +130,5 @@ def remove_stale(tx: Transaction, sequence_ids: Collection[str]) -> None:
 
 
 def next_sequences(tx: Transaction, after: str, most: int) -> list[str]:
-    """Those of so many members, in order."""
+    """The sequence ids of the next members, in order."""
     return [*dict.fromkeys(tx.column(_NEXT_SEQUENCES, after=after, limit=most))]

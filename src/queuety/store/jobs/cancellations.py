@@ -69,7 +69,7 @@ _row = cancellations.c
 _LEAVE = insert(cancellations).values(
     {name: Param(name) for name in ("parent_id", "after_id", "wake_at", "error")}
 )
-# Likewise, a new job may have the parent's id.
+# After a TRUNCATE, a new job may have the parent's id.
 _newer_job = select(jobs.c.id).where(jobs.c.id == _row.parent_id, _is_not_cancelled)
 _LOCK_DUE = (
     select(_row.id, _row.parent_id, _row.after_id, _row.error, _newer_job.scalar_subquery())
@@ -82,7 +82,7 @@ _REMOVE = delete(cancellations).where(OneOf(_row.id, "ids"))
 
 
 def cancel_dependents(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:
-    """All that are behind a job name that job in their error."""
+    """Each dependent's error, at any depth, names the job that ended first."""
     errors = {
         it.job.id: it.error if it.is_for_a_parent else _lost(it.job.id, it.state)
         for it in changes
@@ -101,7 +101,7 @@ def of_new_dependents(tx: Transaction, parents: Mapping[int, int]) -> list[Chang
 
 
 def resume(tx: Transaction) -> list[Change] | None:
-    """The next changes of some that are unfinished, unless none is due and free."""
+    """Go on with unfinished cancellations. None if none is due, or all those are locked."""
     if not (due := tx.rows(_LOCK_DUE)):
         return None
     after_id = due[0][2]

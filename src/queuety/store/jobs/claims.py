@@ -146,7 +146,7 @@ def ask_for_claims(tx: Transaction, worker_id: int) -> Callable[[], dict[Claim, 
 
 
 def has_work(tx: Transaction, queues: Sequence[str]) -> bool:
-    """Whether any job of these queues is due, or running on any worker."""
+    """Whether a job of these queues is due or running, or other work of any queue is due."""
     left_out = [0, *tx.left_out("job"), *tx.left_out("outcome")]  # MySQL takes no empty list
     if tx.scalar(_HAS_WORK, queues=list(queues), left_out=left_out):
         return True

@@ -44,7 +44,7 @@ _OF_OTHER_QUEUES = _search(case((OneOf(jobs.c.queue, "queues"), 1), else_=0) == 
 
 
 def promote_due(tx: Transaction, searched_until: SearchedUntil) -> int:
-    """Promote some, oldest first, and return how many. A backlog holds up no more urgent job."""
+    """Promote some, oldest first, and return how many. A backlog never delays a more urgent job."""
     due = tx.structs(_Overdue, _OLDEST)
     if len(due) < PAGE:
         searched_until.clear()

@@ -15,7 +15,7 @@ T = TypeVar("T")
 # Limits share a fixed set of rows to lock, so that a key for each customer leaves nothing behind.
 _NAME_LENGTH = 3
 _LONGEST_WAIT = 0.05
-_MOST_ROUND_TRIPS = 8  # beyond that, since the other worker is likely to be as far away
+_MOST_ROUND_TRIPS = 8  # added to it, since the lock's holder is probably as far away
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.008
 
 _EXISTING = select(limit_locks.c.name).where(OneOf(limit_locks.c.name, "names"))

@@ -76,9 +76,6 @@ class CreateTables(Step):
         for statement in self.statements(tx.engine):  # nobody can be using a new table
             tx.cursor.execute(tx.engine.with_table_names(statement))
 
-    def __str__(self) -> str:
-        return "creating tables"
-
 
 @dataclass
 class AddColumn(Step):
@@ -93,9 +90,6 @@ class AddColumn(Step):
 
     def is_done(self, tx: Transaction) -> bool:
         return tx.engine.has_column(tx, _named(tx, self.table), self.name)
-
-    def __str__(self) -> str:
-        return f"adding the column {self.name} to {self.table}"
 
 
 @dataclass

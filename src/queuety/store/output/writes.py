@@ -32,7 +32,7 @@ class OutputChanges:
         self._outputs = output_rows.lock(tx, [*jobs.values()]) if jobs else {}
         # Another transaction is in the way of these jobs, and none of their writes is stored.
         self.busy = jobs.keys() - self._outputs.keys() | _with_busy_runs(tx, calls)
-        # As after a recovery by a 0.1 worker, which discards nothing.
+        # The last attempt's chunks remain if they were locked, or a 0.1 worker recovered the job.
         new = (self._outputs.get(job.id) for call, job in calls if call.begins_attempt)
         self._chunks.discard_sources((it, it.state.open_sources) for it in new if it)
         for call, job in calls:

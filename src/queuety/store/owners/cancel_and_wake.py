@@ -1,4 +1,4 @@
-"""Starting, cancelling and waking what is composed of jobs."""
+"""Cancelling batches and deliveries, and waking the batches, runs and parents that are due."""
 
 from queuety.model.batches import BatchRecord
 from queuety.model.jobs.state_machine import Change

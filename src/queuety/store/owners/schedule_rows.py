@@ -142,7 +142,7 @@ def recoded(schedule: Schedule, recode: Recode) -> Schedule:
 
 
 def definition_of(schedule: Schedule, stored: bytes | None) -> bytes:
-    job = old_workers.as_stored(schedule.job, bytes(schedule.payload))  # one may tick it too
+    job = old_workers.as_stored(schedule.job, bytes(schedule.payload))  # which may dispatch it too
     return encode_over(replace(schedule, job=job), stored)
 
 

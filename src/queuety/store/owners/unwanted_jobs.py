@@ -33,7 +33,7 @@ class _Progress(Struct):
 
 
 def ask(tx: Transaction, locked: Sequence[Candidate]) -> Callable[[], set[int]]:
-    """For the ids of those among these jobs."""
+    """Return a function that gives the ids of the jobs that must not start."""
     owned = [job for job in locked if job.owner_kind is not None]
     members = [job for job in owned if job.owner_kind is Owner.BATCH]
     steps = [job for job in owned if job.owner_kind in _OF_A_STEP]

@@ -205,7 +205,7 @@ def _records(tx: Transaction, rows: list[_Row], is_summary: bool = False) -> lis
 
 def _payload_starts(tx: Transaction, rows: list[_Row]) -> dict[int, str]:
     """An encrypted one must be read whole, which is not done for a large one."""
-    starts = {it.id: "" if is_encrypted(it.payload) else payload_start(it.payload) for it in rows}
+    starts = {it.id: payload_start(it.payload) for it in rows if not is_encrypted(it.payload)}
     ids = [row.id for row in rows if is_encrypted(row.payload)]
     starts |= dict.fromkeys(ids, "(encrypted)")
     for job_id, stored in tx.rows(_SMALL_PAYLOADS, ids=ids) if ids and tx.keyring else ():

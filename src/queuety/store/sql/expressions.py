@@ -138,6 +138,6 @@ now = Clock() + Param("clock_offset")
 
 
 def hot(statement: S) -> S:
-    """Let an engine keep its plan. Only for what runs in every exchange, and never in a read."""
+    """Let an engine keep its plan. Only for frequent statements of write transactions."""
     HOT.add(statement)
     return statement

@@ -137,7 +137,7 @@ def job_columns(names: Iterable[str], **derived: ColumnElement[Any]) -> list[Col
 
 
 def force_index(index: str, statement: S, of: TableClause = jobs) -> S:
-    """Insist on an index, on the engine whose indexes each hold every job.
+    """Add FORCE INDEX on MySQL, which has no partial indexes. Other engines ignore it.
 
     Its estimates count entries that have long moved on, and a scan locks whatever it reads.
     """

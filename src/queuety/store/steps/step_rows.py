@@ -124,7 +124,7 @@ def add_checkpoints(tx: Transaction, new: Iterable[tuple[int, Checkpoint]], cloc
 
 
 def remove_children(tx: Transaction, parents: list[int]) -> None:
-    """Only the record of them."""
+    """Remove the links and endings, but not the child jobs."""
     if parents:
         tx.send(_REMOVE_CHILDREN, ids=parents)
         ENDINGS.remove(tx, parents)

@@ -33,7 +33,7 @@ def start(tx: Transaction, new: NewRun) -> int:
 
 
 def start_paused(tx: Transaction, new: NewRun) -> int:
-    """Without its key."""
+    """It does not take its unique key."""
     storage = DatabaseRunStorage.of(tx)
     run = start_step.start_run(storage, new.plan, new.state)
     pause_resume_retry.pause(storage, run)

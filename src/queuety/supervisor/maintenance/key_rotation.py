@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_PASSES = 1.0
 @dataclass
 class Rotated:
     done: int = 0
-    left: int = 0  # rows that were locked, or that other processes write with another key
+    left: int = 0  # rows that the last pass still found with another key
     problems: dict[tuple[str, int], str] = field(default_factory=dict)  # by kind of row, and id
 
 

@@ -98,7 +98,7 @@ class Pool:
 
     @property
     def room_to_grow(self) -> int:
-        """None while a runner is starting: it has yet to take its share."""
+        """0 while a runner is starting, since that one has yet to take any jobs."""
         is_steady = self._size and all(runner.has_started_up for runner in self.runners.values())
         return self._scaling.most - self._size if is_steady else 0
 

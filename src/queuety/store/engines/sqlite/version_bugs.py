@@ -67,6 +67,8 @@ _FRAME_HEADER = struct.Struct(">8x8s8x")  # with the salt
 
 
 class Checkpoints:
+    """Copies the log into the database while it has the write lock, which avoids that race."""
+
     def __init__(self, database: Path) -> None:
         self._log = Path(f"{database}-wal")
         self._next_check = 0.0
