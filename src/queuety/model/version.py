@@ -1,3 +1,3 @@
 """The version of this package. Workers record it, and the build reads it from here."""
 
-VERSION = "0.2.0.dev0"
+VERSION = "0.2.0"
