@@ -189,7 +189,7 @@ def require_enough(which: str, option: str, new_cap: float, spent: float) -> Non
         )
 
 
-def described(run: "RunRecord") -> str:
+def run_status_text(run: "RunRecord") -> str:
     return f"waiting for {run.waiting_for}" if run.status is WorkflowStatus.WAITING else run.status
 
 
@@ -204,4 +204,6 @@ def _change(client: Queuety, check: Check, change: Callable[["Transaction"], str
 
 def _after(tx: "Transaction", run_id: int, done: str) -> str:
     run = store.workflows.run_records.get_run(tx, run_id)
-    return f"run {run_id} was {done}" + ("" if run.status == done else f", and is {described(run)}")
+    return f"run {run_id} was {done}" + (
+        "" if run.status == done else f", and is {run_status_text(run)}"
+    )

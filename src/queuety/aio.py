@@ -101,7 +101,7 @@ async def signal(
     _client._client_of(run_id)  # which refuses a handle from the other side of a fake
     sink = sink_for(run_id, None)
     new = new_signal(sink, run_id, name, data, key, wait_id)
-    return bool(await submit(sink, lambda: Submission((), batch_or_run=new), connection))
+    return bool(await submit(sink, lambda: Submission((), target=new), connection))
 
 
 @overload

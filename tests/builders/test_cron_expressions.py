@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 import queuety
 from queuety import OptionError
-from queuety.builders.schedules import described
+from queuety.builders.schedules import new_schedule
 from queuety.default_client import default_client
 from queuety.model.schedules.ticks import Cron
 from queuety.model.times import SECOND, from_stored, to_stored
@@ -64,7 +64,7 @@ def test_a_step_may_be_as_large_as_its_field(cron):
 
 
 def test_a_stored_step_keeps_ticking_and_doctor_names_it(sqlite, cli):
-    valid = described(tick, None, (60, None, None), "old", "allow", {})
+    valid = new_schedule(tick, None, (60, None, None), "old", "allow", {})
     database = default_client._open()
     database.write(schedules.add, replace(valid, timing=Cron("*/120 * * * *", "UTC")))
     database.travel(3600)
@@ -97,7 +97,7 @@ def test_a_step_stays_inside_a_range_of_one_value():
 
 
 def timing_of(cron, tz=None):
-    return described(tick, None, (None, cron, tz), None, "allow", {}).timing
+    return new_schedule(tick, None, (None, cron, tz), None, "allow", {}).timing
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from support.events import labels, until
 from support.processes import write
 
 import queuety
-from queuety.builders.schedules import declared_schedules, described
+from queuety.builders.schedules import declared_schedules, new_schedule
 from queuety.default_client import default_client
 from queuety.model.schedules.ticks import Cron
 from queuety.runner.protocol import Ready
@@ -138,7 +138,7 @@ def test_a_new_field_in_every_payload_keeps_the_pause(sqlite, cli):
 
 
 def test_a_zone_that_this_machine_lacks_delays_no_other_worker(sqlite):
-    valid = described(tick.job("far"), None, (60, None, None), "far", "allow", {})
+    valid = new_schedule(tick.job("far"), None, (60, None, None), "far", "allow", {})
     database = default_client._open()
     row = database.write(schedules.add, valid)
     row.schedule = replace(valid, timing=Cron("* * * * *", "Not/Here"))

@@ -119,8 +119,10 @@ def test_a_runner_is_sent_the_same_for_an_item_of_a_longer_list(sqlite, processe
 
 
 def test_a_list_is_parsed_once_although_the_items_of_several_runs_take_turns(monkeypatch):
-    parsed, fields_of = [], branch_state.fields_of
-    monkeypatch.setattr(branch_state, "fields_of", lambda it: parsed.append(it) or fields_of(it))
+    parsed, split_fields = [], branch_state.split_fields
+    monkeypatch.setattr(
+        branch_state, "split_fields", lambda it: parsed.append(it) or split_fields(it)
+    )
     states = [b'{"turn":%d,"items":[%b0]}' % (n, b"0," * 5000) for n in range(10)]
     for state in states * 3:
         branch_state.state_for_an_item(state)

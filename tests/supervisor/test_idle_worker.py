@@ -11,16 +11,16 @@ from support.events import PATIENCE, until
 import queuety
 from queuety.default_client import default_client
 from queuety.store.engines.postgres.connection import TimeoutConnection
-from queuety.supervisor.maintenance import turns
+from queuety.supervisor.maintenance import database_turns
 from queuety.supervisor.maintenance.background_threads import Background
 
 # No step counts as slow, however busy this machine is.
 PATIENT_WORKER = """
     from queuety.cli import main
     from queuety.supervisor import main as supervisor
-    from queuety.supervisor.maintenance import turns
+    from queuety.supervisor.maintenance import database_turns
 
-    turns.SLOW_SECONDS = supervisor._LONGEST_URGENT_WAIT = 60
+    database_turns.SLOW_SECONDS = supervisor._LONGEST_URGENT_WAIT = 60
     main()
 """
 
@@ -67,7 +67,7 @@ def test_stuck_maintenance_stops_nothing_else_and_its_connections_go(database, p
 
 
 def test_a_step_waits_for_its_turn_unless_it_is_urgent(monkeypatch):
-    monkeypatch.setattr(turns, "SLOW_SECONDS", 10 * PATIENCE)
+    monkeypatch.setattr(database_turns, "SLOW_SECONDS", 10 * PATIENCE)
     ran, may_end = [], threading.Event()
     with running() as background:
         background.repeat_in_turn("first", lambda: ran.append("first") or may_end.wait() + 999)

@@ -54,9 +54,9 @@ def test_a_page_has_the_stream_as_text(web, job):
     path = finished(job(lambda: say("<b>He", "llo\x1b", {"n": 2**70}, "bye")))
     assert WHOLE in (page := web.page(path)).html
     assert f'<b>Hello\\x1b {{"n": {2**70}}} bye' in page.text and "<b>" not in page.html
-    news = update(web, path, 2)
-    assert (news["text"], news["last_number"]) == (f'{{"n": {2**70}}}\nbye', 4)
-    assert news["is_addition"] and news["needs_new_line"] and not news["is_cut"]
+    latest = update(web, path, 2)
+    assert (latest["text"], latest["last_number"]) == (f'{{"n": {2**70}}}\nbye', 4)
+    assert latest["is_addition"] and latest["needs_new_line"] and not latest["is_cut"]
     assert update(web, path, 4)["text"] == ""
 
 
@@ -77,8 +77,8 @@ def test_a_reader_of_discarded_text_is_given_all_afresh(web, job):
     path = finished(handle := job(lambda: (each("kept "), answer()), max_attempts=1))
     before = update(web, path)
     finished(handle.retry())
-    news = update(web, path, before["last_number"])
-    assert (before["text"], news["text"], news["is_addition"]) == (
+    latest = update(web, path, before["last_number"])
+    assert (before["text"], latest["text"], latest["is_addition"]) == (
         "kept wrong",
         "kept right",
         False,
@@ -95,8 +95,12 @@ def test_only_the_end_of_a_long_stream_is_read_and_sent(web, job, database):
     assert "xlast" in (page := web.page(path)).text and len(page.html) < 80_000
     assert WHOLE not in page.html
     for after in (0, 1):
-        news = update(web, path, after)
-        assert (len(news["text"]), news["is_cut"], news["is_addition"]) == (200_000, True, False)
+        latest = update(web, path, after)
+        assert (len(latest["text"]), latest["is_cut"], latest["is_addition"]) == (
+            200_000,
+            True,
+            False,
+        )
     assert update(web, path, 401)["text"] == "last"
     if database.engine == "sqlite":  # a server may scan tables as small as these
         assert cost(long) < 1.5 * cost(short)

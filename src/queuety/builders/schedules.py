@@ -56,7 +56,7 @@ def schedule(
         raise OptionError(f"unknown option {key!r}; {hint}")
     if isinstance(payload, str | int | float | timedelta):
         raise OptionError(f"give the timing by keyword, as in every={payload!r} or cron=...")
-    new = described(job, payload, (every, cron, tz), name, overlap, options)
+    new = new_schedule(job, payload, (every, cron, tz), name, overlap, options)
     module = importable(sys._getframe(1).f_globals.get("__name__", "__main__"))
     new = replace(new, module=module, is_unnamed=not name)
     if fake := interceptor():
@@ -72,7 +72,7 @@ def declared_schedules() -> list[Schedule]:
     ]
 
 
-def described(
+def new_schedule(
     job: object,
     payload: object,
     when: tuple[object, object, object],

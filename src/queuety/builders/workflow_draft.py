@@ -1,6 +1,5 @@
 """What a workflow's builder has been told, and the plan that it becomes at each dispatch."""
 
-import hashlib
 import itertools
 from copy import copy
 from typing import Any, NamedTuple, Self
@@ -10,6 +9,7 @@ from msgspec import json
 from queuety.builders.step_ref import StepRef
 from queuety.model import validators
 from queuety.model.errors import OptionError
+from queuety.model.hashing import hex_digest
 from queuety.model.jobs.submission import NewRun, Submission
 from queuety.model.options import NO_OPTIONS, Options
 from queuety.model.workflows.plans import (
@@ -95,7 +95,7 @@ class WorkflowDraft:
         stored = PlainPayload(self.name, "state").encode({} if state is None else state, limit)
         identity = json.encode(["workflow", self.name, self.key])
         identity += capture_context().for_unique_keys if self.key else b""
-        unique_key = self.key and hashlib.blake2b(identity, digest_size=16).hexdigest()
+        unique_key = self.key and hex_digest(identity, 16)
         return Submission((), None, connection, NewRun(plan, stored, unique_key))
 
     def _require_known_costs(self, *, is_budgeted: bool) -> None:

@@ -50,7 +50,7 @@ def dispatch(
     if (handler is None) == (file is None) or (file and payload is not None):
         raise click.UsageError("give either HANDLER with its --payload, or --file")
     settings, finder = load_app(flags)
-    names = Names(finder, warns=bool(settings.app))
+    names = HandlerLookup(finder, warns=bool(settings.app))
     if options["metadata"] is not None:
         options["metadata"] = parsed(options["metadata"], "--metadata")
     check_dispatch_options(options)  # now, so that the error does not blame a line of the file
@@ -63,7 +63,7 @@ def dispatch(
     _print_ids(ids, style, from_file=file is not None)
 
 
-class Names:
+class HandlerLookup:
     """Imports each job's definition if it can, for its queue and to check its payload."""
 
     def __init__(self, finder: Finder, *, warns: bool) -> None:
@@ -104,7 +104,7 @@ class _Lines:
                 yield _with_time(parsed(text, "it"))
 
 
-def _dispatch_file(lines: _Lines, names: Names, given: Mapping[str, object]) -> list[int]:
+def _dispatch_file(lines: _Lines, names: HandlerLookup, given: Mapping[str, object]) -> list[int]:
     try:
         return client.batch(names.looked_up(_with_flags(item, given)) for item in lines)
     except QueuetyError as error:

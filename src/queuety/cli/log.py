@@ -59,7 +59,7 @@ def log(
         None if workflow is None else validators.row_id("workflow run", workflow),
         validators.optional("--handler", validators.name, handler),
         event,
-        0 if since is None else _moment(since, now),
+        0 if since is None else _parse_since(since, now),
     )
     database.read(store.reports.event_log.require_subjects, wanted)
     most = limit or (validators.MAX_COUNT if since else 50)
@@ -104,7 +104,7 @@ def _look(database: "Database", wanted: "LogFilter") -> tuple[int, list["Line"]]
             time.sleep(_POLL_SECONDS)
 
 
-def _moment(text: str, now: int) -> int:
+def _parse_since(text: str, now: int) -> int:
     with suppress(ValueError):  # first, since 20300131 is also a number of seconds
         given = datetime.fromisoformat(text)
         return to_stored(given if given.tzinfo else given.replace(tzinfo=UTC))

@@ -7,8 +7,8 @@ from msgspec import json
 
 import queuety.store as store
 from queuety.admin import parsed, run_schedule
-from queuety.builders.schedules import described
-from queuety.cli.dispatch import Names
+from queuety.builders.schedules import new_schedule
+from queuety.cli.dispatch import HandlerLookup
 from queuety.cli.output import format_option, print_rows, say, say_aside
 from queuety.cli.shared_flags import client_command, command
 from queuety.default_client import default_client as client
@@ -46,9 +46,9 @@ def add(
 ) -> None:
     """Dispatch a job by its name, every so often or by a cron expression."""
     settings, finder = load_app(flags)
-    Names(finder, warns=bool(settings.app)).looked_up({"handler": handler})
+    HandlerLookup(finder, warns=bool(settings.app)).looked_up({"handler": handler})
     when = (options.pop("every"), options.pop("cron"), options.pop("tz"))
-    new = described(handler, parsed(payload or "{}", "--payload"), when, name, overlap, options)
+    new = new_schedule(handler, parsed(payload or "{}", "--payload"), when, name, overlap, options)
     row = client._open().write(store.owners.schedules.add, new)
     say(f"added {new.name}, which first ticks at {shown(row.state.next_tick or 0)}")
 

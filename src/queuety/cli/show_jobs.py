@@ -51,7 +51,7 @@ def status(queue: str | None, exact: bool, style: str) -> None:
     if queue:
         found = {queue: found.get(queue, store.reports.queue_stats.QueueStats())}
     flows = database.read(FlowStatus.read, list(found), exact)
-    rows = [_standing(name, each, style) | flows.of(name) for name, each in found.items()]
+    rows = [_queue_row(name, each, style) | flows.of(name) for name, each in found.items()]
     columns = ["queue", *_STATUSES, "paused", "served", "oldest_wait", "waiting_for"]
     empty = f"no jobs in {one_line(database.engine.label)}"
     more = ["capped", "expired", "longest_waits", "blocked_sequences"] if style == "csv" else []
@@ -145,7 +145,7 @@ def _output(tx: "Transaction", job_id: int) -> dict[str, object]:
     }
 
 
-def _standing(
+def _queue_row(
     name: str, queue: "store.reports.queue_stats.QueueStats", style: str
 ) -> dict[str, object]:
     counts = {status: queue.of(status) for status in _STATUSES}

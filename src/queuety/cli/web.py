@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from queuety.cli.output import say
+from queuety.cli.output import say, say_aside
 from queuety.cli.shared_flags import client_command
 from queuety.default_client import default_client as client
 
@@ -44,18 +44,18 @@ def web(
     database = client._open()
     server = Server(host, port, sign_in, allow_host, read_only)
     if no_password:
-        _note("there is no password: any account on this machine, or any proxy on it, can get in")
+        say_aside(
+            "there is no password: any account on this machine, or any proxy on it, can get in"
+        )
     elif not password:
-        _note(f"no {_PASSWORD_VARIABLE} is set, so this link signs in anyone who has it")
+        say_aside(f"no {_PASSWORD_VARIABLE} is set, so this link signs in anyone who has it")
     if not server.is_loopback:
-        _note("other machines can connect, over plain HTTP: use TLS or a network that you trust")
+        say_aside(
+            "other machines can connect, over plain HTTP: use TLS or a network that you trust"
+        )
     say(f"the dashboard of {database.engine.label} is at {server.url}")
     with suppress(KeyboardInterrupt):
         server.serve()
-
-
-def _note(text: str) -> None:
-    click.echo(text, err=True)
 
 
 COMMANDS = (web,)

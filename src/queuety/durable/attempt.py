@@ -113,7 +113,7 @@ class Attempt:
         return dispatch.ids if ids is None else ids
 
     def hold_waits(self) -> Callable[[], None]:
-        """Keep another task's wait from ending the attempt, until the returned function is called."""
+        """Keep another task's wait from ending the attempt, until you call what it returns."""
         running, future = self.running, new_future()
         running.dispatches.add(future)
 

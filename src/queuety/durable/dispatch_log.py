@@ -88,7 +88,7 @@ class DispatchLog:
 
 
 def dispatch_of(submission: Submission, place: int) -> Dispatch:
-    new, jobs = submission.batch_or_run, submission.jobs
+    new, jobs = submission.target, submission.jobs
     match new:
         case NewRun():
             name, data = new.plan.name, new.state

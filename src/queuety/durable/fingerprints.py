@@ -81,7 +81,9 @@ def _in_any_order(parts: Iterable[object]) -> object:
     return [*map(Raw, sorted(map(json.encode, parts)))]
 
 
-def same_objects(first: list[tuple[str, object]], later: list[tuple[str, object]]) -> str | None:
+def argument_with_new_object(
+    first: list[tuple[str, object]], later: list[tuple[str, object]]
+) -> str | None:
     """The name of an argument in which a later call has an object that the first did not."""
     known = {_identity(it) for _, it in first}
     return next((name for name, it in later if _identity(it) not in known), None)

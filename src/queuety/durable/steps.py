@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from queuety.durable import matching
 from queuety.durable.attempt import Attempt
-from queuety.durable.fingerprints import Fingerprints, same_objects
+from queuety.durable.fingerprints import Fingerprints, argument_with_new_object
 from queuety.durable.modes import as_raised, blocking, let_tasks_run, run_sync, wait_for
 from queuety.durable.output.budget import require_budget_for
 from queuety.durable.running import new_future
@@ -167,7 +167,7 @@ class _StepCall:
         """Calls with different objects could have their results mixed up by a replay."""
         name, unknown = self._step.name, self._prints.unknown
         first = self._attempt.first_unknowns.setdefault(name, unknown) if unknown else unknown
-        if first is not unknown and (argument := same_objects(first, unknown)):
+        if first is not unknown and (argument := argument_with_new_object(first, unknown)):
             raise DispatchError(
                 f"the step {name} was called again with another object for {argument}, which has "
                 "no fingerprint; pass the same object each time, make it inside the step, or give "

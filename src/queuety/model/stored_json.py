@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 _LONGEST_REASON = 300
 
+split_fields = json.Decoder(dict[str, Raw]).decode  # an object's values, each still JSON
+
 
 def decode(stored: Any, kind: type[T], what: str) -> T:
     try:

@@ -107,9 +107,11 @@ def receiver_url(url: str) -> str:
 @lru_cache(maxsize=64)
 def _template(webhook: Webhook, queue: str) -> JobTemplate:
     options = Options(backoff=BACKOFF, timeout=_TIMEOUT, receiver=(webhook.url, webhook.secret))
-    throttle = Limit(LimitKind.FAILURES, f"webhook {webhook.id}", _MOST_FAILURES, _FAILURE_WINDOW)
+    failure_limit = Limit(
+        LimitKind.FAILURES, f"webhook {webhook.id}", _MOST_FAILURES, _FAILURE_WINDOW
+    )
     priority = Priority.LOW if webhook.event == "job.completed" else Priority.URGENT
-    stored = (json.encode(options), json.encode(Limits((throttle,))))
+    stored = (json.encode(options), json.encode(Limits((failure_limit,))))
     return JobTemplate(DELIVERY, queue, priority.value, len(BACKOFF) + 1, True, *stored)
 
 

@@ -14,6 +14,7 @@ from queuety.introspection.signatures import signature_of
 from queuety.introspection.type_hints import attribute_of, default_of, hint_of
 from queuety.model.errors import PayloadError, UnknownField
 from queuety.model.jobs.payload_notes import NO_NOTE, NOTES_KEY, Note, without_notes
+from queuety.model.stored_json import split_fields
 from queuety.payloads.decoding import Decode, decoder_at_once
 from queuety.payloads.encoding import (
     SLACK,
@@ -33,7 +34,6 @@ Arguments = dict[str, Any]
 
 _write = msgspec.json.Encoder().encode  # for what needs no checks, or has had them
 _decode_plain = msgspec.json.Decoder(Arguments).decode
-_split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_note = msgspec.json.Decoder(Note).decode
 _NOTES_ATTRIBUTE = "__queuety_notes__"
 _LONGEST_NUMBER = 4300  # digits that Python will write
@@ -226,7 +226,7 @@ class TypedPayload:
 
     def _split(self, stored: bytes) -> tuple[dict[str, msgspec.Raw], Note]:
         try:
-            found = _split_fields(stored)
+            found = split_fields(stored)
             return found, _decode_note(found.pop(NOTES_KEY)) if NOTES_KEY in found else NO_NOTE
         except known_types.CODEC_ERRORS as error:
             raise _unreadable(self._handler, error) from None

@@ -7,8 +7,9 @@ from typing import Any
 from msgspec import Raw, ValidationError, json
 
 from queuety.model.size_limited_cache import SizeLimitedCache
+from queuety.model.stored_json import split_fields
 from queuety.model.workflows.digests import CACHED_STATE_BYTES
-from queuety.model.workflows.state_json import Updates, fields_of
+from queuety.model.workflows.state_json import Updates
 from queuety.payloads.encoding import Mismatch, dump_everything, encode
 
 _LARGE = 2048
@@ -27,10 +28,10 @@ def noting_given(
 ) -> Callable[[Any], object]:
     """A model fills in defaults and converts values. Those are not changes that the branch made."""
     try:  # now, since the branch may change its state in place
-        typed = fields_of(encode(state, dump=dump_everything))
+        typed = split_fields(encode(state, dump=dump_everything))
     except (Mismatch, ValidationError):  # then the branch cannot return the state as it is, either
         return run
-    plain = fields_of(stored)
+    plain = split_fields(stored)
     given = {key: value for key, value in typed.items() if value != plain.get(key)}
 
     def noted(value: object) -> object:
@@ -59,7 +60,7 @@ def state_for_an_item(stored: bytes) -> dict[str, Any]:
 def _fields(stored: bytes) -> dict[str, Raw]:
     """Quick because each item is given the same object, and bytes remember their hash."""
     if (fields := _split_states.get(stored)) is None:
-        fields = fields_of(stored)
+        fields = split_fields(stored)
         _split_states.put(stored, fields, len(stored))
     return fields
 

@@ -27,13 +27,13 @@ from queuety.introspection.type_hints import (
     filled_in,
     is_named_tuple,
 )
+from queuety.model.stored_json import split_fields
 from queuety.payloads.encoding import encode
 from queuety.payloads.pydantic_dumps import as_keywords
 
 Decode = Callable[[bytes | Raw], Any]
 
 _items = json.Decoder(list[Raw]).decode
-_pairs = json.Decoder(dict[str, Raw]).decode
 
 _CONCRETE: dict[type, type] = {
     **dict.fromkeys((abc.Iterable, abc.Reversible, abc.Collection, abc.Sequence), list),
@@ -140,7 +140,9 @@ class Decoders:
             with suppress(TypeError):
                 return self.at_once(GenericAlias(dict, (hint, Raw)))
         key = self._later(hint)
-        return lambda stored: {key(json.encode(text)): it for text, it in _pairs(stored).items()}
+        return lambda stored: {
+            key(json.encode(text)): it for text, it in split_fields(stored).items()
+        }
 
     def _by_fields(self, kind: Any, arguments: tuple[Any, ...]) -> Decode:
         variables = getattr(kind, "__parameters__", ())
@@ -157,7 +159,7 @@ class Decoders:
         config = kind.__struct_config__ if issubclass(kind, Struct) else None
 
         def decode(stored: bytes | Raw) -> Any:
-            pairs = _pairs(stored)
+            pairs = split_fields(stored)
             if config and config.tag_field in pairs:
                 _one_of([config.tag], "Invalid value")(pairs[config.tag_field])
             if missing := required - pairs.keys():

@@ -12,16 +12,17 @@ from inspect import Parameter, Signature
 from itertools import takewhile
 from typing import Any
 
-from msgspec import Raw, Struct, json
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from queuety.introspection import known_types
-from queuety.introspection.class_fields import is_default
+from queuety.introspection.class_fields import NO_DEFAULT, is_default
 from queuety.introspection.decorators import outer_signature
 from queuety.introspection.signatures import POSITIONAL, signature_of
 from queuety.introspection.type_hints import default_of, hint_of
 from queuety.model.errors import PayloadError
 from queuety.model.jobs.payload_notes import NOTES_KEY
+from queuety.model.stored_json import split_fields
 from queuety.payloads.arguments import Arguments, TypedPayload
 
 _NO_HINT = ""
@@ -85,7 +86,7 @@ class WrappedCalls:
         if not self._is_exact:
             hints = {it: self._hint_that_fits(it, arguments[it], limit) for it in arguments}
             form = replace(form, hints={name: it for name, it in hints.items() if it != name})
-        fields = _fields_of(self._payload(arguments, form).encode(arguments, limit))
+        fields = split_fields(self._payload(arguments, form).encode(arguments, limit))
         notes = json.decode(fields.pop(NOTES_KEY, b"{}"))
         return json.encode({**fields, NOTES_KEY: notes | {"call": form}})
 
@@ -112,7 +113,7 @@ class WrappedCalls:
         kwargs = {
             name: value
             for name, value in left.items()
-            if name in form.keywords or not is_default(value, self._defaults.get(name, _Notes))
+            if name in form.keywords or not is_default(value, self._defaults.get(name, NO_DEFAULT))
         }
         return self._function(*args, **kwargs, **others)
 
@@ -149,7 +150,7 @@ class WrappedCalls:
 
     def _payload_for(self, stored: bytes) -> tuple[TypedPayload, CallForm]:
         try:
-            fields = _fields_of(stored)
+            fields = split_fields(stored)
             form = json.decode(fields.get(NOTES_KEY, b"{}"), type=_Notes).call
         except known_types.CODEC_ERRORS:
             fields, form = {}, None  # the payload's own decoding will say what is wrong
@@ -179,6 +180,3 @@ class WrappedCalls:
         hint = hint_of(self._function, hinted) if hinted else Any
         default = self._defaults.get(name, Parameter.empty)
         return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=hint)
-
-
-_fields_of = json.Decoder(dict[str, Raw]).decode

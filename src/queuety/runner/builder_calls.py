@@ -1,4 +1,4 @@
-"""Running a step or a callback: its arguments, and what is kept of its result."""
+"""Running a builder's step or a callback: its arguments, and what is kept of its result."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -15,7 +15,8 @@ from queuety.model.batches import BatchRecord
 from queuety.model.control_flow import Goto
 from queuety.model.errors import DefinitionError, PayloadError
 from queuety.model.jobs.owners import CALLED_BY_OWNER, Owner
-from queuety.model.workflows.state_json import fields_of, with_given
+from queuety.model.stored_json import split_fields
+from queuety.model.workflows.state_json import with_given
 from queuety.payloads.arguments import PlainPayload, plain_value
 from queuety.payloads.branch_state import BranchResult, noting_given, state_for_an_item
 from queuety.payloads.decoding import Decode, decoder
@@ -31,7 +32,7 @@ def bind(
         return definition.rebuild(payload), definition.run
     offered = _OFFERED.get(kind, ("state",))
     try:
-        code, fields = code_of(definition), fields_of(payload)
+        code, fields = code_of(definition), split_fields(payload)
         stored = {"state": run_state or b"{}", **fields}
         decoders = _decoders(code, offered)
         arguments = [decode(stored[name]) for name, decode in zip(offered, decoders, strict=False)]

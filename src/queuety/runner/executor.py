@@ -55,7 +55,7 @@ from queuety.model.options import (
 from queuety.model.secret_values import Secrets
 from queuety.model.steps.flags import HAS_EARLIER_WORK
 from queuety.payloads.results import encode_progress
-from queuety.runner import resolution, step_calls, step_outcomes
+from queuety.runner import builder_calls, resolution, step_outcomes
 from queuety.runner.failure_hooks import buried_payload, find_hook
 from queuety.runner.interrupts import Interrupter, SlotInterrupter, timeout_message
 from queuety.runner.isolation.flask_contexts import push_copy_of
@@ -372,7 +372,9 @@ class Executor(Reporter):
         """An outcome if the job is not to be run."""
         data = self.outcomes.data
         try:
-            subject, run = step_calls.bind(definition, job.owner_kind, data.payload, data.run_state)
+            subject, run = builder_calls.bind(
+                definition, job.owner_kind, data.payload, data.run_state
+            )
         except PayloadError as error:
             if reason := why_unreadable_payload(data.payload):
                 fault = Fault(UnreadableRow.__name__, reason)

@@ -14,9 +14,9 @@ from queuety.model.jobs.old_workers import without_suffix
 from queuety.model.jobs.payload_notes import without_notes
 from queuety.model.secret_values import masked
 from queuety.model.stored_json import raw_fields
+from queuety.runner.builder_calls import bind
 from queuety.runner.job_data import JobData
 from queuety.runner.loaded_app import LoadedApp
-from queuety.runner.step_calls import bind
 
 # The last exception that buried a job in this process, and that job's id and attempt.
 LastException = tuple[int, int, BaseException]

@@ -1,4 +1,4 @@
-"""The runner process: it imports the app and runs jobs, and opens the database only if a job does."""
+"""The runner process. It imports the app and runs jobs. Only a job opens the database here."""
 
 import sys
 from collections.abc import Callable, Iterator

@@ -34,6 +34,7 @@ from queuety.runner.protocol import (
     Calling,
     FailuresReported,
     Finished,
+    InBlockingWait,
     Interrupted,
     Order,
     ProgressReport,
@@ -43,7 +44,6 @@ from queuety.runner.protocol import (
     Started,
     Stop,
     StoreAnswered,
-    Waiting,
     Wrote,
     refusal_of_greenlets,
 )
@@ -84,7 +84,7 @@ class Slot:
         self._link.send(Wrote(job.id, job.claim, write))
 
     def waits(self, job: ClaimedJob, ready: list[int] | None) -> None:
-        self._link.send(Waiting(job.id, ready))
+        self._link.send(InBlockingWait(job.id, ready))
 
     def reports(self, outcome: Outcome) -> None:
         self._link.send(Reporting(self.ticket, outcome))

@@ -15,7 +15,7 @@ from queuety.model.jobs.owners import OF_A_RUN
 from queuety.model.options import NO_OPTIONS, AttemptPolicy, dispatched_options
 from queuety.model.secret_values import QUOTED_INPUT, Secrets, masked, secrets_in
 from queuety.payloads.results import encode_result
-from queuety.runner import step_calls
+from queuety.runner import builder_calls
 from queuety.runner.exceptions import apply_requested_waits, take_over_traceback, verdict_on
 from queuety.runner.failure_hooks import LastException
 from queuety.runner.failure_reports import FailedAttempt, FailureReport, exception_for, report
@@ -65,7 +65,7 @@ class OutcomeBuilder:
         outcome = Outcome(job.id, job.claim, _COMPLETED)
         if job.owner_kind in OF_A_RUN:
             try:
-                outcome.result = step_calls.result_of(
+                outcome.result = builder_calls.result_of(
                     job.handler, job.owner_kind, value, self._max_bytes
                 )
             except PayloadError as error:  # another attempt would only repeat the work
@@ -104,7 +104,7 @@ class OutcomeBuilder:
     def failure(
         self, job: ClaimedJob, error: BaseException, verdict: Verdict, has_hook: bool
     ) -> Outcome:
-        buries = verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
+        buries = job.is_buried_by(verdict)
         if buries and (has_hook or dispatched_options(job.options).catch):
             self.last_exception, self.expects_hooks = (
                 (job.id, job.attempt, errors_in(error)[0]),
@@ -118,7 +118,7 @@ class OutcomeBuilder:
         error, self.error = self.error, None
         if error is None or not outcome.fault or job.claim == UNCLAIMED:  # as in a dry run
             return
-        is_burial = outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
+        is_burial = job.is_buried_by(outcome.verdict)
         attempt = FailedAttempt(job, outcome.fault, is_burial, outcome.wait)
         payload = masked(self.data.payload) if self.data.payload else None
         failure = FailureReport(attempt, self.as_reported(error), payload, self.secrets())

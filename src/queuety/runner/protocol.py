@@ -152,7 +152,7 @@ class Wrote(PipeMessage):
     write: Write
 
 
-class Waiting(PipeMessage):
+class InBlockingWait(PipeMessage):
     """Sent again and again while a job is in `wait`."""
 
     job_id: int
@@ -193,7 +193,7 @@ Report = (
     | Interrupted
     | ProgressReport
     | Wrote
-    | Waiting
+    | InBlockingWait
     | Reporting
     | Finished
     | FailuresReported

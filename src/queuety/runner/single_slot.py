@@ -25,6 +25,7 @@ from queuety.runner.protocol import (
     Calling,
     FailuresReported,
     Finished,
+    InBlockingWait,
     Order,
     Permit,
     ProgressReport,
@@ -33,7 +34,6 @@ from queuety.runner.protocol import (
     RunJobs,
     Started,
     StoreAnswered,
-    Waiting,
     WantsPermit,
     Wrote,
 )
@@ -90,7 +90,7 @@ class SingleSlotRunner:
         self._link.send(Wrote(job.id, job.claim, write))
 
     def waits(self, job: ClaimedJob, ready: list[int] | None) -> None:
-        self._link.send(Waiting(job.id, ready))
+        self._link.send(InBlockingWait(job.id, ready))
 
     def reports(self, outcome: Outcome) -> None:
         self._link.send(Reporting(self._ticket, outcome))

@@ -85,7 +85,7 @@ def restarted(
 def add_failed_steps(attempt: Attempt, outcome: Outcome, error: BaseException) -> None:
     """For people to see, and so that a retry by hand knows what had buried the job."""
     job = attempt.job
-    buries = outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
+    buries = job.is_buried_by(outcome.verdict)
     failed = [(it.entry, it.failed.began, it.at) for it in attempt.errors]
     if attempt.refused and isinstance(error, Exception):
         failed.append((replace(attempt.refused, error=saved_error(error, ())), 0.0, 0.0))

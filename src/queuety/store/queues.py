@@ -61,7 +61,7 @@ def paused(tx: Transaction) -> set[str]:
 
 
 def served(tx: Transaction) -> set[str]:
-    """The queues that workers name, unless they are taken for dead. See also `worker_records.unserved`."""
+    """The queues that workers name, unless those workers are taken for dead."""
     return {queue for queues in tx.column(_SERVED) for queue in decode_or(queues, list[str], [])}
 
 

@@ -81,7 +81,7 @@ class Confirmation(Write):
         return {key: it._ids_by_key[key] for key, it in earlier.items() if it and it._ids_by_key}
 
     def _note_keys(self, submission: Submission, earlier: dict[str, int]) -> None:
-        new = submission.batch_or_run
+        new = submission.target
         keys = (
             [new.unique_key] if isinstance(new, NewRun) else [j.unique_key for j in submission.jobs]
         )
@@ -94,7 +94,7 @@ class Confirmation(Write):
 
 
 def _name_of(submission: Submission) -> str:
-    match new := submission.batch_or_run:
+    match new := submission.target:
         case NewRun():
             return f"the workflow {new.plan.name}"
         case NewSignal() | JobSignal():

@@ -100,7 +100,7 @@ def store(
     """`earlier` has the id that each unique key has been given in the same transaction."""
     renew(tx, [it.token], lease)
     tx.uncommitted = it.token
-    match new := submission.batch_or_run:
+    match new := submission.target:
         case NewRun():
             ids = [earlier.get(new.unique_key or "") or _store_run(tx, it, new)]
         case NewSignal():
@@ -293,7 +293,7 @@ def _confirm_run_or_signal(tx: Transaction, it: Uncommitted, placeholder: Stored
     ending = Change(placeholder, State.DELETED)
     if it.signal:
         try:
-            submissions.store(tx, Submission((), batch_or_run=it.signal))
+            submissions.store(tx, Submission((), target=it.signal))
         except (NotFound, JobStateError) as error:  # its receiver, or the wait, has ended since
             ending = Change(placeholder, State.BURIED, error=f"the signal came too late: {error}")
     elif it.run_id:

@@ -57,7 +57,7 @@ def stop_delaying_sigterm() -> None:
 
 def _on_sigterm(number: int, frame: object) -> None:
     theirs = _sigterm_handlers[0] if _sigterm_handlers else signal.SIG_DFL
-    if any(map(_was_interrupted, (*all_unsent_jobs(), *write_retries.failed_writes()))):
+    if any(map(_was_interrupted, (*all_unsent_jobs(), *write_retries.kept_writes()))):
         if callable(theirs) and _has_wakeup_fd():  # an event loop would count a repeat too
             theirs(number, frame)
         else:
@@ -66,7 +66,7 @@ def _on_sigterm(number: int, frame: object) -> None:
     signal.signal(number, theirs)
     if callable(theirs):  # so the process may go on for a while, and keeps what is left
         send_each(sealed_jobs())
-        _report(write_retries.wait_for(write_retries.failed_writes()))
+        _report(write_retries.wait_for(write_retries.kept_writes()))
         theirs(number, frame)
     else:
         _at_exit()
@@ -119,7 +119,7 @@ def _wait_after_each_dispatch() -> None:
 
 
 def _store_or_fail() -> None:
-    writes = write_retries.failed_writes()
+    writes = write_retries.kept_writes()
     try:
         write_retries.store_or_raise(writes)
     except (DatabaseError, DispatchError) as error:

@@ -201,7 +201,7 @@ class UnsentJob(write_retries.Write):
 
 
 def send_unsent_jobs() -> None:
-    """Send the unsent jobs of this thread or task. Calls that read or store jobs begin with this."""
+    """Send the unsent jobs of this thread or task. Reading or storing a job begins with this."""
     if _unsent or _sealed:
         send_each(sendable_jobs())
 
@@ -272,16 +272,16 @@ def finish_dispatches(job: CurrentJob, since: float) -> Unstored | None:
     send_each([*own, *filter(has_no_job, sealed_jobs())])
     try:
         write_retries.store_or_raise(
-            [it for it in write_retries.failed_writes() if it.made_by is job]
+            [it for it in write_retries.kept_writes() if it.made_by is job]
         )
     except QueuetyError as error:
         return Unstored(error, is_from_this_job=True)
-    failure = write_retries.wait_for([*filter(has_no_job, write_retries.failed_writes())])
+    failure = write_retries.wait_for([*filter(has_no_job, write_retries.kept_writes())])
     return Unstored(failure, is_from_this_job=False) if failure else None
 
 
 def has_unstored_jobs() -> bool:
-    return bool(_unsent or _sealed or write_retries.failed_writes())
+    return bool(_unsent or _sealed or write_retries.kept_writes())
 
 
 def _is_gone(made_in: Any) -> bool:

@@ -159,7 +159,7 @@ def note_unstored() -> None:
         hook()
 
 
-def failed_writes() -> list[Write]:
+def kept_writes() -> list[Write]:
     return [*_retry_list().writes] if _by_process else []
 
 
@@ -170,7 +170,7 @@ def require_room(name: str) -> None:
     if count >= MOST_WRITES or kept.size >= MOST_BYTES:
         raise DatabaseError(
             f"{name} was not dispatched, since {plural(count, 'earlier job')} of this process "
-            f"could not be stored yet: {failed_writes()[-1].error}"
+            f"could not be stored yet: {kept_writes()[-1].error}"
         )
 
 
@@ -253,7 +253,7 @@ def _is_retried(write: Write) -> bool:
 
 
 def _to_retry() -> list[Write]:
-    return [*filter(_is_retried, failed_writes())]
+    return [*filter(_is_retried, kept_writes())]
 
 
 _retrying = Poller(lambda: bool(_to_retry()), lambda: _try_each(_to_retry()), _PAUSE_SECONDS)

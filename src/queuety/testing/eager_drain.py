@@ -107,6 +107,6 @@ class _EagerOutcomes(OutcomeBuilder):
         """A failure is raised in place of being reported."""
         error, self.error = self.error, None
         outcome.wait, outcome.is_reported = 0.0, True
-        is_buried = outcome.verdict is Verdict.GAVE_UP or job.attempt >= job.max_attempts
+        is_buried = job.is_buried_by(outcome.verdict)
         if error and is_buried and not job.step_flags & IS_AWAITED:  # or `gather` raises it
             self._errors.append(error)

@@ -39,7 +39,7 @@ class _Sent:
 
     @classmethod
     def of(cls, submission: Submission, ids: list[int]) -> "_Sent":
-        if submission.batch_or_run:
+        if submission.target:
             return cls([], leads_to_more=True)
         jobs = zip(ids, submission.jobs, strict=True)
         own = [job_id for job_id, it in jobs if it.template.handler not in running_names.get()]

@@ -22,10 +22,10 @@ from queuety.store.sink import DatabaseSink
 from queuety.submit.sinks import intercepting
 from queuety.submit.unsent_jobs import send_unsent_jobs
 from queuety.testing.fake_records import (
-    BatchesAndRuns,
     RecordedBatch,
     RecordedSchedule,
     RecordedSignal,
+    RecordedTargets,
     RecordedWorkflow,
     recorded_schedule,
 )
@@ -44,7 +44,7 @@ class _Recorder:
         self.settings = process_settings.current()
         self.jobs: dict[int, JobSpec] = {}  # by id
         self.chains: list[Sequence[JobSpec]] = []
-        self.batches_and_runs = BatchesAndRuns()
+        self.targets = RecordedTargets()
         self.schedules: list[Schedule] = []
         self._holders: dict[str, int] = {}
         self._batch_members: list[list[int]] = []
@@ -72,9 +72,9 @@ class _Recorder:
 
     def submit(self, submission: Submission) -> list[int]:
         with self._lock:
-            if isinstance(submission.batch_or_run, JobSignal):
+            if isinstance(submission.target, JobSignal):
                 ids = self.stored_jobs().open().write(store.jobs.submissions.store, submission)
-                return ids and self.batches_and_runs.record(submission)
+                return ids and self.targets.record(submission)
             ids = self._ids_for(
                 Submission(submission.jobs, submission.edges, spawning=submission.spawning)
             )
@@ -82,9 +82,9 @@ class _Recorder:
                 self.chains.append(submission.jobs)
             for job_id, job in zip(ids, submission.jobs, strict=True):
                 self._record(job_id, job)
-            if isinstance(submission.batch_or_run, NewBatch):
+            if isinstance(submission.target, NewBatch):
                 self._batch_members.append(ids)
-            return self.batches_and_runs.record(submission) if submission.batch_or_run else ids
+            return self.targets.record(submission) if submission.target else ids
 
     def prepare(self, submission: Submission) -> Callable[[object], list[int]]:
         return lambda connection: self.submit(submission)
@@ -96,9 +96,9 @@ class _Recorder:
         return self.stored_jobs().read_batch(batch_id)
 
     def cancel_batch(self, batch_id: int) -> BatchRecord:
-        if batch_id > len(self.batches_and_runs.batches):
+        if batch_id > len(self.targets.batches):
             raise NotFound(f"there is no batch {batch_id} in the fake")
-        batch = self.batches_and_runs.batches[batch_id - 1]
+        batch = self.targets.batches[batch_id - 1]
         for job_id in self._batch_members[batch_id - 1]:
             with suppress(JobNotFound):
                 end = store.jobs.manual_actions.end
@@ -191,15 +191,15 @@ class Fake:
 
     def batches(self) -> list[RecordedBatch]:
         """The tracked batches, in the order dispatched."""
-        return list(self._recorder.batches_and_runs.batches)
+        return list(self._recorder.targets.batches)
 
     def workflows(self) -> list[RecordedWorkflow]:
         """The workflow runs, in the order dispatched."""
-        return list(self._recorder.batches_and_runs.workflows)
+        return list(self._recorder.targets.workflows)
 
     def signals(self) -> list[RecordedSignal]:
         """The signals, in the order sent."""
-        return list(self._recorder.batches_and_runs.signals)
+        return list(self._recorder.targets.signals)
 
     def schedules(self) -> list[RecordedSchedule]:
         """Those that the app has declared, and those declared inside the fake."""

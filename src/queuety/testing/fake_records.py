@@ -57,7 +57,7 @@ class RecordedSchedule:
     overlap: str
 
 
-class BatchesAndRuns:
+class RecordedTargets:
     def __init__(self) -> None:
         self.batches: list[RecordedBatch] = []
         self.workflows: list[RecordedWorkflow] = []
@@ -66,7 +66,7 @@ class BatchesAndRuns:
         self._plans: dict[int, WorkflowPlan] = {}  # by the ids of their runs
 
     def record(self, submission: Submission) -> list[int]:
-        match new := submission.batch_or_run:
+        match new := submission.target:
             case NewBatch():
                 return [self._batch(new, [job.subject for job in submission.jobs])]
             case NewRun():

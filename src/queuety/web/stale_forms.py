@@ -1,7 +1,7 @@
 """How a job, schedule or run stood when a page was drawn.
 
-Each form carries that in its field `seen`. Its action works it out again under a lock, and is
-refused if the two differ. Every action changes it, so a repeat is refused too.
+Most forms carry that in the field `seen`. Their action works it out again under a lock, and is
+refused if the two differ, so a repeat is refused too. A job's signal or fork has a key instead.
 """
 
 from typing import NamedTuple

@@ -11,7 +11,8 @@ from queuety.model.options import dispatched_options, why_unreadable
 # What a job has in the column `wait_list` while it is blocked by an earlier job of its sequence.
 BEHIND_IN_SEQUENCE = "s"
 
-# Sequences are locked and rechecked as limits are. A sequence's id starts with g to v, and a limit's with a hex digit.
+# Sequences are locked and rechecked as limits are.
+# A sequence's id starts with g to v, and a limit's with a hex digit.
 _SEQUENCE_LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
 
 

@@ -97,6 +97,10 @@ class ClaimedJob(Struct, array_like=True, gc=False):
     def is_hook(self) -> bool:
         return self.owner_kind is Owner.BURIAL
 
+    def is_buried_by(self, verdict: "Verdict") -> bool:
+        """For an attempt that has failed."""
+        return verdict is Verdict.GAVE_UP or self.attempt >= self.max_attempts
+
     def given_back(self) -> "Outcome":
         return Outcome(self.id, self.claim, Verdict.GIVEN_BACK, turns=self.turns)
 

@@ -25,4 +25,5 @@ class Owner(IntEnum):
 INTERNAL = frozenset({Owner.BURIAL, Owner.WEBHOOK})  # they have no hooks, and raise no events
 OF_A_BATCH = frozenset({Owner.BATCH, Owner.CALLBACK})
 OF_A_RUN = frozenset({Owner.STEP, Owner.ITEM, Owner.CONDITION, Owner.UNDO})
+OF_A_STEP = OF_A_RUN - {Owner.UNDO}
 CALLED_BY_OWNER = OF_A_RUN | {Owner.CALLBACK}  # with arguments of its choosing

@@ -99,24 +99,24 @@ class Receipt(Struct):
 class Submission(Struct):
     """Jobs to store together or not at all.
 
-    With a `batch_or_run`, the one id given is of that. A signal that is a repeat is given none.
+    With a `target`, the one id that is returned is the target's. A repeated signal gets none.
     """
 
     jobs: Sequence[JobSpec]
     # Positions in `jobs`: one that goes first, and one that waits for it. None for unrelated jobs.
     edges: Sequence[tuple[int, int]] | None = None
     connection: object = None
-    batch_or_run: NewBatch | NewRun | NewSignal | JobSignal | None = None
+    target: NewBatch | NewRun | NewSignal | JobSignal | None = None
     receipt: Receipt | None = None  # for one job that is submitted until it is stored
     max_wait: float | None = None  # for a lock, if that is to be less than the database's timeout
     spawning: Spawning | None = None
 
     @property
     def unique_keys(self) -> set[str]:
-        of_run = self.batch_or_run.unique_key if isinstance(self.batch_or_run, NewRun) else None
+        of_run = self.target.unique_key if isinstance(self.target, NewRun) else None
         return set(filter(None, [of_run, *(job.unique_key for job in self.jobs)]))
 
     @property
     def is_one_row(self) -> bool:
-        is_only_a_job = len(self.jobs) == 1 and not (self.batch_or_run or self.spawning)
+        is_only_a_job = len(self.jobs) == 1 and not (self.target or self.spawning)
         return is_only_a_job and self.jobs[0].is_one_row

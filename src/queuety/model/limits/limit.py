@@ -159,8 +159,8 @@ def limit_id_of(kind: LimitKind, key: str) -> str:
     return _digest((kind, key))
 
 
-def blocked_at(limit_id: str) -> str:
-    """For finding deadlocks: it marks jobs that hold a slot here, and wait for one that needs it."""
+def deadlock_id_of(limit_id: str) -> str:
+    """To find deadlocks, it marks each job that has a slot here and waits for one needing it."""
     return _digest(("blocked", limit_id))
 
 

@@ -5,13 +5,14 @@ differ, the word is either a detail, such as an id, or it tells causes apart, su
 When in doubt it tells them apart, so that "Retry all" does too little rather than too much.
 """
 
-import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from math import isqrt
 from typing import NamedTuple
+
+from queuety.model.hashing import hex_digest
 
 Words = tuple[str, ...]
 
@@ -38,7 +39,7 @@ class Cause(NamedTuple):
     @property
     def key(self) -> str:
         """Enough for `cause_with_key` to recognise its jobs, whatever else is buried by then."""
-        digest = hashlib.blake2b(repr(self).encode(), digest_size=8).hexdigest()
+        digest = hex_digest(repr(self).encode(), 8)
         return f"{digest}-{self.details:x}-{self.ids:x}"
 
 

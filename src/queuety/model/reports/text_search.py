@@ -8,13 +8,12 @@ from contextlib import suppress
 import msgspec
 
 from queuety.model.jobs.payload_notes import NOTES_KEY, without_notes
+from queuety.model.stored_json import split_fields
 from queuety.model.text import printable
 
 _JOB_ID = re.compile(r"(?:job\s*)?#?([0-9]{1,18})", re.IGNORECASE)
 _STRING_OR_SPACE = re.compile(r'("(?:\\.|[^"\\])*"?)|\s+')
 _NOTES = NOTES_KEY.encode()
-
-_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class TextSearch:
@@ -41,7 +40,7 @@ class TextSearch:
     def is_in_payload(self, stored: bytes) -> bool:
         if _NOTES in stored:
             with suppress(msgspec.DecodeError, RecursionError, UnicodeError):  # a damaged row
-                stored = msgspec.json.encode(without_notes(_decode_fields(stored)))
+                stored = msgspec.json.encode(without_notes(split_fields(stored)))
         return self.is_in_json(stored)
 
 

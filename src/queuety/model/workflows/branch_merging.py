@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Raw, json
 
-from queuety.model.workflows.state_json import Updates, as_list, fields_of
+from queuety.model.stored_json import split_fields
+from queuety.model.workflows.state_json import Updates, as_list
 
 _ABSENT = Raw(b"")
 
@@ -22,7 +23,7 @@ class _Edit(NamedTuple):
 
 def merge_branches(state: bytes, branches: Sequence[Branch]) -> Updates:
     """Where two changes cannot both be kept, the later branch wins."""
-    stored = fields_of(state)
+    stored = split_fields(state)
     edits: dict[str, list[_Edit]] = {}
     for updates, given in branches:
         for key, value in updates.items():
@@ -94,4 +95,4 @@ def _is_a_dict(value: Raw) -> bool:
 
 
 def _fields(value: Raw) -> Updates:
-    return fields_of(value) if _is_a_dict(value) else {}
+    return split_fields(value) if _is_a_dict(value) else {}

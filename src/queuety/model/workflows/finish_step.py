@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Raw, json
 
 from queuety.model import validators
+from queuety.model.stored_json import split_fields
 from queuety.model.text import plural, shortened
 from queuety.model.workflows import budgets, compensation_stack, signals
 from queuety.model.workflows.branch_merging import Branch, merge_branches
@@ -22,7 +23,6 @@ from queuety.model.workflows.runs import ActiveStep, PartKind, Run, RunFailed, W
 from queuety.model.workflows.state_json import (
     Updates,
     as_list,
-    fields_of,
     is_too_deep,
     merged,
     recode_values,
@@ -112,7 +112,7 @@ def _failed_item(storage: RunStorage, run: Run, active_step: ActiveStep) -> str:
     where = f" on {node.key}[{active_step.problem_item}]"
     if storage.keyring:  # an error is not encrypted
         return where
-    item = json.decode(fields_of(storage.state(run))[node.key], type=list[Raw])[
+    item = json.decode(split_fields(storage.state(run))[node.key], type=list[Raw])[
         active_step.problem_item
     ]
     return f"{where} = {shortened(bytes(item).decode())}"
@@ -133,7 +133,7 @@ def _after_jobs(storage: RunStorage, run: Run, results: Results) -> StepResult:
         case ForEach():
             return StepResult(_collected(node, results))
         case Repeat(condition=str(key)):
-            answer = fields_of(storage.state(run)).get(key, b"null")
+            answer = split_fields(storage.state(run)).get(key, b"null")
             return _after_round(run, node, is_met=bool(json.decode(answer)))
         case Repeat():
             return _after_round(run, node, is_met=_only(results) == b"true")
@@ -206,7 +206,7 @@ def _after_signal(
 
 def _updates_from_signal(node: WaitForSignal, data: bytes) -> Updates:
     if node.result_key is None and data.startswith(b"{"):
-        return fields_of(data)
+        return split_fields(data)
     is_kept = node.result_key is not None or data != b"null"
     return {node.result_key or node.signal: Raw(data)} if is_kept else {}
 
@@ -222,4 +222,4 @@ def _after_child(storage: RunStorage, run: Run, node: Child, child: Run) -> Step
     state = storage.state(child)
     if node.result_key and is_too_deep(state):
         raise RunFailed(f"the state would be nested more than {validators.MAX_DEPTH} deep")
-    return StepResult({node.result_key: Raw(state)} if node.result_key else fields_of(state))
+    return StepResult({node.result_key: Raw(state)} if node.result_key else split_fields(state))

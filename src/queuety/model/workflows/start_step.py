@@ -7,6 +7,7 @@ from msgspec import Raw, ValidationError, json
 from queuety.model.jobs.owners import Owner
 from queuety.model.jobs.submission import JobSpec
 from queuety.model.options import JobTemplate
+from queuety.model.stored_json import split_fields
 from queuety.model.text import plural
 from queuety.model.times import micros
 from queuety.model.workflows import budgets
@@ -22,7 +23,7 @@ from queuety.model.workflows.plans import (
 )
 from queuety.model.workflows.run_storage import RunStorage, lineage
 from queuety.model.workflows.runs import ActiveStep, Run, RunFailed
-from queuety.model.workflows.state_json import fields_of, for_a_branch, with_item, with_state
+from queuety.model.workflows.state_json import for_a_branch, with_item, with_state
 
 _NewJob = tuple[JobTemplate, bytes, Owner]
 
@@ -104,7 +105,7 @@ def _jobs(storage: RunStorage, run: Run) -> Sequence[_NewJob]:
 
 def _items(node: ForEach, state: bytes) -> list[Raw]:
     try:
-        return json.decode(fields_of(state)[node.key], type=list[Raw])
+        return json.decode(split_fields(state)[node.key], type=list[Raw])
     except KeyError:
         raise RunFailed(
             f"{node.name} needs a list under {node.key!r}, which the state lacks"

@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Raw, json
 
+from queuety.model.stored_json import split_fields
 from queuety.model.validators import MAX_DEPTH
 
 Updates = Mapping[str, Raw]
 
-fields_of = json.Decoder(dict[str, Raw]).decode
-
 
 def merged(state: bytes, updates: Updates) -> bytes:
-    return json.encode({**fields_of(state), **updates}) if updates else state
+    return json.encode({**split_fields(state), **updates}) if updates else state
 
 
 def recode_values(values: Updates, recode: Callable[[bytes], bytes]) -> dict[str, Raw]:

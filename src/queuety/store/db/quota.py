@@ -11,7 +11,7 @@ FOR_AN_EXCHANGE = 1000  # for which all the worker's runners may be waiting
 
 @dataclass(slots=True)
 class Quota:
-    """What is left. Owned jobs and dependents are counted apart, so that neither waits for the other."""
+    """What is left. Owned jobs and dependents count apart, so neither waits for the other."""
 
     owned_jobs: int = FOR_A_REQUEST
     dependents: int = FOR_A_REQUEST

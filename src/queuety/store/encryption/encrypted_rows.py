@@ -36,7 +36,7 @@ from queuety.store.sql import tables
 Row = dict[str, Any]
 
 
-class RowKind(NamedTuple):
+class EncryptedTable(NamedTuple):
     name: str
     table: TableClause
     blobs: tuple[str, ...]
@@ -118,21 +118,21 @@ def _chunks(row: Row, recode: Recode) -> Row:
     return {"data": b"[%b]" % b",".join(recode(bytes(it)) for it in values)} if values else {}
 
 
-def _whole_values(name: str, table: TableClause, *columns: str) -> RowKind:
+def _whole_values(name: str, table: TableClause, *columns: str) -> EncryptedTable:
     def each(row: Row, recode: Recode) -> Row:
         return {it: recode(row[it]) for it in columns if row[it]}
 
-    return RowKind(name, table, columns, each)
+    return EncryptedTable(name, table, columns, each)
 
 
-RUNS = RowKind("workflow runs", tables.runs, ("state", "plan", "progress"), _run)
+RUNS = EncryptedTable("workflow runs", tables.runs, ("state", "plan", "progress"), _run)
 # Each comes after those that hand values on to it.
 KINDS = (
-    RowKind("webhooks", tables.webhooks, ("definition",), _webhook),
-    RowKind("schedules", tables.schedules, ("definition",), _schedule),
-    RowKind("batches", tables.batches, ("plan",), _batch),
+    EncryptedTable("webhooks", tables.webhooks, ("definition",), _webhook),
+    EncryptedTable("schedules", tables.schedules, ("definition",), _schedule),
+    EncryptedTable("batches", tables.batches, ("plan",), _batch),
     RUNS,
-    RowKind(
+    EncryptedTable(
         "jobs",
         tables.jobs,
         ("payload", "result", "progress", "options"),
@@ -142,6 +142,6 @@ KINDS = (
     _whole_values("child results", tables.child_endings, "result"),
     _whole_values("signals", tables.signals, "data"),
     _whole_values("steps", tables.checkpoints, "entry", "result"),
-    RowKind("parts of streams", tables.chunks, ("data",), _chunks),
+    EncryptedTable("parts of streams", tables.chunks, ("data",), _chunks),
     _whole_values("parts of artifacts", tables.artifact_parts, "data"),
 )

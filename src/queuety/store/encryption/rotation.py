@@ -14,8 +14,8 @@ from queuety.model.jobs.encrypted_options import Recode
 from queuety.store.db.transaction import Transaction
 from queuety.store.encryption.encrypted_rows import (
     RUNS,
+    EncryptedTable,
     Row,
-    RowKind,
     key_ids_of_run,
     recode_part,
     with_only_key,
@@ -43,11 +43,11 @@ class Page(NamedTuple):
     last: int | None  # None after the last page
 
 
-def count(tx: Transaction, kind: RowKind) -> int:
+def count(tx: Transaction, kind: EncryptedTable) -> int:
     return int(tx.scalar(_statements(kind).total))
 
 
-def look(tx: Transaction, kind: RowKind, after: int) -> Page:
+def look(tx: Transaction, kind: EncryptedTable, after: int) -> Page:
     """This locks nothing, and needs no key."""
     sizes = tx.rows(_statements(kind).sizes, after=after)
     ids = [row[0] for row in sizes[: count_within((int(it) for _, it in sizes), _PAGE_BYTES)]]
@@ -60,7 +60,7 @@ def look(tx: Transaction, kind: RowKind, after: int) -> Page:
     return page
 
 
-def rotate(tx: Transaction, kind: RowKind, ids: Sequence[int]) -> tuple[int, dict[int, str]]:
+def rotate(tx: Transaction, kind: EncryptedTable, ids: Sequence[int]) -> tuple[int, dict[int, str]]:
     """Return how many rows were done, and why some cannot be. Locked ones are passed over."""
     keyring, done, parts, problems = tx.keyring, 0, [], {}
     by_column = defaultdict(list)  # a payload and a result may be too much for one statement
@@ -87,7 +87,7 @@ def rotate(tx: Transaction, kind: RowKind, ids: Sequence[int]) -> tuple[int, dic
     return done, problems
 
 
-def _keys_in(tx: Transaction, kind: RowKind, row: Row) -> set[str | None]:
+def _keys_in(tx: Transaction, kind: EncryptedTable, row: Row) -> set[str | None]:
     keys: set[str | None] = {*key_ids_of_run(row["progress"])} if kind is RUNS else set()
 
     def note(value: bytes) -> bytes:
@@ -98,7 +98,7 @@ def _keys_in(tx: Transaction, kind: RowKind, row: Row) -> set[str | None]:
     return keys
 
 
-def _recoded(tx: Transaction, kind: RowKind, row: Row, recode: Recode) -> Row:
+def _recoded(tx: Transaction, kind: EncryptedTable, row: Row, recode: Recode) -> Row:
     parts = [
         it | {"data": recode_part(it["part_kind"], it["data"], recode, tx.keyring)}
         for it in row["parts"]
@@ -106,7 +106,9 @@ def _recoded(tx: Transaction, kind: RowKind, row: Row, recode: Recode) -> Row:
     return kind.recode(row, recode) | {"parts": parts}
 
 
-def _read(tx: Transaction, kind: RowKind, statement: Select[Any], ids: Sequence[int]) -> list[Row]:
+def _read(
+    tx: Transaction, kind: EncryptedTable, statement: Select[Any], ids: Sequence[int]
+) -> list[Row]:
     """A run's parts come with it, since they may be changed only under the run's lock."""
     names = ("id", *kind.blobs, *kind.others)
     found = tx.rows(statement, ids=list(ids)) if ids else []
@@ -126,7 +128,7 @@ class _Statements(NamedTuple):
 
 
 @cache
-def _statements(kind: RowKind) -> _Statements:
+def _statements(kind: EncryptedTable) -> _Statements:
     table, c = kind.table, kind.table.c
     sizes: list[Any] = [func.length(c[it]) for it in kind.blobs]
     if kind is RUNS:

@@ -57,7 +57,7 @@ def screen(tx: Transaction, expiring: Sequence[Candidate]) -> tuple[set[int], li
 
 
 def _can_expire(job: StoredJob) -> bool:
-    """If it cannot, its deadline's row is stale. After a TRUNCATE, it may even be of an earlier job with this id."""
+    """If not, the deadline's row is stale. After a TRUNCATE, it may be an earlier job's."""
     if job.state not in OPEN or job.has(HAS_SAVED):
         return False
     flow = flow_of(job.options)

@@ -44,7 +44,7 @@ _JOBS = select(*job_columns(("id", "niceness", "queue", "limits", "handler", "op
 _LOCK = _JOBS.with_for_update(skip_locked=True)
 
 
-class Waiting(NamedTuple):
+class WaitingJobs(NamedTuple):
     """What a claim must know of these lines."""
 
     lists: dict[str, int]  # its candidates' wait lists that have a job, with the first's niceness
@@ -85,7 +85,7 @@ def lock(tx: Transaction, members: Collection[LimitedJob]) -> list[LimitedJob]:
     return [job for job in _together(places(), locked()) if not job.is_stale]
 
 
-def ask_who_waits(tx: Transaction, limited: Sequence[Candidate]) -> Callable[[], Waiting]:
+def ask_who_waits(tx: Transaction, limited: Sequence[Candidate]) -> Callable[[], WaitingJobs]:
     """It also notes the turn of each candidate that has been released from a line.
 
     A key with no job in the line need not join it if there is room after a released job. If it
@@ -99,8 +99,8 @@ def ask_who_waits(tx: Transaction, limited: Sequence[Candidate]) -> Callable[[],
     waiting_keys = OF_WAIT_LISTS.ask_for_next_turns(tx, set[int]().union(*key_ids))
     released = tx.ask(_TURNS, ids=[job.id for job in fair]) if fair else list
 
-    def answer() -> Waiting:
-        in_lines, keys, waiting = dict(released()), waiting_keys(), Waiting(firsts(), set(), {})
+    def answer() -> WaitingJobs:
+        in_lines, keys, waiting = dict(released()), waiting_keys(), WaitingJobs(firsts(), set(), {})
         leaders = {(it.limits, it.queue): it.id for it in reversed(fair) if it.id in in_lines}
         for job, its_keys in zip(fair, key_ids, strict=True) if waiting.lists else ():
             lists = waiting.lists.keys() & wait_lists_of(job.limits, job.queue)

@@ -9,7 +9,7 @@ from queuety.model.flow.rules import BEHIND_IN_SEQUENCE, flow_of
 from queuety.model.jobs.attempts import ClaimedJob
 from queuety.model.jobs.owners import OF_A_RUN
 from queuety.model.jobs.states import State
-from queuety.model.limits.limit import Limit, blocked_at, stored_limits
+from queuety.model.limits.limit import Limit, deadlock_id_of, stored_limits
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow import sequence_members
 from queuety.store.flow.lines import OF_QUEUES
@@ -42,7 +42,7 @@ _READY_OF_A_RUN = force_index(
     .where(owned_jobs.is_open_job_of(OF_A_RUN, Param("id")), in_state(State.READY, State.BLOCKED))
     .limit(_MOST_OF_A_RUN),
 )
-_BLOCKED = (
+_IN_A_WAIT = (
     select(jobs.c.id, jobs.c.started_at, func.max(rate_events.c.happened_at))
     .join_from(
         rate_events,
@@ -59,8 +59,8 @@ def is_deadlocked(tx: Transaction, job: ClaimedJob, limit: Limit) -> bool:
 
     Each waiting job stores an event. One from before the last of them started may be out of date.
     """
-    limit_id = blocked_at(limit.limit_id)
-    rows = tx.rows(_BLOCKED, limit_id=limit_id)
+    limit_id = deadlock_id_of(limit.limit_id)
+    rows = tx.rows(_IN_A_WAIT, limit_id=limit_id)
     last_start, last = max(((started, job_id) for job_id, started, _ in rows), default=(0, 0))
     blocked = {job_id for job_id, _, happened_at in rows if happened_at >= last_start}
     if job.id not in blocked:

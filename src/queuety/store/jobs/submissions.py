@@ -144,7 +144,7 @@ def _placeholder(insert: Insert) -> Insert:
 
 
 def store(tx: Transaction, submission: Submission) -> list[int]:
-    match new := submission.batch_or_run:
+    match new := submission.target:
         case NewRun():
             return [run_actions.start(tx, new)]
         case NewSignal():

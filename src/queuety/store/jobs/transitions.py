@@ -60,7 +60,7 @@ LOCKS: tuple[Callable[[Transaction, Sequence[Change]], set[int]], ...] = (
 
 _random = random.SystemRandom()  # so as not to disturb a seed that a job has set, under `drain()`
 
-_unclaim = update(jobs).where(OneOf(jobs.c.id, "ids"))
+_listed = update(jobs).where(OneOf(jobs.c.id, "ids"))
 _NO_CLAIM = [(name, null()) for name in ("worker_id", "claim", "stop_as")]
 
 _completion = update(jobs).ordered_values(
@@ -75,15 +75,17 @@ _completion = update(jobs).ordered_values(
 _COMPLETE = hot(_completion.where(OneOf(jobs.c.id, "ids")))
 _COMPLETE_ONE = hot(_completion.where(jobs.c.id == Param("id")))
 _SET_ERROR = update(jobs).where(jobs.c.id == Param("id")).values(error=Param("error"))
-_SET_OPTIONS = _unclaim.values(
+_SET_OPTIONS = _listed.values(
     options=Blob("options"), handler=func.coalesce(Param("handler"), jobs.c.handler)
 )
 # Jitter, for any number of jobs in one statement. The factor spreads neighbouring ids evenly.
-_STEPS, _FACTOR = 10_007, 6185
-_jitter = (jobs.c.id % _STEPS * _FACTOR + Param("offset")) % _STEPS * Param("step")
+_JITTER_BUCKETS, _FACTOR = 10_007, 6185
+_jitter = (
+    (jobs.c.id % _JITTER_BUCKETS * _FACTOR + Param("offset")) % _JITTER_BUCKETS * Param("step")
+)
 _after_its_wait = now + Param("wait") + _jitter
 _has_started = (jobs.c.attempts > Param("refund")) | has_flag(HAS_SAVED)
-_MOVE = _unclaim.ordered_values(
+_MOVE = _listed.ordered_values(
     *_NO_CLAIM,
     *((name, Param(name)) for name in ready.StateColumns._fields),
     ("started_at", case((_has_started, jobs.c.started_at))),
@@ -147,7 +149,9 @@ def _move(tx: Transaction, changes: Sequence[Change]) -> None:
                 limits, options = change.limits or job.limits, change.options or job.options
                 values |= ready.ready_columns(job.queue, limits, options)._asdict()
             alike[tuple(values.items())].append(change.job.id)
-    moves = (dict(it, ids=ids, offset=_random.randrange(_STEPS)) for it, ids in alike.items())
+    moves = (
+        dict(it, ids=ids, offset=_random.randrange(_JITTER_BUCKETS)) for it, ids in alike.items()
+    )
     tx.execute_many(_MOVE, moves)
     _set_options(tx, [change for change in changes if change.options])
     tx.wakes_workers |= any(change.state in LIVE for change in changes)
@@ -175,7 +179,7 @@ def _new_values(change: Change) -> dict[str, object]:
         "refund": int(change.refund),
         "wait": None if change.wait is None else micros(change.wait) - spread,
         "until": change.until,
-        "step": 2 * spread // _STEPS,
+        "step": 2 * spread // _JITTER_BUCKETS,
         "ends": int(change.state not in LIVE),
         "error": change.error,
         "unknown": int(change.unknown),

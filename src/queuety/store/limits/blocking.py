@@ -17,7 +17,7 @@ from queuety.model.limits.limit_check import LimitCheck, as_limited
 from queuety.model.limits.usage import Usage
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow import fair_wait_lists
-from queuety.store.flow.fair_wait_lists import Waiting
+from queuety.store.flow.fair_wait_lists import WaitingJobs
 from queuety.store.jobs import locks
 from queuety.store.limits import usage, wait_lists
 from queuety.store.limits.limit_locks import lock_and_read
@@ -113,7 +113,7 @@ class Blocker:
 
     def _lock_and_read(
         self, found: list[Candidate], samples: dict[_Kind, Candidate], has_others: bool
-    ) -> tuple[set[_Kind], Usage, bool, Waiting]:
+    ) -> tuple[set[_Kind], Usage, bool, WaitingJobs]:
         """The kinds whose limits are busy, what is in use, and what is known of blocked jobs."""
         limited = [as_limited(job) for job in samples.values()]
         needs = {
@@ -122,7 +122,7 @@ class Blocker:
             for limits, queue in samples
         }
 
-        def ask() -> Callable[[], tuple[Usage, bool, Waiting]]:
+        def ask() -> Callable[[], tuple[Usage, bool, WaitingJobs]]:
             in_use = usage.ask(self._tx, limited)
             any_blocked = wait_lists.ask_if_any_blocked(self._tx)
             in_lines = fair_wait_lists.ask_who_waits(self._tx, found)

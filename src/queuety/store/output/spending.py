@@ -52,7 +52,7 @@ def add_own(tx: Transaction, by_job: Mapping[int, Decimal]) -> None:
     _save(tx, found)
 
 
-def add_childrens(tx: Transaction, parent_id: int, ids: Collection[int]) -> Decimal | None:
+def add_spent_by_children(tx: Transaction, parent_id: int, ids: Collection[int]) -> Decimal | None:
     """Count what these have spent since they were last counted, and return all children's sum.
 
     None if they have spent nothing.

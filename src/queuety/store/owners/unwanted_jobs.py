@@ -6,7 +6,7 @@ from msgspec import Struct
 from sqlalchemy import select
 
 from queuety.model.jobs.attempts import Candidate
-from queuety.model.jobs.owners import OF_A_RUN, Owner
+from queuety.model.jobs.owners import OF_A_STEP, Owner
 from queuety.model.jobs.states import State
 from queuety.model.stored_json import decode_or
 from queuety.model.workflows.job_events import required_state
@@ -14,8 +14,6 @@ from queuety.store.db.transaction import Transaction
 from queuety.store.sql.expressions import OneOf, OneOfWhere, hot
 from queuety.store.sql.tables import batches, jobs, runs
 from queuety.store.workflows.run_records import RunReader
-
-_OF_A_STEP = OF_A_RUN - {Owner.UNDO}
 
 _CANCELLED_BATCHES = hot(
     select(batches.c.id).where(OneOfWhere(batches.c.id, "ids", batches.c.is_cancelled == 1))
@@ -36,7 +34,7 @@ def ask(tx: Transaction, locked: Sequence[Candidate]) -> Callable[[], set[int]]:
     """Return a function that gives the ids of the jobs that must not start."""
     owned = [job for job in locked if job.owner_kind is not None]
     members = [job for job in owned if job.owner_kind is Owner.BATCH]
-    steps = [job for job in owned if job.owner_kind in _OF_A_STEP]
+    steps = [job for job in owned if job.owner_kind in OF_A_STEP]
     cancelled = tx.ask(_CANCELLED_BATCHES, ids=_owners(members)) if members else list
     waking = tx.ask(_WAKING_RUNS, ids=_owners(steps)) if steps else list
 

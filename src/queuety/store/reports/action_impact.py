@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
-from queuety.model.jobs.owners import OF_A_RUN, Owner
+from queuety.model.jobs.owners import OF_A_STEP, Owner
 from queuety.model.jobs.states import LIVE, OPEN, State
 from queuety.model.workflows.run_storage import lineage
 from queuety.model.workflows.runs import WorkflowStatus
@@ -18,7 +18,6 @@ from queuety.store.sql.tables import dependencies, jobs
 from queuety.store.workflows.run_records import RunReader
 
 _PAGE = 10_000
-_OF_A_STEP = OF_A_RUN - {Owner.UNDO}
 
 _jobs = select(jobs.c.id, jobs.c.state, jobs.c.owner_kind, jobs.c.owner_id)
 _JOBS = _jobs.where(OneOf(jobs.c.id, "ids"))
@@ -40,7 +39,7 @@ class SideEffects(NamedTuple):
 def of_ending(tx: Transaction, ids: Collection[int]) -> SideEffects:
     rows = _open_rows(tx, _JOBS, ids)
     rows += (dependents := _all_behind(tx, {row[0] for row in rows}))
-    reader, failing = RunReader(tx), _owners(rows, _OF_A_STEP, LIVE)
+    reader, failing = RunReader(tx), _owners(rows, OF_A_STEP, LIVE)
     above = (it for run in reader.runs(failing) for it in lineage(reader, run))
     return SideEffects(
         len(dependents),
@@ -53,7 +52,7 @@ def of_ending(tx: Transaction, ids: Collection[int]) -> SideEffects:
 
 def runs_retried_with(tx: Transaction, ids: Collection[int]) -> list[int]:
     """The failed runs that these buried jobs belong to."""
-    owners = RunReader(tx).runs(_owners(_open_rows(tx, _JOBS, ids), _OF_A_STEP))
+    owners = RunReader(tx).runs(_owners(_open_rows(tx, _JOBS, ids), OF_A_STEP))
     failed = (run for run in owners if run.status is WorkflowStatus.FAILED)
     return [run.id for run in failed if not run.progress.has_undone]
 

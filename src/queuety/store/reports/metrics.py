@@ -85,17 +85,17 @@ def fold_page(tx: Transaction, keep: float) -> bool:
     """Return whether there may be more. Minutes older than `keep` go, unless that is 0."""
     if not (fresh := _fully_known(tx.rows(_LOCK_FRESH))):
         return False
-    news = _by_minute(fresh)
-    minutes = _fully_known(tx.rows(_LOCK_MINUTES, minutes=list(news)))
+    fresh_by_minute = _by_minute(fresh)
+    minutes = _fully_known(tx.rows(_LOCK_MINUTES, minutes=list(fresh_by_minute)))
     totals = _fully_known(tx.rows(_LOCK_TOTALS))
     expired = tx.rows(_LOCK_EXPIRED, age=micros(keep)) if keep else []
     tx.send(_REMOVE, ids=[row[0] for row in (*fresh, *minutes, *totals, *expired)])
     before = _by_minute(minutes)
-    for at, new in news.items():
+    for at, new in fresh_by_minute.items():
         if (minute := Rollup.sum_of([new, before.get(at, Rollup())])).handlers:
             minute.kept = {}
             tx.send(_ADD, level=_Level.MINUTE.value, at=at, data=json.encode(minute))
-    total = Rollup.sum_of([*news.values(), _sum(totals)])
+    total = Rollup.sum_of([*fresh_by_minute.values(), _sum(totals)])
     tx.send(_ADD, level=_Level.TOTAL.value, at=0, data=json.encode(total))
     return len(fresh) == PAGE
 

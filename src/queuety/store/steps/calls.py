@@ -155,14 +155,14 @@ def _act_on_children(tx: Transaction, served: Sequence[_Served]) -> None:
         if call.children and not call.wait:
             ended = children.ended(tx, job.id, call.children)
             answer.ending_ids = {job_id: it.ending_id for job_id, it in ended.items()}
-            answer.spent_by_children = spending.add_childrens(tx, job.id, call.children)
+            answer.spent_by_children = spending.add_spent_by_children(tx, job.id, call.children)
 
 
 def _begin_waits(tx: Transaction, served: Sequence[_Served]) -> None:
     # Copies, since a transaction that is rolled back is run again.
     waits = [(call, replace(call.wait)) for call, _, _ in served if call.wait]
     for_signals = {call.job_id: (it, call.last_signal) for call, it in waits if it.signals}
-    signalled = signals.with_news(tx, for_signals)
+    signalled = signals.with_newer_signal(tx, for_signals)
     for call, wait in waits:
         wait.is_over = call.job_id in signalled
         if wait.children:

@@ -83,7 +83,7 @@ def mark_used(tx: Transaction, ids: list[int]) -> None:
         tx.send(statement, ids=ids)
 
 
-def with_news(tx: Transaction, waits: Mapping[int, tuple[JobWait, int]]) -> set[int]:
+def with_newer_signal(tx: Transaction, waits: Mapping[int, tuple[JobWait, int]]) -> set[int]:
     """The jobs that have a signal for their wait which is newer than the one with that id."""
     rows = tx.rows(_NEWEST, ids=list(waits)) if waits else []
     return {

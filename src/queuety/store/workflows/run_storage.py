@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec import MsgspecError, json
 
-from queuety.model.jobs.owners import OF_A_RUN, Owner
+from queuety.model.jobs.owners import OF_A_STEP
 from queuety.model.jobs.state_machine import Change, on_retry
 from queuety.model.jobs.states import State
 from queuety.model.jobs.submission import JobSpec
@@ -26,7 +26,6 @@ from queuety.store.workflows.run_parts import RunParts
 from queuety.store.workflows.run_rows import LockedRuns
 
 _EVENTS_IN_A_ROW = 32  # so that a short run's timeline costs no statement
-_STEPS = OF_A_RUN - {Owner.UNDO}
 _ENDINGS = {WorkflowStatus.CANCELLED: "was cancelled", WorkflowStatus.FAILED: "failed"}
 
 
@@ -130,7 +129,7 @@ class DatabaseRunStorage:
         )
 
     def has_jobs_to_start(self, run: Run) -> bool:
-        return owned_jobs.has_pending(self._tx, _STEPS, run.id)
+        return owned_jobs.has_pending(self._tx, OF_A_STEP, run.id)
 
     def discard_chunks(self, run: Run, numbers: Collection[int]) -> None:
         run_chunks.discard_of_jobs(self._tx, self.rows.by_id[run.id].family, run.id, numbers)
@@ -140,7 +139,7 @@ class DatabaseRunStorage:
 
     def reopen(self, run: Run) -> set[int] | None:
         active_step = run.progress.active_step
-        jobs = owned_jobs.read(self._tx, _STEPS, run.id)
+        jobs = owned_jobs.read(self._tx, OF_A_STEP, run.id)
         current = [job for job in jobs if active_step and active_step.has(job.owner_part)]
         buried = [job.id for job in current if job.state is State.BURIED]
         locked, _ = locks.try_jobs(self._tx, buried[:FOR_A_REQUEST])
@@ -164,7 +163,7 @@ class DatabaseRunStorage:
         step = run.progress.active_step
         changes, wait = owned_jobs.change_states(
             self._tx,
-            _STEPS,
+            OF_A_STEP,
             run.id,
             lambda state, number: required_state(run, state, number),
             f"run {run.id} {what_happened}",

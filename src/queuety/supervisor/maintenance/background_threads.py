@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from queuety.model.errors import DatabaseError
-from queuety.supervisor.maintenance.turns import Turns
+from queuety.supervisor.maintenance.database_turns import DatabaseTurns
 
 log = logging.getLogger("queuety")
 
@@ -21,7 +21,7 @@ class Background:
     def __init__(self) -> None:
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
-        self._turns = Turns()
+        self._turns = DatabaseTurns()
 
     def repeat(self, name: str, step: RepeatedCall, *, first_in: float = 0.0) -> None:
         thread = threading.Thread(

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 SLOW_SECONDS = 0.25
 
 
-class Turns:
+class DatabaseTurns:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._holder: object = None

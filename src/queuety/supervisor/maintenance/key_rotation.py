@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from queuety.model.errors import SettingsError
 from queuety.store.db.database import Database
 from queuety.store.encryption import rotation
-from queuety.store.encryption.encrypted_rows import KINDS, RowKind
+from queuety.store.encryption.encrypted_rows import KINDS, EncryptedTable
 from queuety.store.jobs import keyed_hashes
 from queuety.store.workflows.encryption_check import has_old_worker
 from queuety.supervisor.maintenance.cleanup import rest_after
@@ -57,7 +57,9 @@ def rotate(database: Database, progress: Progress) -> Rotated:
     return result
 
 
-def _rotate_kind(database: Database, kind: RowKind, result: Rotated, progress: Progress) -> None:
+def _rotate_kind(
+    database: Database, kind: EncryptedTable, result: Rotated, progress: Progress
+) -> None:
     total, read, wanted = database.read(rotation.count, kind), 0, {database.engine.keyring.ids[0]}
     for page in _pages(database, kind):
         result.problems |= {(kind.name, it): why for it, why in page.unreadable.items()}
@@ -72,7 +74,7 @@ def _rotate_kind(database: Database, kind: RowKind, result: Rotated, progress: P
         progress(kind.name, read, max(total, read))
 
 
-def _pages(database: Database, kind: RowKind) -> Iterator[rotation.Page]:
+def _pages(database: Database, kind: EncryptedTable) -> Iterator[rotation.Page]:
     after = rotation.FIRST
     while (page := database.read(rotation.look, kind, after)).last is not None:
         yield page

@@ -274,7 +274,7 @@ class Pool:
             self.deliver(ClaimedBatch(lightest.runner, jobs, seconds), start_by=sys.float_info.max)
 
     def _pass_on_failures(self) -> None:
-        offers = (it for it in self.capacities() if not self.runners[it.runner].reporting)
+        offers = (it for it in self.capacities() if not self.runners[it.runner].failures_to_report)
         if lightest := min(offers, key=lambda it: it.load, default=None):
             self.runners[lightest.runner].report_failures(self.failures.take())
         elif self._awaits_repair:
@@ -302,7 +302,7 @@ class Pool:
         del self.runners[runner.number]
         expected = runner.is_stopping
         runner.settle_after_exit(ending)
-        self.failures.put_back(runner.reporting)
+        self.failures.put_back(runner.failures_to_report)
         self._orphan_killer.forget(runner.process.pid)
         if runner.start_report is None and not expected:
             self._failed_starts += 1

@@ -24,6 +24,7 @@ from queuety.runner.protocol import (
     CallsStore,
     FailuresReported,
     Finished,
+    InBlockingWait,
     Interrupted,
     ProgressReport,
     Ready,
@@ -33,7 +34,6 @@ from queuety.runner.protocol import (
     Started,
     StartFailed,
     StoreAnswered,
-    Waiting,
     WantsPermit,
     Wrote,
 )
@@ -72,7 +72,9 @@ class RunnerMonitor(ABC):
         self.start_report: Ready | StartFailed | None = None
         self.jobs: dict[int, ClaimedJob] = {}  # by ticket: sent, and not yet reported
         self.awaits_hooks_of: set[int] = set()  # jobs being buried, each of which keeps its slot
-        self.reporting: list[Unreported] = []  # sent for it to report, and not yet answered
+        self.failures_to_report: list[
+            Unreported
+        ] = []  # sent for it to report, and not yet answered
         self.retiring = False
         self.gives_jobs_back = False  # at their next steps
         self.has_started_up = False
@@ -106,7 +108,9 @@ class RunnerMonitor(ABC):
 
     @property
     def is_idle(self) -> bool:
-        return not (self.jobs or self.awaits_hooks_of or self._last_outcomes or self.reporting)
+        return not (
+            self.jobs or self.awaits_hooks_of or self._last_outcomes or self.failures_to_report
+        )
 
     @property
     def is_stopping(self) -> bool:
@@ -177,7 +181,7 @@ class RunnerMonitor(ABC):
         return f"the app, in process {writer.pid},"
 
     def capacity(self, settings: Settings) -> Capacity | None:
-        is_reporting = self.reporting and self._slots == 1
+        is_reporting = self.failures_to_report and self._slots == 1
         if self.retiring or is_reporting or not isinstance(self.start_report, Ready):
             return None
         job_count = len(self.jobs) + len(self.awaits_hooks_of)
@@ -216,7 +220,7 @@ class RunnerMonitor(ABC):
         return True
 
     def report_failures(self, failures: list[Unreported]) -> None:
-        self.reporting, self._between_jobs_since = failures, time.monotonic()
+        self.failures_to_report, self._between_jobs_since = failures, time.monotonic()
         self.process.send(ReportFailures([it.attempt for it in failures]))
 
     def read_reports(self) -> None:
@@ -236,16 +240,16 @@ class RunnerMonitor(ABC):
                 self._outbox.note_start(self.jobs[report.ticket], now)
             elif type(report) is ProgressReport:
                 self._outbox.note_progress((report.job_id, report.claim), report.data)
-            elif type(report) is Waiting:
+            elif type(report) is InBlockingWait:
                 self._waited_at[report.job_id] = now
                 if report.ready is not None:
                     self._outbox.note_awaited(report.ready)
             elif isinstance(report, Interrupted | WantsPermit):
                 self._note_own_report(report)
             elif isinstance(report, Reporting):
-                self._note_ending(report, now)
+                self._note_reporting(report, now)
             elif isinstance(report, FailuresReported):
-                self.reporting, self._between_jobs_since = [], now
+                self.failures_to_report, self._between_jobs_since = [], now
             elif isinstance(report, Ready | StartFailed):
                 self.start_report, self._between_jobs_since = report, now
 
@@ -383,7 +387,7 @@ class RunnerMonitor(ABC):
         answer.must_stop = self.gives_jobs_back or self._must_be_killed
         self.process.send(StoreAnswered(report.number, answer))
 
-    def _note_ending(self, report: Reporting, now: float) -> None:
+    def _note_reporting(self, report: Reporting, now: float) -> None:
         """The report has a time limit of its own."""
         started = self._running[report.ticket]
         report.outcome.seconds, self._decided[report.ticket] = now - started.at, report.outcome
@@ -470,9 +474,9 @@ class RunnerMonitor(ABC):
         }
 
     def _is_frozen(self, now: float) -> bool:
-        patience = _REPORTING_SECONDS if self.reporting else _SILENCE_SECONDS
+        patience = _REPORTING_SECONDS if self.failures_to_report else _SILENCE_SECONDS
         is_silent = not self._running and now > self._between_jobs_since + patience
-        return is_silent and bool(self.jobs or self.reporting)
+        return is_silent and bool(self.jobs or self.failures_to_report)
 
     def _dismiss(self, now: float) -> None:
         if self.start_report is None:

@@ -10,7 +10,7 @@ from queuety.store.jobs import manual_actions
 from queuety.store.reports import action_impact, buried_groups
 from queuety.store.reports.buried_groups import Burial
 from queuety.supervisor.maintenance.cleanup import in_pages
-from queuety.web.actions.confirmation import confirm, described, described_retry, listed
+from queuety.web.actions.confirmation import confirm, described_retry, listed, side_effects_text
 from queuety.web.request_params import RequestParams
 
 _TAKEN_MEANWHILE = "the rest were retried or removed meanwhile"
@@ -30,7 +30,7 @@ def retry_selected(client: Queuety, params: RequestParams) -> str:
 def delete_selected(client: Queuety, params: RequestParams) -> str:
     def delete(tx: Transaction) -> tuple[int, int]:
         ids = _lock_all(tx, selected)
-        effects = described(action_impact.of_ending(tx, ids), len(ids))
+        effects = side_effects_text(action_impact.of_ending(tx, ids), len(ids))
         question = f"Delete {plural(len(ids), 'job')} for good: {listed('job', ids)}?"
         confirm(params, question + effects)
         return _delete(tx, selected)
@@ -49,7 +49,7 @@ def retry_group(client: Queuety, params: RequestParams) -> str:
 def delete_group(client: Queuety, params: RequestParams) -> str:
     burials, which = client._open().read(_group, params)
     effects = client._open().read(action_impact.of_ending, [it.job_id for it in burials])
-    question = f"Delete {which}, for good?{described(effects, len(burials))}"
+    question = f"Delete {which}, for good?{side_effects_text(effects, len(burials))}"
     confirm(params, question, about=(burials, effects))
     return _deleted(in_pages(client._open(), _delete, burials), len(burials))
 

@@ -1,8 +1,7 @@
 """Asking "are you sure?" with what is true now, and refusing the answer if that has changed."""
 
-import hashlib
-
 from queuety.model.errors import JobStateError
+from queuety.model.hashing import hex_digest
 from queuety.model.text import plural
 from queuety.store.reports.action_impact import SideEffects
 from queuety.web.request_params import RequestParams
@@ -20,13 +19,13 @@ class Unconfirmed(JobStateError):
 
 def confirm(params: RequestParams, question: str, about: object = None) -> None:
     """Raise unless the form says yes to this very question, or to one with the same `about`."""
-    answer = hashlib.blake2b(repr(about or question).encode(), digest_size=8).hexdigest()
+    answer = hex_digest(repr(about or question).encode(), 8)
     if (given := params.text("confirmed")) != answer:
         changed = "Nothing was done, since things changed while you were asked. " if given else ""
         raise Unconfirmed(changed + question, answer)
 
 
-def described(effects: SideEffects, jobs: int) -> str:
+def side_effects_text(effects: SideEffects, jobs: int) -> str:
     """As sentences to follow a question about ending that many jobs."""
     it = "it" if jobs == 1 else "them"
     sentences = (

@@ -21,7 +21,7 @@ from queuety.store.owners import batches, schedules
 from queuety.store.reports import action_impact, job_records
 from queuety.store.workflows import run_actions, run_records
 from queuety.web import stale_forms
-from queuety.web.actions.confirmation import confirm, described, described_retry
+from queuety.web.actions.confirmation import confirm, described_retry, side_effects_text
 from queuety.web.request_params import RequestParams
 
 # Jobs
@@ -48,7 +48,7 @@ def end_job(ending: Literal["cancelled", "deleted"], client: Queuety, params: Re
         question = f"Delete {which} for good?" if ending == "deleted" else f"Cancel {which}?"
         if job.status is JobStatus.PROCESSING:
             question += " It is running, and will be stopped."
-        confirm(params, question + described(action_impact.of_ending(tx, [job.id]), 1))
+        confirm(params, question + side_effects_text(action_impact.of_ending(tx, [job.id]), 1))
 
     return admin.end_job(client, params.number("job"), ending, check)
 
@@ -146,7 +146,7 @@ def cancel_batch(client: Queuety, params: RequestParams) -> str:
     batch = database.read(check)
     count, buried = batch.pending_jobs, batch.failed_jobs
     question = f"Cancel batch {batch_id} and its {plural(count, 'unfinished job')}?"
-    effects = described(database.read(action_impact.of_cancelling_batch, batch_id), count)
+    effects = side_effects_text(database.read(action_impact.of_cancelling_batch, batch_id), count)
     effects += f" Its {plural(buried, 'buried job')} can then never be retried." if buried else ""
     # Its jobs go on finishing meanwhile, so the answer cannot be held to their number.
     confirm(
@@ -237,7 +237,7 @@ def _run_as_seen(tx: Transaction, params: RequestParams) -> None:
 
 def _now(tx: Transaction, run_id: int) -> str:
     run = run_records.get_run(tx, run_id)
-    return f"is now {admin.described(run)}"
+    return f"is now {admin.run_status_text(run)}"
 
 
 def _typed_number(text: str) -> int | float:

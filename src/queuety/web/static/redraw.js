@@ -11,11 +11,11 @@ const answered = new WeakSet();
 
 export function redraw(main, fresh) {
   const focused = document.activeElement; // which a node loses as it is moved
-  const before = new Map([...main.querySelectorAll(FORMS)].map((form) => [form, standing(form)]));
+  const before = new Map([...main.querySelectorAll(FORMS)].map((form) => [form, placeAndMeaning(form)]));
   morph(main, fresh);
   if (focused !== document.activeElement) focused.focus({ preventScroll: true });
   for (const form of main.querySelectorAll(FORMS)) {
-    const [old, now] = [before.get(form), standing(form)];
+    const [old, now] = [before.get(form), placeAndMeaning(form)];
     if (!old || old.meaning !== now.meaning || Math.hypot(old.x - now.x, old.y - now.y) > 4) guard(form);
   }
 }
@@ -33,7 +33,7 @@ export function markAnswered(form) {
   answered.add(form);
 }
 
-function standing(form) {
+function placeAndMeaning(form) {
   const { x, y } = form.getBoundingClientRect();
   return { x, y, meaning: meaningOf(form) };
 }

@@ -7,7 +7,7 @@ const MOST_NODES = 200;
 let after = 0;
 let pause = QUICKEST_MS;
 
-// Resolves to whether there was any news.
+// Resolves to whether there was any new text.
 async function update(section, view) {
   const isOurs = view.hasAttribute("data-scripted");
   if (!isOurs) after = 0;
@@ -17,26 +17,26 @@ async function update(section, view) {
     redirect: "manual",
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
-  const news = await response.json();
+  const answer = await response.json();
   view.toggleAttribute("data-scripted", true);
-  after = news.last_number;
-  if (news.text || !news.is_addition) show(view, news);
-  return news.text !== "";
+  after = answer.last_number;
+  if (answer.text || !answer.is_addition) show(view, answer);
+  return answer.text !== "";
 }
 
-function show(view, news) {
+function show(view, answer) {
   const [note, box, text] = ["p", "pre", "span"].map((it) => view.querySelector(it));
   const fromTop = box.scrollTop < -2 ? box.scrollHeight + box.scrollTop : null; // 0 is the end
-  if (!news.is_addition) {
+  if (!answer.is_addition) {
     text.replaceChildren();
-    note.hidden = !news.is_cut;
+    note.hidden = !answer.is_cut;
   }
   const isMidLine = text.lastChild && !text.lastChild.data.endsWith("\n");
-  if (news.text) text.append((news.needs_new_line && isMidLine ? "\n" : "") + news.text);
+  if (answer.text) text.append((answer.needs_new_line && isMidLine ? "\n" : "") + answer.text);
   if (text.childNodes.length > MOST_NODES) text.normalize();
   const whole = text.textContent;
-  if (whole.length > news.most_characters) {
-    text.textContent = whole.slice(-news.most_characters);
+  if (whole.length > answer.most_characters) {
+    text.textContent = whole.slice(-answer.most_characters);
     note.hidden = false;
   }
   if (fromTop !== null) box.scrollTop = fromTop - box.scrollHeight; // so a reader keeps their place

@@ -41,9 +41,9 @@ class TimeoutConnection(psycopg.Connection[Any]):
             raise psycopg.OperationalError(answer.get_error_message())
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().wait(self._impatiently(gen), *args, **kwargs)
+        return super().wait(self._with_timeout(gen), *args, **kwargs)
 
-    def _impatiently(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    def _with_timeout(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         ready, answered_at = None, time.monotonic()
         try:
             while True:

@@ -132,7 +132,7 @@ class PostgreSQL(ServerEngine):
         connection = self._log_in()
         connection.timeout, connection.prepared = self.timeout, {}
         try:
-            self._get_acquainted(connection)
+            self._set_up_session(connection)
         except BaseException:
             connection.close()
             raise
@@ -361,7 +361,7 @@ class PostgreSQL(ServerEngine):
                 return connection
         raise errors[0]
 
-    def _get_acquainted(self, connection: TimeoutConnection) -> None:
+    def _set_up_session(self, connection: TimeoutConnection) -> None:
         info = connection.info
         if info.server_version < 130000:
             raise self._too_old("PostgreSQL", str(info.server_version // 10000), "13")

@@ -24,7 +24,7 @@ from queuety.store.engines.foreign_connections import ForeignConnection
 from queuety.store.engines.sqlite.file_watch import FileWrites
 from queuety.store.engines.sqlite.forked_connections import FileConnection, require_own_locks
 from queuety.store.engines.sqlite.version_bugs import (
-    Checkpoints,
+    WalCheckpointer,
     describe_wal_reset_race,
     has_wal_reset_race,
     require_usable_version,
@@ -106,7 +106,7 @@ class SQLite(Engine):
         if options:
             raise SettingsError(f"a SQLite database_url takes only ?timeout=SECONDS, not ?{query}")
         has_race = has_wal_reset_race() and not self.is_in_memory
-        self._checkpoints = Checkpoints(self.file) if has_race else None
+        self._wal_checkpointer = WalCheckpointer(self.file) if has_race else None
 
     def connect(self) -> sqlite3.Connection:
         require_usable_version(self.label)
@@ -123,7 +123,7 @@ class SQLite(Engine):
                 raise DatabaseError(f"{self.label}: this file system cannot hold a WAL database")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")  # a plain fsync is no promise on macOS
-            if self._checkpoints:
+            if self._wal_checkpointer:
                 connection.execute("PRAGMA wal_autocheckpoint = 0")
             connection.note_index()
         except BaseException:
@@ -166,11 +166,11 @@ class SQLite(Engine):
         return self.begin_write
 
     def before_write(self, connection: sqlite3.Connection) -> None:
-        if self._checkpoints:
-            self._checkpoints.run_if_due(connection, self.connect)
+        if self._wal_checkpointer:
+            self._wal_checkpointer.run_if_due(connection, self.connect)
 
     def caution(self) -> str | None:
-        return describe_wal_reset_race() if self._checkpoints else None
+        return describe_wal_reset_race() if self._wal_checkpointer else None
 
     def abandon(self, connection: sqlite3.Connection) -> None:
         with suppress(self.error):  # closing waits for any cursor that a traceback still holds

@@ -29,7 +29,7 @@ def require_usable_version(label: str) -> None:
 
 
 def has_wal_reset_race() -> bool:
-    """See `Checkpoints`."""
+    """See `WalCheckpointer`."""
     version = sqlite3.sqlite_version_info
     has_backport = any(version[:2] == it[:2] and version >= it for it in _RACE_ALSO_FIXED_IN)
     return version < _RACE_FIXED_IN and not has_backport
@@ -66,7 +66,7 @@ _LOG_HEADER = struct.Struct(">8xI4x8s8x")  # with the size of a page, and the sa
 _FRAME_HEADER = struct.Struct(">8x8s8x")  # with the salt
 
 
-class Checkpoints:
+class WalCheckpointer:
     """Copies the log into the database while it has the write lock, which avoids that race."""
 
     def __init__(self, database: Path) -> None:
