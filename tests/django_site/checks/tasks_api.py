@@ -31,14 +31,20 @@ class Backend(TestCase):
 
     def test_a_task_that_waits_has_not_finished(self):
         result = rest.enqueue()
-        assert queuety.drain() == 1
+        assert queuety.drain("mail") == 1
         assert labels("signal")[-1] == f"task_started {result.id} RUNNING"
 
     def test_a_dispatch_by_name_gives_keyword_arguments(self):
-        add.enqueue(0)
         job_id = queuety.enqueue(add.module_path, {"a": 1, "b": 2})
         queuety.drain()
         assert add.get_result(str(job_id)).return_value == [3]
+
+    def test_a_dispatch_by_name_has_the_options_of_an_enqueue(self):
+        ids = queuety.enqueue(rest.module_path), int(rest.enqueue().id)
+        by_name, usual = (
+            (it.queue, it.priority, it.max_attempts) for it in map(queuety.get_job, ids)
+        )
+        assert by_name == usual and (usual[0], usual[2]) == ("mail", 1)
 
     def test_every_priority_keeps_its_order(self):
         for priority in (0, 99, -100, 100, -1, 5):

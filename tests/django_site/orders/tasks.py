@@ -32,7 +32,7 @@ def pay(context):
     return context.task_result.id, len(context.task_result.errors)
 
 
-@api.task
+@api.task(queue_name="mail", priority=-7)
 def rest():
     queuety.sleep(60)
 

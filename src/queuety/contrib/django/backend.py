@@ -123,9 +123,18 @@ class _TaskDefinition(HandlerDefinition):
     varies = True
 
     def options_of(self, subject: Arguments) -> Options:
-        if (alias := subject.get("backend", "")) not in task_backends:
+        if task_results.is_by_name(subject):
+            return _options_as_declared(_declared[self.name])
+        if (alias := subject["backend"]) not in task_backends:
             return self.options
         return replace(self.options, retry_on=getattr(task_backends[alias], "retry_on", None))
+
+
+def _options_as_declared(task: AnyTask) -> Options:
+    options = Options(max_attempts=1)
+    if isinstance(backend := task.get_backend(), QueuetyBackend):
+        options = replace(backend._job_options, retry_on=backend.retry_on)
+    return replace(options, queue=task.queue_name, priority=task.priority)
 
 
 def _adopt(task: AnyTask) -> None:

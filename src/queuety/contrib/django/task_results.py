@@ -43,10 +43,15 @@ def just_enqueued(
     )
 
 
+def is_by_name(payload: dict[str, Any]) -> bool:
+    """A dispatch by name, as from a schedule, has only the keyword arguments as its payload."""
+    return not payload.keys() >= {"args", "kwargs", "backend"}
+
+
 def of_record(declared: AnyTask, job: JobRecord, spare_backend: str) -> Result:
     """`spare_backend` stands in for one that has left `TASKS`, so that `refresh()` works."""
     payload = job.payload
-    if not payload.keys() >= {"args", "kwargs", "backend"}:  # by name, as from a schedule
+    if is_by_name(payload):
         payload = {"args": [], "kwargs": payload, "run_after": None}
         payload |= {"priority": declared.priority, "backend": declared.backend}
     run_after = payload["run_after"] and datetime.fromisoformat(payload["run_after"])
