@@ -109,6 +109,9 @@ def test_a_gather_never_gives_one_job_the_result_of_another(changed, before, aft
 
     handle = changed(code(before), code(after))
     assert handle.record().error.startswith("ReplayError: gather:plain was saved with")
+    handle.retry()
+    queuety.drain()
+    assert handle.record().status == "buried"
 
 
 def test_a_later_job_of_a_gather_may_be_renamed_with_an_alias(changed, monkeypatch):

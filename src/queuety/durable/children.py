@@ -35,6 +35,8 @@ R = TypeVar("R", covariant=True)
 
 MOST_GATHERED = 100_000
 
+_ORDER = "the order of its jobs"
+
 
 class Returning(Protocol[R]):
     def handle(self) -> R: ...
@@ -217,16 +219,15 @@ class _Gather:
         jobs = {short_name(it.names[0]): it for it in self._items if isinstance(it, ChildJob)}
         names = [*jobs]
         number = {name: at for at, name in enumerate(names)}  # which a renamed job keeps
-        described = [
-            (number[short_name(it.names[0])], it.arguments) if isinstance(it, ChildJob) else it
-            for it in self._items
-        ]
-        arguments = Fingerprints({"its jobs": described}).by_argument
+        order = [number[short_name(it.names[0])] for it in self._items if isinstance(it, ChildJob)]
+        described = [it.arguments if isinstance(it, ChildJob) else it for it in self._items]
+        arguments = Fingerprints({"its jobs": described, _ORDER: order}).by_argument
         with attempt.running_as(operation):
             suffix = attempt.next_suffix(bases[0])
             if saved := matching.reach(attempt, Kind.GATHER, bases, suffix):
                 entry = saved.entry
                 fits = (len(entry.job_ids), entry.subjects) == (len(self._items), names)
+                fits &= entry.arguments.get(_ORDER) == arguments[_ORDER]
                 matching.require_same_arguments(attempt, entry, arguments, can_be_used=fits)
                 known_as = [[*map(short_name, it.names)] for it in jobs.values()]
                 matching.require_same_jobs(attempt, entry, known_as)

@@ -106,10 +106,8 @@ class OutcomeBuilder:
     ) -> Outcome:
         buries = job.is_buried_by(verdict)
         if buries and (has_hook or dispatched_options(job.options).catch):
-            self.last_exception, self.expects_hooks = (
-                (job.id, job.attempt, errors_in(error)[0]),
-                True,
-            )
+            self.last_exception = (job.id, job.attempt, errors_in(error)[0])
+            self.expects_hooks = True
         self.error, fault = error, Fault.of(error, self.secrets())
         wait, jitter = self.policy.retry_wait, self.policy.jitter
         return Outcome(job.id, job.claim, verdict, None, fault, wait, has_hook, jitter=jitter)

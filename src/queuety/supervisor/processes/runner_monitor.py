@@ -72,9 +72,7 @@ class RunnerMonitor(ABC):
         self.start_report: Ready | StartFailed | None = None
         self.jobs: dict[int, ClaimedJob] = {}  # by ticket: sent, and not yet reported
         self.awaits_hooks_of: set[int] = set()  # jobs being buried, each of which keeps its slot
-        self.failures_to_report: list[
-            Unreported
-        ] = []  # sent for it to report, and not yet answered
+        self.failures_to_report: list[Unreported] = []  # sent, and not yet answered
         self.retiring = False
         self.gives_jobs_back = False  # at their next steps
         self.has_started_up = False
