@@ -61,8 +61,12 @@ def pytest_collection_finish():
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
+    mark = item.get_closest_marker("timeout")
+    limit = mark.args[0] if mark else float(item.config.getini("timeout"))
+    if report.passed and report.duration > limit:  # drain() took the timeout for a job's failure
+        report.outcome, report.longrepr = "failed", f"It took more than {limit:.0f} s."
     if report.skipped and os.environ.get("QUEUETY_TEST_NO_SKIPS"):
         report.outcome = "failed"
     return report
