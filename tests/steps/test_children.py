@@ -170,6 +170,22 @@ def test_a_timeout_cancels_the_children_and_is_raised_again_on_replay(job, trave
     assert (handle.record().status, statuses("listener")) == ("completed", ["cancelled"])
 
 
+def test_a_child_that_ended_before_the_clock_was_set_back_counts_at_once(job, travel):
+    travel(3600)
+    child = square.enqueue(3)
+    queuety.drain()
+    travel(-3600)
+
+    def code():
+        note("began")
+        assert len(events("began")) == 1
+        return queuety.gather([child], timeout=60)
+
+    handle = job(code)
+    queuety.drain()
+    assert handle.wait(0) == [9]
+
+
 @queuety.task
 def cancels(job_id):
     queuety.cancel(job_id)

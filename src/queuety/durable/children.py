@@ -296,7 +296,8 @@ class _Gather:
     async def _decide(self, entry: Entry, every: dict[int, ChildEnding]) -> Entry | None:
         """The entry that ends the wait, once it is saved. None if the wait goes on."""
         attempt, operation, until = self._attempt, self._operation, entry.until or NEVER
-        ended = {at: it for at, it in every.items() if it.ended_at <= until}
+        has_time = attempt.now < until  # then none is late, even if the clock has been set back
+        ended = {at: it for at, it in every.items() if has_time or it.ended_at <= until}
         in_turn = sorted(ended, key=lambda at: (ended[at].ended_at, ended[at].id))
         good = [at for at in in_turn if ended[at].has_result]
         bad = [at for at in in_turn if not ended[at].has_result]
@@ -306,7 +307,7 @@ class _Gather:
         elif len(bad) > len(self._items) - self._need and not self._accepts_failures:
             attempt.note_error(operation, done, error := _error_of(ended[bad[0]]))
             raise error
-        elif until <= attempt.now:
+        elif not has_time:
             done.error = saved_error(WaitTimeout(f"{entry.name} did not end in time"), ())
         else:
             return None
