@@ -15,6 +15,7 @@ from step_jobs import async_work, work
 from support.events import events, labels, note
 
 import queuety
+from queuety.durable.running import Running
 
 
 def fail_once(label):
@@ -36,6 +37,19 @@ def test_an_error_that_escapes_fails_the_attempt_and_the_step_runs_again(job, da
     assert [it.status for it in handle.steps()] == ["completed", "completed"]
     traceback = handle.record().failures[0].traceback
     assert "in fail_once" in traceback and "durable" not in traceback
+
+
+@pytest.mark.timeout(30)
+def test_ctrl_c_just_as_a_step_ends_stops_drain(job, sqlite, monkeypatch):
+    def interrupt(running, operation):
+        monkeypatch.setattr(Running, "remove", remove)
+        raise KeyboardInterrupt
+
+    remove = Running.remove
+    monkeypatch.setattr(Running, "remove", interrupt)
+    job(lambda: work("a"))
+    with pytest.raises(KeyboardInterrupt):
+        queuety.drain()
 
 
 def test_a_caught_error_is_raised_again_so_that_a_replay_takes_the_same_path(job, travel):

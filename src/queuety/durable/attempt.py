@@ -145,6 +145,7 @@ class Attempt:
     async def finish_running_steps(self, is_async: bool) -> None:
         """Steps that are running beside a failed one are saved, so that they do not run again."""
         self.is_closed = True
+        self.running.remove_those_of(threading.get_ident())
         while (ended := self.running.end_of_any_operation()) and not self.host.is_interrupted:
             await wait_for(ended, is_async)
 

@@ -39,6 +39,12 @@ class Running:
         if ended:
             ended.set_result(None)
 
+    def remove_those_of(self, thread: int) -> None:
+        """A signal handler's exception, such as Ctrl-C's, can make a thread skip `remove`."""
+        for operation in [*self.operations]:
+            if operation.caller == thread:
+                self.remove(operation)
+
     def end_of(self, operation: Operation | None) -> Future[None] | None:
         """None if it is not running."""
         with self._lock:
