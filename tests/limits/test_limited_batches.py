@@ -2,12 +2,14 @@
 
 import signal
 import time
+from contextlib import closing
 
 import pytest
 from limited_jobs import span, waits_in_its_group
-from sample_jobs import nothing, record
+from sample_jobs import hold, nothing, record
 from support.claiming import BatchingWorker, Worker
-from support.events import events, labels, most_at_once, until
+from support.databases import run
+from support.events import await_event, events, labels, most_at_once, set_flag, until
 
 import queuety
 from queuety.model.jobs.attempts import RateStart, Verdict
@@ -190,6 +192,39 @@ def test_a_killed_worker_repeats_no_last_attempt_and_buries_none_unstarted(proce
     assert len(never_started) <= 2
     assert queuety.stats()["buried"] <= 4  # and those whose outcomes were still on their way
     assert all((job.status, job.attempts) == ("buried", 1) for job in never_started)
+
+
+def await_heartbeats(database, count=2):
+    for _ in range(count):
+        last = database.execute("SELECT heartbeat_at FROM queuety_workers")
+        until(
+            lambda last=last: database.execute("SELECT heartbeat_at FROM queuety_workers") != last
+        )
+
+
+@pytest.mark.engines("postgres", "mysql")
+def test_a_noted_last_attempt_outlasts_later_permits_and_heartbeats(database, processes):
+    job_id = queuety.enqueue(hold.job(), max_attempts=1)
+    doomed = processes.worker(stale_timeout=3)
+    await_event("start")
+    add(100, max_attempts=1)
+    with closing(database.connect()) as other:
+        run(other, f"SELECT id FROM queuety_jobs WHERE id = {job_id} FOR UPDATE")
+        set_flag()
+        until(lambda: queuety.stats()["completed"] == 100)
+        await_heartbeats(database)
+        doomed.signal(signal.SIGKILL)
+        doomed.wait()
+        assert queuety.get_job(job_id).status == "processing"
+    processes.drain()
+    assert (queuety.get_job(job_id).status, labels("start")) == ("completed", ["held"])
+
+
+def test_no_copy_of_a_result_stays_on_an_idle_workers_row(database, processes):
+    queuety.batch({"handler": record.job(n), "max_attempts": 1} for n in range(100))
+    processes.worker(stale_timeout=3)
+    until(lambda: queuety.stats()["completed"] == 100)
+    until(lambda: database.count("queuety_workers WHERE unsettled IS NULL") == 1)
 
 
 def test_a_slow_job_gives_back_the_limited_jobs_behind_it(processes):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from msgspec import Struct, json
-from sqlalchemy import delete, insert, null, select, update
+from sqlalchemy import delete, func, insert, null, select, update
 
 from queuety.model.jobs.attempts import Outcome, Verdict
 from queuety.model.jobs.faults import Fault
@@ -42,7 +42,8 @@ _is_it = workers.c.id == Param("id")
 _BEAT = (
     update(workers)
     .where(_is_it)
-    .values(heartbeat_at=now, unsettled=null(), problems=Blob("problems"))
+    .values(heartbeat_at=now, problems=Blob("problems"))
+    .values(unsettled=func.nullif(workers.c.unsettled, Blob("settled")))
 )
 _JOIN = insert(workers).values(
     {name: Param(name) for name in ("id", "host", "pid", "stale_after", "version")}
@@ -67,10 +68,19 @@ _LOCK = (
 )
 
 
-def beat(tx: Transaction, worker: Worker, problems: Sequence[WorkerProblem] = ()) -> bool:
-    """Renew the worker's row, or add it. Return whether it was there."""
-    stored = json.encode(problems) if problems else None
-    if not (was_there := bool(tx.execute(_BEAT, id=worker.id, problems=stored))):
+def beat(
+    tx: Transaction,
+    worker: Worker,
+    problems: Sequence[WorkerProblem] = (),
+    settled: Sequence[Outcome] = (),
+) -> bool:
+    """Renew the worker's row, or add it. Return whether it was there.
+
+    If the outcomes noted on the row are exactly those in `settled`, they are removed.
+    """
+    stored = {"problems": json.encode(problems) if problems else None}
+    stored["settled"] = json.encode(settled)
+    if not (was_there := bool(tx.execute(_BEAT, id=worker.id, **stored))):
         queues, stale_after = json.encode(worker.queues), micros(worker.stale_timeout)
         place = {"host": worker.host, "pid": worker.pid, "version": VERSION}
         tx.execute(_JOIN, id=worker.id, queues=queues, stale_after=stale_after, **place)

@@ -80,6 +80,7 @@ class ExchangeLoop:
         )
         self._is_saving_progress = False
         self._has_just_permitted = False
+        self._noted: list[Outcome] = []  # on the worker's row, by the last permit that had any
         self._round_trips: deque[float] = deque(maxlen=_ROUND_TRIPS_KEPT)
         self._yielded_until: dict[str, float] = {}  # by limit id
         self._searched_until: SearchedUntil = {}
@@ -179,6 +180,7 @@ class ExchangeLoop:
         self._has_just_permitted = True
         answer = partial(self._pool.answer_permits, wanted)
         ended = list(self._pool.outbox.last_attempts)
+        self._noted = ended or self._noted
         self._thread.start(
             partial(self._database.write, self._permit, wanted, ended),
             answer,
@@ -190,6 +192,15 @@ class ExchangeLoop:
         permitted = claims.permit(tx, wanted)
         workers.note_unsettled(tx, self._heartbeat.worker.id, ended)
         return permitted
+
+    def _forget_settled_last_attempts(self) -> None:
+        outbox = self._pool.outbox
+        unsettled = outbox.claims() | self._bulk.claims()
+        outbox.last_attempts = [
+            it for it in outbox.last_attempts if (it.job_id, it.claim) in unsettled
+        ]
+        if not any((it.job_id, it.claim) in unsettled for it in self._noted):
+            self._heartbeat.settled = self._noted
 
     def _capacities(self, now: float) -> list[Capacity]:
         capacities = self._pool.capacities() if self._may_claim(now) else []
@@ -292,6 +303,8 @@ class ExchangeLoop:
     def _act_on(self, request: Request, reply: Reply) -> None:
         self._pool.outbox.deferred, self._pool.outbox.refused = reply.deferred, reply.refused
         self._pool.outbox.put_back(Reports((), reply.unsaved_progress, {}))
+        if self._pool.outbox.last_attempts:
+            self._forget_settled_last_attempts()
         if math.isfinite(reply.round_trip):
             self._round_trips.append(reply.round_trip)
             self._pool.estimates.lookahead = Lookahead.at_distance(min(self._round_trips))

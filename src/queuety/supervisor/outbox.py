@@ -40,7 +40,7 @@ class Outbox:
         self.throttles = RecentThrottles()
         self.has_new_throttles = False  # for which the runners' jobs have not been looked through
         self.permits_wanted: dict[Claim, float] = {}  # each with when it was asked for
-        self.last_attempts: list[Outcome] = []  # some of `outcomes`, to be noted with each permit
+        self.last_attempts: list[Outcome] = []  # noted with each permit until they are settled
         self.size = 0  # of the results and the output in `outcomes`
         self.awaited: set[int] | None = None  # what jobs in `wait` need; None if none is waiting
         self.since = math.inf  # when the oldest of these reports came
@@ -114,7 +114,7 @@ class Outbox:
         outcomes, rest = self.outcomes[:count], self.outcomes[count:]
         taken = Reports(self.refused + self.deferred + outcomes, self.progress, self.starts)
         self.refused, self.deferred, self.outcomes = [], [], rest
-        self.progress, self.starts, self.last_attempts = {}, {}, []
+        self.progress, self.starts = {}, {}
         self.size = sum(map(_size_of, rest))
         self.since = 0.0 if rest else math.inf
         if not rest:
