@@ -90,6 +90,7 @@ def test_no_format_lets_a_value_control_the_terminal(cli, job):
     ]
     rows = [*csv.reader(io.StringIO(as_csv))]
     assert (rows[0], rows[3]) == (["number", "value", "discard_after"], ["3", "'=1", ""])
+    assert json.loads(rows[2][1]) == [HOSTILE]
 
 
 @on_sqlite

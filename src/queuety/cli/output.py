@@ -12,7 +12,7 @@ from typing import Any
 import click
 import msgspec
 
-from queuety.model.text import one_line, printable
+from queuety.model.text import one_line, printable, printable_json
 
 Row = Mapping[str, object]
 
@@ -111,7 +111,8 @@ def as_text(value: object) -> str:
 
 
 def as_json(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    text = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    return printable_json(text)
 
 
 def _csv_cell(value: object) -> str:

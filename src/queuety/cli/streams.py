@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import click
 
 import queuety.store as store
-from queuety.cli.output import fields_of, format_option, print_csv
+from queuety.cli.output import as_json, fields_of, format_option, print_csv
 from queuety.cli.shared_flags import client_command, job_id_argument, run_id_argument
 from queuety.default_client import default_client as client
 from queuety.model.errors import JobNotFound
@@ -94,7 +94,7 @@ class _TextWriter:
             text = printable(chunk.value)
         else:
             self._end_line()
-            text = f"{_as_json(chunk.value)}\n"
+            text = f"{as_json(chunk.value)}\n"
         self._send(text)
         self._recent.append((chunk.number, text[: _QUOTED + 1]))
         if len(self._recent) > _REMEMBERED:
@@ -123,12 +123,6 @@ class _TextWriter:
             self._is_mid_line = not text.endswith("\n")
             sys.stdout.write(text)
             sys.stdout.flush()
-
-
-def _as_json(value: object) -> str:
-    """JSON allows some characters that a terminal obeys."""
-    text = json.dumps(value, ensure_ascii=False)
-    return text if printable(text) == text else json.dumps(value)
 
 
 COMMANDS = (of_job,)
