@@ -59,6 +59,14 @@ def test_a_page_reads_no_more_beside_more_of_them(database, table):
     assert dearest[1] < 1.5 * dearest[0]
 
 
+def test_a_purge_goes_on_after_a_page_that_took_no_measurable_time(sqlite, monkeypatch):
+    monkeypatch.setattr(cleanup, "rest_after", lambda began: 0.0)  # as with a coarse clock
+    add_finished(sqlite, "queuety_batches", 2500, State.COMPLETED)
+    sqlite.execute("UPDATE queuety_jobs SET finished_at = 1")
+    assert queuety.purge(older_than=0) == 2500
+    assert sqlite.count("queuety_batches") == 0
+
+
 def test_a_worker_comes_back_to_one_that_is_no_longer_kept(sqlite, monkeypatch):
     monkeypatch.setattr(cleanup, "_RARE_SECONDS", 0.0)
     add_finished(sqlite, "queuety_batches", retention.PAGE + 1, State.BURIED)
