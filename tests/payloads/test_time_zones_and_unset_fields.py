@@ -277,6 +277,13 @@ def test_notes_are_one_more_key_which_a_worker_that_reads_none_skips():
     )
 
 
+def test_the_key_of_the_notes_is_refused_at_the_top_of_a_payload_and_kept_inside_one():
+    payload = {"queuety:notes": "mine"}
+    with pytest.raises(queuety.PayloadError, match="'queuety:notes' is reserved"):
+        queuety.enqueue("not_imported", payload)
+    assert queuety.get_job(queuety.enqueue("other", {"in": payload})).payload == {"in": payload}
+
+
 @pytest.mark.engines("sqlite")
 def test_a_schedule_keeps_the_notes(travel):
     queuety.schedule(task_taking(datetime).job(REPEATED), every=60)
