@@ -55,8 +55,8 @@ class PlainPayload:
     def encode(self, payload: object, limit: int) -> bytes:
         if type(payload) is not dict:
             payload = self._as_dict(payload)
-        if NOTES_KEY in payload:
-            raise PayloadError(f"{self._handler}: the {self._noun}'s key {NOTES_KEY!r} is reserved")
+        if NOTES_KEY in payload and self._noun == "payload":  # a workflow's state has no notes
+            raise PayloadError(f"{self._handler}: the payload's key {NOTES_KEY!r} is reserved")
         if (at_once := _if_flat(payload, limit)) is not None:
             return at_once
         stored: dict[str, msgspec.Raw] = {}
