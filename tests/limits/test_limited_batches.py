@@ -221,10 +221,13 @@ def test_a_noted_last_attempt_outlasts_later_permits_and_heartbeats(database, pr
 
 
 def test_no_copy_of_a_result_stays_on_an_idle_workers_row(database, processes):
-    queuety.batch({"handler": record.job(n), "max_attempts": 1} for n in range(100))
-    processes.worker(stale_timeout=3)
-    until(lambda: queuety.stats()["completed"] == 100)
-    until(lambda: database.count("queuety_workers WHERE unsettled IS NULL") == 1)
+    def is_noted():
+        return database.count("queuety_workers WHERE unsettled IS NOT NULL")
+
+    processes.worker()
+    until(lambda: add(30, max_attempts=1) and is_noted())
+    until(lambda: not (queuety.stats()["pending"] or queuety.stats()["processing"]))
+    until(lambda: not is_noted())
 
 
 def test_a_slow_job_gives_back_the_limited_jobs_behind_it(processes):

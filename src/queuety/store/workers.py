@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from msgspec import Struct, json
-from sqlalchemy import delete, func, insert, null, select, update
+from sqlalchemy import delete, insert, null, select, update
 
 from queuety.model.jobs.attempts import Outcome, Verdict
 from queuety.model.jobs.faults import Fault
@@ -39,12 +39,7 @@ class SilentWorker(Struct, frozen=True, array_like=True):
 
 _is_it = workers.c.id == Param("id")
 
-_BEAT = (
-    update(workers)
-    .where(_is_it)
-    .values(heartbeat_at=now, problems=Blob("problems"))
-    .values(unsettled=func.nullif(workers.c.unsettled, Blob("settled")))
-)
+_BEAT = update(workers).where(_is_it).values(heartbeat_at=now, problems=Blob("problems"))
 _JOIN = insert(workers).values(
     {name: Param(name) for name in ("id", "host", "pid", "stale_after", "version")}
     | {"queues": Blob("queues"), "started_at": now, "heartbeat_at": now}
@@ -68,19 +63,10 @@ _LOCK = (
 )
 
 
-def beat(
-    tx: Transaction,
-    worker: Worker,
-    problems: Sequence[WorkerProblem] = (),
-    settled: Sequence[Outcome] = (),
-) -> bool:
-    """Renew the worker's row, or add it. Return whether it was there.
-
-    If the outcomes noted on the row are exactly those in `settled`, they are removed.
-    """
-    stored = {"problems": json.encode(problems) if problems else None}
-    stored["settled"] = json.encode(settled)
-    if not (was_there := bool(tx.execute(_BEAT, id=worker.id, **stored))):
+def beat(tx: Transaction, worker: Worker, problems: Sequence[WorkerProblem] = ()) -> bool:
+    """Renew the worker's row, or add it. Return whether it was there."""
+    stored = json.encode(problems) if problems else None
+    if not (was_there := bool(tx.execute(_BEAT, id=worker.id, problems=stored))):
         queues, stale_after = json.encode(worker.queues), micros(worker.stale_timeout)
         place = {"host": worker.host, "pid": worker.pid, "version": VERSION}
         tx.execute(_JOIN, id=worker.id, queues=queues, stale_after=stale_after, **place)
@@ -105,6 +91,10 @@ def note_unsettled(tx: Transaction, worker_id: int, outcomes: Sequence[Outcome])
     """For whoever recovers the worker, if it dies before it has settled them."""
     if outcomes:
         tx.send(_NOTE_UNSETTLED, id=worker_id, unsettled=json.encode(outcomes))
+
+
+def clear_unsettled(tx: Transaction, worker_id: int) -> None:
+    tx.send(_NOTE_UNSETTLED, id=worker_id, unsettled=None)
 
 
 def silent_workers(tx: Transaction) -> list[SilentWorker]:

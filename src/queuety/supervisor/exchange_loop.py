@@ -48,6 +48,8 @@ _MOST_REFUSED = 1000  # outcomes. They are only in memory, so a crash would repe
 _FROZEN_SECONDS = 0.5  # that another worker keeps a limit locked before its jobs are blocked
 _YIELD_SECONDS = 0.1  # for another queue's worker to notice that a limit has room for its job
 _ROUND_TRIPS_KEPT = 16
+_MOST_NOTED_AGAIN = 100  # last attempts that an exchange left unsettled. Each permit writes them
+_NOTE_SECONDS = 1.0  # for a later permit to replace a note, which saves a commit to clear it
 
 
 class ExchangeLoop:
@@ -80,7 +82,7 @@ class ExchangeLoop:
         )
         self._is_saving_progress = False
         self._has_just_permitted = False
-        self._noted: list[Outcome] = []  # on the worker's row, by the last permit that had any
+        self._clear_note_at = math.inf  # finite while the worker's row may have outcomes on it
         self._round_trips: deque[float] = deque(maxlen=_ROUND_TRIPS_KEPT)
         self._yielded_until: dict[str, float] = {}  # by limit id
         self._searched_until: SearchedUntil = {}
@@ -128,14 +130,17 @@ class ExchangeLoop:
         go_at = math.inf if has_turn else max(self._retry_at, self._next_start(capacities))
         calls_due_at = min(outbox.calls.due_at, outbox.output.due_at)
         calls_at = math.inf if has_turn else max(self._retry_at, calls_due_at)
-        if now >= go_at:
+        clear_at = math.inf if outbox.last_attempts else self._clear_note_at
+        if now >= clear_at:
+            self._start_clearing_note()
+        elif now >= go_at:
             self._start_exchange(capacities, now)
         elif now >= permits_at:
             self._start_permits(outbox.take_permits_wanted())
         elif now >= calls_at:
             self._start_calls()
         else:
-            return min(go_at, permits_at, calls_at)
+            return min(clear_at, go_at, permits_at, calls_at)
         return math.inf
 
     def finish(self, max_wait: float) -> bool:
@@ -179,8 +184,8 @@ class ExchangeLoop:
         """If it fails, the jobs are given back, and the exchange that does so reports the cause."""
         self._has_just_permitted = True
         answer = partial(self._pool.answer_permits, wanted)
-        ended = list(self._pool.outbox.last_attempts)
-        self._noted = ended or self._noted
+        if ended := list(self._pool.outbox.last_attempts):
+            self._clear_note_at = time.monotonic() + _NOTE_SECONDS
         self._thread.start(
             partial(self._database.write, self._permit, wanted, ended),
             answer,
@@ -196,11 +201,18 @@ class ExchangeLoop:
     def _forget_settled_last_attempts(self) -> None:
         outbox = self._pool.outbox
         unsettled = outbox.claims() | self._bulk.claims()
-        outbox.last_attempts = [
-            it for it in outbox.last_attempts if (it.job_id, it.claim) in unsettled
-        ]
-        if not any((it.job_id, it.claim) in unsettled for it in self._noted):
-            self._heartbeat.settled = self._noted
+        left = [it for it in outbox.last_attempts if (it.job_id, it.claim) in unsettled]
+        outbox.last_attempts = left[-_MOST_NOTED_AGAIN:]
+
+    def _start_clearing_note(self) -> None:
+        """Or a copy of a result would outlast its job."""
+
+        def try_later(error: DatabaseError) -> None:
+            self._clear_note_at = time.monotonic() + _NOTE_SECONDS
+
+        self._clear_note_at = math.inf
+        clear = partial(self._database.write, workers.clear_unsettled, self._heartbeat.worker.id)
+        self._thread.start(clear, lambda nothing: None, try_later)
 
     def _capacities(self, now: float) -> list[Capacity]:
         capacities = self._pool.capacities() if self._may_claim(now) else []

@@ -32,7 +32,6 @@ class Heartbeat:
         # These are recorded with the next beat.
         self.exchange_problems: Sequence[WorkerProblem] = ()
         self.recovery_problems: Sequence[WorkerProblem] = ()
-        self.settled: Sequence[Outcome] = ()  # that were noted on the row, and need not stay there
         self.schema_error: SchemaTooNew | None = None  # once this worker must stop
         self._database = database
 
@@ -52,8 +51,7 @@ class Heartbeat:
             usable_version(tx)
         except SchemaTooNew as error:  # it still beats, so that its running jobs can finish
             self.schema_error = error
-        problems = [*self.exchange_problems, *self.recovery_problems]
-        return workers.beat(tx, self.worker, problems, self.settled)
+        return workers.beat(tx, self.worker, [*self.exchange_problems, *self.recovery_problems])
 
     def _report_missing_row(self) -> None:
         cause = "Queuety's tables were emptied, or dropped and made again, and their jobs are lost"
