@@ -26,6 +26,7 @@ _CLOCK_GRAIN = SECOND // 50
 _MOST_REMEMBERED = 10_000
 
 _at = rate_events.c.happened_at
+_of_limit = rate_events.c.limit_id == Param("limit_id")
 _window_start = now - Param("window")
 
 
@@ -34,9 +35,8 @@ def _frees_at(oldest: ColumnElement[int]) -> ColumnElement[int]:
     return case((oldest > now, now), else_=oldest) + Param("window")
 
 
-def _of_limit(value: ColumnElement[int], *conditions: ColumnElement[bool]) -> ColumnElement[int]:
-    is_its = rate_events.c.limit_id == Param("limit_id")
-    return select(value).where(is_its, *conditions).scalar_subquery()
+def _count_of(*conditions: ColumnElement[bool]) -> ColumnElement[int]:
+    return select(func.count()).where(_of_limit, *conditions).scalar_subquery()
 
 
 _WINDOWS = (
@@ -44,17 +44,16 @@ _WINDOWS = (
     .where(OneOf(rate_events.c.limit_id, "limit_ids"), _at > _window_start)
     .group_by(rate_events.c.limit_id)
 )
-_always = (
-    now,
-    select(func.coalesce(func.max(rate_events.c.id), 0)).scalar_subquery(),
-    _of_limit(func.min(_at), _at > _window_start),
-)
-_WHOLE_WINDOW = select(*_always, _of_limit(func.count(), _at > _window_start))
+# Not `max` and `min`: PostgreSQL reads every row for those if it last found the table empty.
+_last_id = select(rate_events.c.id).order_by(rate_events.c.id.desc()).limit(1)
+_oldest = select(_at).where(_of_limit, _at > _window_start).order_by(_at).limit(1)
+_always = (now, func.coalesce(_last_id.scalar_subquery(), 0), _oldest.scalar_subquery())
+_WHOLE_WINDOW = select(*_always, _count_of(_at > _window_start))
 _CHANGES = select(
     *_always,
     # The sum keeps the planner from reading every later row of every limit by the primary key.
-    _of_limit(func.count(), _at > Param("since"), rate_events.c.id + 0 > Param("last_id")),
-    _of_limit(func.count(), _at > Param("last_start"), _at <= _window_start),
+    _count_of(_at > Param("since"), rate_events.c.id + 0 > Param("last_id")),
+    _count_of(_at > Param("last_start"), _at <= _window_start),
 )
 
 
