@@ -20,7 +20,7 @@ def printable(text: str) -> str:
 
 
 def printable_json(text: str) -> str:
-    """The same for JSON, which allows some of those characters, and has its own escapes."""
+    """As `printable`, but with JSON's escapes, so that the text is still valid JSON."""
     return re.sub(_CONTROLS, lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

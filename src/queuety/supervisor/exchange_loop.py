@@ -14,10 +14,7 @@ from queuety.model.flow.turns import Alternation
 from queuety.model.jobs.attempts import NOT_RUN, Claim, Outcome
 from queuety.model.text import storable
 from queuety.model.worker_problems import WorkerProblem
-from queuety.store import workers
 from queuety.store.db.database import Database
-from queuety.store.db.transaction import Transaction
-from queuety.store.jobs import claims
 from queuety.store.jobs.promotion import SearchedUntil
 from queuety.supervisor.admission import Admission
 from queuety.supervisor.bad_rows import BadRows
@@ -29,6 +26,7 @@ from queuety.supervisor.job_log import JobLog
 from queuety.supervisor.lookahead import Lookahead
 from queuety.supervisor.maintenance.heartbeat import Heartbeat
 from queuety.supervisor.outbox import Reports
+from queuety.supervisor.permits import Permits
 from queuety.supervisor.processes.pool import Pool
 from queuety.supervisor.wakeup_pipe import WakeupPipe
 
@@ -48,8 +46,6 @@ _MOST_REFUSED = 1000  # outcomes. They are only in memory, so a crash would repe
 _FROZEN_SECONDS = 0.5  # that another worker keeps a limit locked before its jobs are blocked
 _YIELD_SECONDS = 0.1  # for another queue's worker to notice that a limit has room for its job
 _ROUND_TRIPS_KEPT = 16
-_MOST_NOTED_AGAIN = 100  # last attempts that an exchange left unsettled. Each permit writes them
-_NOTE_SECONDS = 1.0  # for a later permit to replace a note, which saves a commit to clear it
 
 
 class ExchangeLoop:
@@ -77,12 +73,12 @@ class ExchangeLoop:
         self._wakeup = wakeup
         self._admission = Admission(stop_at)
         self._thread = CallThread("exchange", wakeup.wake)
+        self._permits = Permits(database, heartbeat.worker.id, pool, self._thread)
         self._bulk = BulkSettling(
             database, heartbeat.worker, pool.outbox, self._job_log, wakeup.wake
         )
         self._is_saving_progress = False
         self._has_just_permitted = False
-        self._clear_note_at = math.inf  # finite while the worker's row may have outcomes on it
         self._round_trips: deque[float] = deque(maxlen=_ROUND_TRIPS_KEPT)
         self._yielded_until: dict[str, float] = {}  # by limit id
         self._searched_until: SearchedUntil = {}
@@ -130,13 +126,14 @@ class ExchangeLoop:
         go_at = math.inf if has_turn else max(self._retry_at, self._next_start(capacities))
         calls_due_at = min(outbox.calls.due_at, outbox.output.due_at)
         calls_at = math.inf if has_turn else max(self._retry_at, calls_due_at)
-        clear_at = math.inf if outbox.last_attempts else self._clear_note_at
+        clear_at = self._permits.clear_at
         if now >= clear_at:
-            self._start_clearing_note()
+            self._permits.start_clearing()
         elif now >= go_at:
             self._start_exchange(capacities, now)
         elif now >= permits_at:
-            self._start_permits(outbox.take_permits_wanted())
+            self._has_just_permitted = True
+            self._permits.start_granting()
         elif now >= calls_at:
             self._start_calls()
         else:
@@ -179,40 +176,6 @@ class ExchangeLoop:
             self._back_off(request, error)
 
         self._thread.start(partial(self._run, request), on_reply, on_failure)
-
-    def _start_permits(self, wanted: set[Claim]) -> None:
-        """If it fails, the jobs are given back, and the exchange that does so reports the cause."""
-        self._has_just_permitted = True
-        answer = partial(self._pool.answer_permits, wanted)
-        if ended := list(self._pool.outbox.last_attempts):
-            self._clear_note_at = time.monotonic() + _NOTE_SECONDS
-        self._thread.start(
-            partial(self._database.write, self._permit, wanted, ended),
-            answer,
-            lambda error: answer(()),
-        )
-
-    def _permit(self, tx: Transaction, wanted: set[Claim], ended: list[Outcome]) -> set[Claim]:
-        """Settling those that ended would take too long, but a crash must not bury them."""
-        permitted = claims.permit(tx, wanted)
-        workers.note_unsettled(tx, self._heartbeat.worker.id, ended)
-        return permitted
-
-    def _forget_settled_last_attempts(self) -> None:
-        outbox = self._pool.outbox
-        unsettled = outbox.claims() | self._bulk.claims()
-        left = [it for it in outbox.last_attempts if (it.job_id, it.claim) in unsettled]
-        outbox.last_attempts = left[-_MOST_NOTED_AGAIN:]
-
-    def _start_clearing_note(self) -> None:
-        """Or a copy of a result would outlast its job."""
-
-        def try_later(error: DatabaseError) -> None:
-            self._clear_note_at = time.monotonic() + _NOTE_SECONDS
-
-        self._clear_note_at = math.inf
-        clear = partial(self._database.write, workers.clear_unsettled, self._heartbeat.worker.id)
-        self._thread.start(clear, lambda nothing: None, try_later)
 
     def _capacities(self, now: float) -> list[Capacity]:
         capacities = self._pool.capacities() if self._may_claim(now) else []
@@ -316,7 +279,7 @@ class ExchangeLoop:
         self._pool.outbox.deferred, self._pool.outbox.refused = reply.deferred, reply.refused
         self._pool.outbox.put_back(Reports((), reply.unsaved_progress, {}))
         if self._pool.outbox.last_attempts:
-            self._forget_settled_last_attempts()
+            self._permits.forget_settled(self._unsettled_claims())
         if math.isfinite(reply.round_trip):
             self._round_trips.append(reply.round_trip)
             self._pool.estimates.lookahead = Lookahead.at_distance(min(self._round_trips))
@@ -377,11 +340,14 @@ class ExchangeLoop:
         longest = _DEFERRED_SECONDS if reply.deferred else slowest
         self._poll_at = now + min(pause, longest, reply.next_due + 0.001)
 
+    def _unsettled_claims(self) -> set[Claim]:
+        return self._pool.outbox.claims() | self._bulk.claims()
+
     def _reconcile(self, stored: dict[Claim, bool]) -> None:
         """Compare the claims that we know of with those that the database has for us."""
         outbox = self._pool.outbox
         running = self._pool.claims()
-        known = running | outbox.claims() | self._bulk.claims()
+        known = running | self._unsettled_claims()
         for stray in stored.keys() - known:  # claimed by a commit whose answer never came
             outbox.add(Outcome.given_back(*stray))
         if unwanted := {claim for claim in running if stored.get(claim, True)}:  # or lost

@@ -40,7 +40,7 @@ class Outbox:
         self.throttles = RecentThrottles()
         self.has_new_throttles = False  # for which the runners' jobs have not been looked through
         self.permits_wanted: dict[Claim, float] = {}  # each with when it was asked for
-        self.last_attempts: list[Outcome] = []  # noted with each permit until they are settled
+        self.last_attempts: list[Outcome] = []  # not yet settled; see `permits.py`
         self.size = 0  # of the results and the output in `outcomes`
         self.awaited: set[int] | None = None  # what jobs in `wait` need; None if none is waiting
         self.since = math.inf  # when the oldest of these reports came
