@@ -9,7 +9,15 @@ from limited_jobs import span, waits_in_its_group
 from sample_jobs import hold, nothing, record
 from support.claiming import BatchingWorker, Worker
 from support.databases import run
-from support.events import await_event, events, labels, most_at_once, set_flag, until
+from support.events import (
+    await_event,
+    await_heartbeats,
+    events,
+    labels,
+    most_at_once,
+    set_flag,
+    until,
+)
 
 import queuety
 from queuety.model.jobs.attempts import RateStart, Verdict
@@ -194,16 +202,8 @@ def test_a_killed_worker_repeats_no_last_attempt_and_buries_none_unstarted(proce
     assert all((job.status, job.attempts) == ("buried", 1) for job in never_started)
 
 
-def await_heartbeats(database, count=2):
-    for _ in range(count):
-        last = database.execute("SELECT heartbeat_at FROM queuety_workers")
-        until(
-            lambda last=last: database.execute("SELECT heartbeat_at FROM queuety_workers") != last
-        )
-
-
 @pytest.mark.engines("postgres", "mysql")
-def test_a_noted_last_attempt_outlasts_later_permits_and_heartbeats(database, processes):
+def test_a_copied_outcome_survives_later_permits_and_heartbeats(database, processes):
     job_id = queuety.enqueue(hold.job(), max_attempts=1)
     doomed = processes.worker(stale_timeout=3)
     await_event("start")
@@ -212,7 +212,7 @@ def test_a_noted_last_attempt_outlasts_later_permits_and_heartbeats(database, pr
         run(other, f"SELECT id FROM queuety_jobs WHERE id = {job_id} FOR UPDATE")
         set_flag()
         until(lambda: queuety.stats()["completed"] == 100)
-        await_heartbeats(database)
+        await_heartbeats(database, 2)
         doomed.signal(signal.SIGKILL)
         doomed.wait()
         assert queuety.get_job(job_id).status == "processing"
@@ -221,13 +221,13 @@ def test_a_noted_last_attempt_outlasts_later_permits_and_heartbeats(database, pr
 
 
 def test_no_copy_of_a_result_stays_on_an_idle_workers_row(database, processes):
-    def is_noted():
+    def has_a_copy():
         return database.count("queuety_workers WHERE unsettled IS NOT NULL")
 
     processes.worker()
-    until(lambda: add(30, max_attempts=1) and is_noted())
+    until(lambda: add(30, max_attempts=1) and has_a_copy())
     until(lambda: not (queuety.stats()["pending"] or queuety.stats()["processing"]))
-    until(lambda: not is_noted())
+    until(lambda: not has_a_copy())
 
 
 def test_a_slow_job_gives_back_the_limited_jobs_behind_it(processes):

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import psutil
 import pytest
 from sample_jobs import record
-from support.events import PATIENCE, until
+from support.events import PATIENCE, await_heartbeats, until
 
 import queuety
 from queuety.default_client import default_client
@@ -32,12 +32,6 @@ def running():
         yield background
     finally:
         background.stop(max_wait=PATIENCE)
-
-
-def await_heartbeats(database, count):
-    seen = set()
-    query = "SELECT heartbeat_at FROM queuety_workers"
-    until(lambda: seen.update(database.execute(query)) or len(seen) > count)
 
 
 @pytest.mark.engines("postgres", "mysql")

@@ -50,6 +50,12 @@ def await_event(kind, **wanted):
     return until(lambda: events(kind, **wanted))[0]
 
 
+def await_heartbeats(database, count):
+    seen = set()
+    query = "SELECT heartbeat_at FROM queuety_workers"
+    until(lambda: seen.update(database.execute(query)) or len(seen) > count)
+
+
 def set_flag(name="flag"):
     Path(f"{name}.set").touch()
 
