@@ -37,6 +37,7 @@ def test_nor_does_one_that_upgrades_from_the_release(processes):
     [
         ("fencing", "late result"),
         ("checkpoints", "step ran again"),
+        ("digests", "wrong spending"),
         ("recovery", "stuck"),
         ("sequences", "out of order"),
         ("replacing", "stale payload"),

@@ -7,7 +7,6 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, chdir, redirect_stdout
-from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,7 +16,7 @@ from support.servers import MySQL, PostgreSQL
 
 import queuety
 from soak import compositions, flow, steps
-from soak.audit import miscounts, problems, thawed_into_its_start
+from soak.audit import miscounts, problems
 from soak.faults import Havoc, Workers
 from soak.producer import Producer
 from soak.runs import Runs
@@ -70,7 +69,6 @@ class Soak:
         self._let_it_finish()
         self.jobs = {job.id: job for job in self.client.list_jobs(limit=10**9)}
         durable = {it.id: it for it in self.jobs.values() if steps.is_durable(it)}
-        was_frozen = partial(thawed_into_its_start, faults=self.havoc.faults)
         return [
             *([] if self._has_had_enough() else ["too few jobs or faults in the time allowed"]),
             *(self.upgrade.problems() if self.upgrade else []),
@@ -87,7 +85,7 @@ class Soak:
                 durable,
                 self.runs,
                 self.producer,
-                was_frozen,
+                self.havoc.faults,
             ),
             *problems(
                 {it.id: it for it in self.jobs.values() if it.id not in durable},

@@ -24,10 +24,7 @@ def problems(jobs, runs_of, producer, faults, slots):
         yield f"lost: job {job_id}"
     was_frozen = partial(thawed_into_its_start, faults=faults)
     yield from flow.problems(jobs, runs_of, _recorded_run, producer.flow, was_frozen)
-    faults_on = defaultdict(list)
-    for fault in faults:
-        if fault.ended - fault.began > SHORTEST_EXCUSE:
-            faults_on[fault.pid].append(fault)
+    faults_on = excuses_by_pid(faults)
     jobs = {job.id: job for job in jobs.values() if not _gave_up_as_planned(job)}
     plain = {job.id: job for job in jobs.values() if "label" in job.payload}
     by_label = {job.payload["label"]: job for job in plain.values()}
@@ -42,7 +39,7 @@ def problems(jobs, runs_of, producer, faults, slots):
         elif job.id in plain and runs[0].began < _earliest_start(job, by_label, runs_of):
             yield f"early: job {job.id}"
         for run, again in pairwise(runs):
-            if not _is_explained(run, again, faults_on):
+            if not is_explained(run, again, faults_on):
                 yield f"repeated for no reason: {run} and {again}; {job.failures}"
     yield from _live_duplicates(plain)
     yield from _unexplained_failures(jobs, faults_on, slots)
@@ -82,7 +79,15 @@ def _earliest_start(job, by_label, runs_of):
     return max([job.payload["not_before"] - CLOCK_GRAIN, *ends])
 
 
-def _is_explained(run, again, faults_on):
+def excuses_by_pid(faults):
+    faults_on = defaultdict(list)
+    for fault in faults:
+        if fault.ended - fault.began > SHORTEST_EXCUSE:
+            faults_on[fault.pid].append(fault)
+    return faults_on
+
+
+def is_explained(run, again, faults_on):
     """Only by a fault on that run's own processes, before the next. The server's excuse nothing."""
     faults = faults_on[run.runner] + faults_on[run.supervisor]
     return any(fault.began <= again.began and _felt_until(fault) >= run.began for fault in faults)

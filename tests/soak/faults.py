@@ -35,7 +35,7 @@ class Workers:
         self.deaths = []  # that no fault caused
         self._processes = processes
         self._slots = slots
-        self._command = ["soak.sabotage", without] if without else ["queuety"]
+        self._without = without
         self._released_places = set(range(SUPERVISORS) if begins_released else ())
         self._retiring = set()  # released supervisors that were told to stop
         self.supervisors = [self._start(place) for place in range(SUPERVISORS)]
@@ -60,20 +60,15 @@ class Workers:
                 self.supervisors[place] = self._start(place)
 
     def _start(self, place):
-        is_released = place in self._released_places
-        command = [
-            sys.executable,
-            "-m",
-            *(["queuety"] if is_released else self._command),
-            "work",
-            "--app=soak.compositions",
-            "--workers=2",
-        ]
-        command.append(f"--concurrency={self._slots}")
+        module, app = "queuety", "soak.compositions"
         env = {"QUEUETY_STALE_TIMEOUT": "2", "QUEUETY_KILL_GRACE": "0.2"}
-        return self._processes.start(
-            *command, **env, **release.environment() if is_released else {}
-        )
+        if place in self._released_places:
+            env |= release.environment()
+        elif self._without:
+            module, app = "soak.sabotage", f"{app},soak.sabotage"
+            env["SOAK_WITHOUT"] = self._without
+        options = f"--app={app}", "--workers=2", f"--concurrency={self._slots}"
+        return self._processes.start(sys.executable, "-m", module, "work", *options, **env)
 
 
 class Havoc:

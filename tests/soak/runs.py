@@ -24,6 +24,7 @@ class Runs:
         self.of_job = defaultdict(list)
         self.of_step = defaultdict(list)  # these two are by job, and by the step's name
         self.returned = defaultdict(list)  # when a call returned, and what
+        self.spending = defaultdict(list)  # by job, each pass through its `spend` outside a step
         self.latest = {}  # by job, its last run or that of its last step
         self.plain_jobs = 0  # that have started, apart from those of batches, workflows and `flow`
         self.unfinished = {}  # by runner and job
@@ -47,6 +48,9 @@ class Runs:
                 run = Run(it["job"], 0, it["pid"], it["supervisor"], False, it["at"], None)
                 self.unfinished[run.runner, run.job] = self.latest[run.job] = run
                 self.of_step[run.job, it["name"]].append(run)
+            elif it["kind"] == "spending":
+                run = Run(it["job"], 0, it["pid"], it["supervisor"], False, it["at"], None)
+                self.spending[run.job].append(run)
             elif it["kind"] == "returned":
                 self.returned[it["job"], it["name"]].append((it["at"], it["mark"]))
             else:

@@ -1,9 +1,10 @@
 """The queuety command with one safeguard taken out, to show that the soak notices."""
 
-import sys
+import os
 from unittest.mock import patch
 
 from queuety.cli import main
+from queuety.durable.output.write_log import WriteLog
 from queuety.model.batches import BatchCounts
 from queuety.model.limits.usage import Usage
 from queuety.store.flow import debounce, sequence_order
@@ -41,6 +42,7 @@ SABOTAGES = {
     "fencing": (settlement, "_still_claimed", _whatever_the_claim),
     "checkpoints": (calls, "_may_save", lambda job, call: True),
     "discarding": (ChunkWriter, "discard", lambda *_: []),
+    "digests": (WriteLog, "passes_over", lambda *_: False),
     "recovery": (Recovery, "step", lambda self: 1.0),
     "keys": (promotion, "promote_due", _freeing_every_key),
     "order": (promotion, "promote_due", _freeing_every_dependent),
@@ -51,7 +53,10 @@ SABOTAGES = {
     "replacing": (debounce, "_replace", lambda tx, pairs: None),
 }
 
-if __name__ == "__main__":
+# Runners are new interpreters, so they import this as part of the app.
+if safeguard := os.environ.get("SOAK_WITHOUT"):
     # Unlike an assignment, this raises if the attribute has been renamed.
-    patch.object(*SABOTAGES[sys.argv.pop(1)]).start()
+    patch.object(*SABOTAGES[safeguard]).start()
+
+if __name__ == "__main__":
     main()

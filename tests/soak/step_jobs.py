@@ -68,7 +68,7 @@ def durable(seconds: float, is_signalled: bool):
     marks = {"first": _noted("first", perform("first", seconds)), "pay": _noted("pay", pay())}
     spawned = queuety.spawn(child.job(own, 0))
     queuety.current_job().emit("sleeping")
-    _noted("spending", "")
+    note("spending", job=own, supervisor=SUPERVISOR)
     queuety.current_job().spend(1000)
     queuety.sleep(0.05)
     _noted("slept", "")

@@ -1,8 +1,12 @@
 """What the log, and a table of payments, must show of the jobs with steps."""
 
 from collections import defaultdict
+from functools import partial
+from itertools import pairwise
 
 from support.streams import values_of
+
+from soak.audit import excuses_by_pid, is_explained, thawed_into_its_start
 
 PAYMENTS = "CREATE TABLE payments (job BIGINT, mark VARCHAR(50))"
 
@@ -11,7 +15,8 @@ def is_durable(job):
     return job.handler.startswith("soak.step_jobs.")
 
 
-def problems(client, database, jobs, runs, producer, was_frozen):
+def problems(client, database, jobs, runs, producer, faults):
+    was_frozen, faults_on = partial(thawed_into_its_start, faults=faults), excuses_by_pid(faults)
     for job_id in producer.durable_ids - jobs.keys():
         yield f"lost: job {job_id}"
     by_parent, payments = defaultdict(list), defaultdict(list)
@@ -40,8 +45,8 @@ def problems(client, database, jobs, runs, producer, was_frozen):
     for job in by_parent[None]:
         if job.status == "completed":
             yield from _of_a_job(job, by_parent[job.id], payments[job.id], runs)
-            children = [it for it in by_parent[job.id] if "number" in it.payload]
-            yield from _of_its_output(client, job, children, runs, producer.followers.get(job.id))
+            yield from _of_its_output(client, job, producer.followers.get(job.id))
+            yield from _of_its_spending(job, by_parent[job.id], runs, faults_on)
 
 
 def _of_a_job(job, dispatched, payments, runs):
@@ -57,7 +62,7 @@ def _of_a_job(job, dispatched, payments, runs):
         yield f"wrong answer: job {job.id} did not get its {wanted}"
 
 
-def _of_its_output(client, job, children, runs, follower):
+def _of_its_output(client, job, follower):
     from soak.step_jobs import report_for
 
     def said_by(*names):
@@ -69,13 +74,17 @@ def _of_its_output(client, job, children, runs, follower):
             yield f"wrong stream: job {job.id} has {job.result}, and its reader has {values}"
     if handle.open_artifact("report").read() != report_for(job.result["last"]):
         yield f"wrong artifact: job {job.id}"
+
+
+def _of_its_spending(job, dispatched, runs, faults_on):
     # A step that was cut short may have spent, or died before that was stored.
     started = sum(len(runs.of_step[job.id, it]) for it in ("first", "pay", "last"))
     # Code outside a step pays again if it was cut short before its sleep was saved. The pass that
     # got through that sleep was a replay, and so was every later one.
     woke_at = min(at for at, _ in runs.returned[job.id, "slept"])
-    passes = sum(at < woke_at for at, _ in runs.returned[job.id, "spending"]) - 1
-    outside, inside = divmod(job.spent - sum(it.spent for it in children), 1000)
-    if not (3 <= inside <= started and 1 <= outside <= min(passes, 1 + len(job.failures))):
-        found = f"{job.spent} in {started} steps and {passes} passes"
-        yield f"wrong spending: job {job.id} spent {found}, with the failures {job.failures}"
+    passes = [it for it in runs.spending[job.id] if it.began < woke_at][:-1]
+    # Failures are no measure of that: a killed runner records none if it had several jobs.
+    cut_short = sum(is_explained(run, again, faults_on) for run, again in pairwise(passes))
+    outside, inside = divmod(job.spent - sum(it.spent for it in dispatched), 1000)
+    if not (passes and 3 <= inside <= started and 1 <= outside <= 1 + cut_short):
+        yield f"wrong spending: job {job.id} spent {job.spent} in {started} steps and {passes}"
