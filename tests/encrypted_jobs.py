@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from pydantic import BaseModel, SecretStr
-from support.events import note
+from support.events import await_flag, note
 
 import queuety
 
@@ -34,6 +34,17 @@ def sign_in(login: Login, token: SecretStr, fails: bool = False) -> SecretStr:
     if fails:
         raise ValueError(f"{login.password.get_secret_value()} is wrong")
     return SecretStr(login.password.get_secret_value() + token.get_secret_value())
+
+
+@queuety.task
+def end_late(text: str, restarts: bool) -> str:
+    note("start")
+    await_flag()
+    queuety.current_job().emit(text)
+    note("end")
+    if restarts:
+        raise queuety.Restart(text, False)
+    return text
 
 
 def copy(state):

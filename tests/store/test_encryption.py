@@ -3,16 +3,19 @@
 import base64
 import json
 import re
+import signal
 import subprocess
 from contextlib import closing
 from urllib.parse import unquote, urlsplit
 
 import pytest
 import step_jobs
-from encrypted_jobs import Login, echo, fail, plant, sign_in, tenant
+from encrypted_jobs import Login, echo, end_late, fail, plant, sign_in, tenant
 from pydantic import SecretStr, field_serializer
-from support.events import events, until
+from support.databases import run
+from support.events import await_event, events, set_flag, until
 from support.servers import find_program
+from support.streams import values_of
 
 import queuety
 from queuety.builders import schedules
@@ -143,6 +146,29 @@ def test_a_compensation_survives_a_rotation(database, cli):
     queuety.find_workflow(waiting).cancel()
     queuety.drain("default")
     assert [(it["text"], it["metadata"]) for it in events("undo")] == [(PLANTED, {"text": PLANTED})]
+
+
+@pytest.mark.engines("postgres", "mysql")
+@pytest.mark.parametrize("restarts", [False, True])
+def test_so_does_an_outcome_that_a_worker_left_unsettled(database, processes, cli, restarts):
+    use(OLD)
+    job_id = end_late.enqueue(PLANTED, restarts).id
+    worker = processes.worker(app="encrypted_jobs", encryption_keys=OLD, shutdown_grace=0)
+    await_event("start")
+    with closing(database.connect()) as other:
+        run(other, f"SELECT id FROM queuety_jobs WHERE id = {job_id} FOR UPDATE")
+        set_flag()
+        echo.enqueue("in the same runner, so the first job has ended").wait(40)
+        worker.signal(signal.SIGTERM)
+        assert worker.wait() == 0
+    use(NEW, OLD)
+    assert (cli("keys", "rotate").code, counts(cli)[id_of(OLD)]) == (0, 0)
+    use(NEW)
+    job = queuety.find_job(job_id)
+    assert job.record().status == "processing"
+    processes.drain(app="encrypted_jobs", encryption_keys=NEW)
+    assert (job.record().result, len(events("end"))) == (PLANTED, 1 + restarts)
+    assert values_of(job.stream()) == [PLANTED] * (1 + restarts)
 
 
 def test_a_worker_without_the_key_passes_jobs_and_runs_on(database, travel, cli):

@@ -15,6 +15,7 @@ from queuety.model.batches import stored_batch_plan
 from queuety.model.encryption import Keyring
 from queuety.model.errors import MissingKey
 from queuety.model.jobs import old_workers
+from queuety.model.jobs.attempts import Outcome
 from queuety.model.jobs.encrypted_options import (
     Recode,
     recode_options,
@@ -23,6 +24,7 @@ from queuety.model.jobs.encrypted_options import (
 )
 from queuety.model.jobs.owners import Owner
 from queuety.model.options import JobTemplate
+from queuety.model.output.writes import Emit
 from queuety.model.schedules.schedule import Schedule
 from queuety.model.stored_json import decode, encode_over, raw_fields
 from queuety.model.webhooks import Webhook
@@ -61,6 +63,22 @@ def _hook_payload(stored: bytes, recode: Recode) -> bytes:
     job = decode(burial.get("job"), dict[str, Raw], "its payload")
     copies = {it: job[it] for it in ("payload", "progress") if bytes(job[it]) != b"null"}
     return json.encode(burial | {"job": job | recode_values(copies, recode)})
+
+
+def _worker(row: Row, recode: Recode) -> Row:
+    """A worker's row has the outcomes that it could not settle."""
+    outcomes = decode(row["unsettled"], list[Outcome], "its outcomes") if row["unsettled"] else []
+    for outcome in outcomes:
+        outcome.result = outcome.result and recode(outcome.result)
+        outcome.options = recode_options(outcome.options, recode)
+        if steps := outcome.steps:
+            steps.new_payload = steps.new_payload and recode(steps.new_payload)
+            for it in steps.checkpoints:
+                it.entry, it.result = recode(it.entry), it.result and recode(it.result)
+            for write in steps.output:
+                if isinstance(write, Emit):
+                    write.value = recode(write.value)
+    return {"unsettled": json.encode(outcomes)} if outcomes else {}
 
 
 def _run(row: Row, recode: Recode) -> Row:
@@ -128,6 +146,7 @@ def _whole_values(name: str, table: TableClause, *columns: str) -> EncryptedTabl
 RUNS = EncryptedTable("workflow runs", tables.runs, ("state", "plan", "progress"), _run)
 # Each comes after those that hand values on to it.
 KINDS = (
+    EncryptedTable("workers", tables.workers, ("unsettled",), _worker),
     EncryptedTable("webhooks", tables.webhooks, ("definition",), _webhook),
     EncryptedTable("schedules", tables.schedules, ("definition",), _schedule),
     EncryptedTable("batches", tables.batches, ("plan",), _batch),
