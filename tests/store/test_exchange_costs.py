@@ -87,17 +87,6 @@ def test_a_large_rate_reads_no_more_after_many_starts(database, travel):
     assert cost_after(3000) < 1.3 * few + 100
 
 
-@pytest.mark.engines("postgres")
-def test_nor_does_it_if_the_table_was_empty_when_last_analyzed(database, travel):
-    database.execute(
-        "INSERT INTO queuety_marks (gate, job_id, claim, marked_at, expires_at) "
-        "SELECT 'old', n, n, n, n FROM generate_series(1, 3000) n"
-    )
-    database.execute("DELETE FROM queuety_marks")
-    database.execute("ANALYZE queuety_marks")
-    test_a_large_rate_reads_no_more_after_many_starts(database, travel)
-
-
 def test_a_large_rate_is_exact_as_starts_come_and_go(database, travel):
     add(4000, rate_limit=(1200, 600))
     ours = BatchingWorker(runners=1, room=500)

@@ -10,7 +10,7 @@ from queuety.model.jobs.states import State
 from queuety.model.stored_json import decode_or
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow import fair_queues
-from queuety.store.sql.expressions import OneOf, Param, now
+from queuety.store.sql.expressions import OneOf, Param, least, now
 from queuety.store.sql.tables import (
     force_index,
     in_state,
@@ -27,9 +27,7 @@ is_stale = workers.c.heartbeat_at < now - workers.c.stale_after
 _SERVED = select(workers.c.queues).where(~is_stale)
 _PAUSED = select(paused_queues.c.queue)
 _RESUME = delete(paused_queues).where(paused_queues.c.queue == Param("queue"))
-_NEXT_READY = select(func.min(jobs.c.queue)).where(
-    in_state(State.READY), jobs.c.queue > Param("after")
-)
+_NEXT_READY = select(least(jobs.c.queue, in_state(State.READY), jobs.c.queue > Param("after")))
 _NEXT_BLOCKED = force_index(
     "ready",
     select(jobs.c.queue)

@@ -42,6 +42,7 @@ class Index(NamedTuple):
     where: str = ""
     only_if_partial: bool = False  # not worth having if it must hold every row
     is_sparse: bool = False  # in its first column, which statements name as `Sparse`
+    needs_first_column: bool = False  # it must never be searched by its later columns alone
 
 
 class Engine(ABC):

@@ -4,15 +4,16 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
+from queuety.store.sql.expressions import greatest
 from queuety.store.sql.tables import ended_at, force_index, is_purgeable, jobs
 
 _QUICKEST_SECONDS = 0.005  # just after a new job
 SLOWEST_SECONDS = 0.1
 
 _last_end = force_index("finished", select(ended_at).where(is_purgeable).order_by(ended_at.desc()))
-NEWEST = select(select(func.max(jobs.c.id)).scalar_subquery(), _last_end.limit(1).scalar_subquery())
+NEWEST = select(greatest(jobs.c.id), _last_end.limit(1).scalar_subquery())
 
 
 class Poll:

@@ -15,7 +15,7 @@ from queuety.model.options import why_unreadable
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow.side_tables import SideTable
 from queuety.store.limits import rechecks
-from queuety.store.sql.expressions import Given, OneOf, Param, as_given, hot
+from queuety.store.sql.expressions import Given, OneOf, Param, as_given, greatest, hot
 from queuety.store.sql.tables import dependencies, force_index, job_columns, jobs, sequence_jobs
 
 MEMBERS = SideTable(sequence_jobs, job_id=int, sequence_id=str, place=int)
@@ -61,7 +61,7 @@ _NEXT_SEQUENCES = force_index(
     .limit(Param("limit")),
     sequence_jobs,
 )
-_NEWEST_JOB = select(func.max(jobs.c.id))
+_NEWEST_JOB = select(greatest(jobs.c.id))
 _PARENTS = select(dependencies.c.parent_id).where(OneOf(dependencies.c.parent_id, "ids"))
 _SEQUENCES = hot(select(_row.job_id, _row.sequence_id).where(OneOf(_row.job_id, "ids")))
 _KEEP_FIRST = hot(update(sequence_jobs).where(OneOf(_row.job_id, "ids")).values(place=0))

@@ -12,7 +12,7 @@ from queuety.model.jobs.state_machine import Change
 from queuety.model.limits.usage import Window
 from queuety.model.times import SECOND, micros
 from queuety.store.db.transaction import Transaction
-from queuety.store.sql.expressions import OneOf, Param, now
+from queuety.store.sql.expressions import OneOf, Param, greatest, now
 from queuety.store.sql.statement_runner import Answer
 from queuety.store.sql.tables import throttles
 
@@ -35,7 +35,7 @@ _STORED = select(_row.throttle_id).where(OneOf(_row.throttle_id, "ids")).distinc
 _ENDED = select(_row.id).where(_row.ends_at < now - _RECENT).order_by(_row.ends_at).limit(PAGE)
 _REMOVE = delete(throttles).where(OneOf(_row.id, "ids"))
 
-ANY_STORED = select(func.max(_row.ends_at)).scalar_subquery().is_not(None)
+ANY_STORED = greatest(_row.ends_at).is_not(None)
 
 
 def record(tx: Transaction, changes: Sequence[Change]) -> Sequence[Change]:

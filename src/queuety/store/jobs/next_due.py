@@ -10,7 +10,7 @@ from queuety.model.times import SECOND
 from queuety.store.db.transaction import Transaction
 from queuety.store.flow.throttles import ANY_STORED
 from queuety.store.limits.wait_lists import ANY_BLOCKED
-from queuety.store.sql.expressions import hot, now
+from queuety.store.sql.expressions import greatest, hot, least, now
 from queuety.store.sql.tables import (
     batches,
     blocked_turns,
@@ -30,13 +30,10 @@ from queuety.store.sql.tables import (
 
 
 def _soonest(time: ColumnElement[int]) -> ColumnElement[int]:
-    return select(func.min(time)).where(time.is_not(None)).scalar_subquery()
+    return least(time, time.is_not(None))
 
 
 _next_due = force_index("scheduled", select(due_at).where(is_scheduled).order_by(due_at).limit(1))
-_newest_fair_jobs = [
-    select(func.max(each.c.job_id)).scalar_subquery() for each in (turns, blocked_turns)
-]
 _NEXT_DUE = hot(
     select(
         _next_due.scalar_subquery() - now + 1,  # it is due once its time has passed
@@ -45,7 +42,7 @@ _NEXT_DUE = hot(
         _soonest(children.c.cancel_at) - now,
         select(paused_queues.c.queue).exists() | select(budgets.c.limit_id).exists(),
         ANY_BLOCKED.scalar_subquery(),
-        func.coalesce(*_newest_fair_jobs),
+        func.coalesce(greatest(turns.c.job_id), greatest(blocked_turns.c.job_id)),
         ANY_STORED,
         _soonest(deadlines.c.wake_at) - now,
     )

@@ -13,7 +13,7 @@ from queuety.model.times import SECOND, micros
 from queuety.store.db.transaction import Transaction
 from queuety.store.engines.base import Engine
 from queuety.store.limits import limit_locks
-from queuety.store.sql.expressions import OneOf, Param, now
+from queuety.store.sql.expressions import OneOf, Param, greatest, least, now
 from queuety.store.sql.tables import rate_events
 
 WindowKey = tuple[str, float]  # a limit id, and the window's length
@@ -44,10 +44,8 @@ _WINDOWS = (
     .where(OneOf(rate_events.c.limit_id, "limit_ids"), _at > _window_start)
     .group_by(rate_events.c.limit_id)
 )
-# Not `max` and `min`: PostgreSQL reads every row for those if it last found the table empty.
-_last_id = select(rate_events.c.id).order_by(rate_events.c.id.desc()).limit(1)
-_oldest = select(_at).where(_of_limit, _at > _window_start).order_by(_at).limit(1)
-_always = (now, func.coalesce(_last_id.scalar_subquery(), 0), _oldest.scalar_subquery())
+_oldest = least(_at, _of_limit, _at > _window_start)
+_always = (now, func.coalesce(greatest(rate_events.c.id), 0), _oldest)
 _WHOLE_WINDOW = select(*_always, _count_of(_at > _window_start))
 _CHANGES = select(
     *_always,

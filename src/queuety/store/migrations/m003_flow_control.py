@@ -12,13 +12,17 @@ _TURNS = (
     "next_turn BIGINT NOT NULL",
     "PRIMARY KEY (job_id)",
 )
-_TURN_INDEXES = (Index("order", "line, niceness, turn, job_id"), Index("key", "key_id, next_turn"))
+_TURN_INDEXES = (
+    Index("order", "line, niceness, turn, job_id", needs_first_column=True),
+    Index("key", "key_id, next_turn"),
+)
 _SEQUENCE_JOBS = (
     "job_id {row_id} NOT NULL",
     "sequence_id {hash} NOT NULL",
     "place BIGINT NOT NULL",
     "PRIMARY KEY (job_id)",
 )
+_SEQUENCE_INDEX = Index("order", "sequence_id, place, job_id", needs_first_column=True)
 _DEADLINES = (
     "job_id {row_id} NOT NULL",
     "expires_at BIGINT NOT NULL",
@@ -37,9 +41,7 @@ def _statements(engine: Engine) -> list[str]:
     return [
         *engine.create_table("queuety_turns", _TURNS, *_TURN_INDEXES),
         *engine.create_table("queuety_blocked_turns", _TURNS, *_TURN_INDEXES),
-        *engine.create_table(
-            "queuety_sequence_jobs", _SEQUENCE_JOBS, Index("order", "sequence_id, place, job_id")
-        ),
+        *engine.create_table("queuety_sequence_jobs", _SEQUENCE_JOBS, _SEQUENCE_INDEX),
         *engine.create_table(
             "queuety_deadlines", _DEADLINES, Index("waking", "wake_at", "wake_at IS NOT NULL")
         ),

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, select
 
 from queuety.model import validators
 from queuety.model.errors import JobStateError, NotFound, OptionError, UnreadableRow
@@ -22,13 +22,13 @@ from queuety.store.jobs import locks, stored_keys, submissions, unique_keys
 from queuety.store.jobs.transitions import transition
 from queuety.store.owners import schedule_rows
 from queuety.store.owners.schedule_rows import ScheduleRow, UnreadableSchedule
-from queuety.store.sql.expressions import OneOf, now
+from queuety.store.sql.expressions import OneOf, least, now
 from queuety.store.sql.tables import schedules, workers
 
 _wake_at = schedules.c.wake_at
 
-_NEXT = select(func.min(_wake_at) - now).where(_wake_at.is_not(None))
-_NEXT_NOT_DUE = _NEXT.where(_wake_at > now)
+_NEXT = select(least(_wake_at, _wake_at.is_not(None)) - now)
+_NEXT_NOT_DUE = select(least(_wake_at, _wake_at > now) - now)
 _WORKER_IDS = select(workers.c.id)
 _REMOVE = delete(schedules).where(OneOf(schedules.c.id, "ids"))
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from msgspec import json
-from sqlalchemy import ClauseElement, ColumnElement, Integer, TableClause, column
+from sqlalchemy import ClauseElement, ColumnElement, Integer, TableClause, column, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -20,6 +20,16 @@ HOT: set[ClauseElement] = set()
 def those_wanted(*conditions: tuple[bool, ColumnElement[bool]]) -> list[ColumnElement[bool]]:
     """For a statement that has a variant for each set of filters."""
     return [condition for is_wanted, condition in conditions if is_wanted]
+
+
+def least(indexed: ColumnElement[Any], *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
+    """Not `min`: PostgreSQL reads every row for that if it last found the table empty."""
+    return select(indexed).where(*conditions).order_by(indexed).limit(1).scalar_subquery()
+
+
+def greatest(indexed: ColumnElement[Any]) -> ColumnElement[Any]:
+    """Not `max`, for the same reason."""
+    return select(indexed).order_by(indexed.desc()).limit(1).scalar_subquery()
 
 
 class Param(ColumnElement[Any]):

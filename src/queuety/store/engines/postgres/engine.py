@@ -290,6 +290,19 @@ class PostgreSQL(ServerEngine):
         tx.cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [name])
         yield
 
+    def create_table(self, name: str, columns: Sequence[str], *indexes: Index) -> list[str]:
+        """If the planner takes a table for empty, it finds any index as good as the primary key.
+
+        So some get a condition that every row meets, but only a search by the first column proves.
+        """
+        guarded = (
+            it._replace(where=f"{it.columns.partition(',')[0]} IS NOT NULL")
+            if it.needs_first_column
+            else it
+            for it in indexes
+        )
+        return super().create_table(name, columns, *guarded)
+
     def add_index(self, table: str, index: Index, *, online: bool) -> list[str]:
         how = "CONCURRENTLY " if online else ""
         # An interrupted build leaves an index that is not valid.
