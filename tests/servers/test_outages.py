@@ -13,7 +13,9 @@ from support.servers import find_program
 
 import queuety
 from queuety import DatabaseError, Queuety
+from queuety.default_client import default_client
 from queuety.settings import with_option
+from queuety.store.engines.new_job_poll import NEWEST
 
 pytestmark = [pytest.mark.engines("postgres", "mysql"), pytest.mark.usefixtures("database")]
 
@@ -95,10 +97,11 @@ def test_silent_connections_are_replaced_and_polling_alone_drains_the_queue(prox
     running = hold.dispatch().id()
     worker = processes.worker(workers=2, database_url=proxy.url, stale_timeout=6)
     await_event("start")
-    proxy.deafen_listeners()
+    proxy.deafen_listeners(default_client._open().engine.text(NEWEST))
     proxy.go_silent()
     assert queuety.wait(record.dispatch("a"), timeout=30) == "a"
     worker.await_output("the watch for new jobs failed")
+    until(lambda: proxy.deafened)
     assert queuety.wait(record.dispatch("b"), timeout=30) == "b"
     set_flag()
     queuety.wait(running, timeout=30)

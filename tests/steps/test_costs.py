@@ -5,7 +5,7 @@ from step_jobs import many_steps, sum_of_squares
 
 import queuety
 from queuety.default_client import default_client
-from queuety.store.jobs import manual_actions
+from queuety.store.jobs import manual_actions, next_due
 from queuety.store.sql.statement_runner import StatementRunner
 from queuety.store.steps import step_rows
 
@@ -48,11 +48,8 @@ def test_a_plain_job_touches_none_of_the_tables(database, statements):
     queuety.drain()
     queuety.purge(0)
     tables = ("checkpoints", "signals", "children", "child_endings", "chunks", "artifact_parts")
-    assert not [
-        it
-        for it in statements
-        if "min(" not in it and any(f"queuety_{name}" in it for name in tables)
-    ]
+    others = {*statements} - {default_client._open().engine.text(next_due._NEXT_DUE)}
+    assert not [it for it in others if any(f"queuety_{name}" in it for name in tables)]
 
 
 def test_a_long_history_is_read_and_purged_in_pages(database, monkeypatch):

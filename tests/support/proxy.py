@@ -21,16 +21,17 @@ class Proxy:
         self._cut_after = None
         self._sockets = []
         self._silent = set()
-        self._listeners_are_deaf = False
+        self.deafened = 0  # connections
+        self._listening = ()  # texts that only a connection which waits for wake-ups sends
         threading.Thread(target=self._accept, daemon=True).start()
 
     def go_silent(self):
         """The connections that are open now carry nothing more, and never close."""
         self._silent.update(self._sockets)
 
-    def deafen_listeners(self):
-        """So does any that waits for wake-ups, now or later."""
-        self._listeners_are_deaf = True
+    def deafen_listeners(self, poll):
+        """So does any that waits for wake-ups, now or later: by LISTEN, or by this statement."""
+        self._listening = b"LISTEN", poll.encode()
 
     def cut_a_commit(self, after, arrives):
         """Drop the next connection to commit a statement with this text, once that is sent."""
@@ -58,7 +59,8 @@ class Proxy:
             while request := client.recv(1 << 16):
                 self.round_trips += client in self._answered
                 self._answered.discard(client)
-                if self._listeners_are_deaf and (b"LISTEN" in request or b"max(id)" in request):
+                if client not in self._silent and any(it in request for it in self._listening):
+                    self.deafened += 1
                     self._silent.update((client, server))
                 is_marked |= self._cut_after is not None and self._cut_after in request
                 in_transaction |= b"BEGIN" in request or b"START TRANSACTION" in request
