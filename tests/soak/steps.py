@@ -83,7 +83,7 @@ def _of_its_spending(job, dispatched, runs, faults_on):
     # got through that sleep was a replay, and so was every later one.
     woke_at = min(at for at, _ in runs.returned[job.id, "slept"])
     passes = [it for it in runs.spending[job.id] if it.began < woke_at][:-1]
-    # Failures are no measure of that: a killed runner records none if it had several jobs.
+    # The job's failures do not count those passes: a killed runner with several jobs records none.
     cut_short = sum(is_explained(run, again, faults_on) for run, again in pairwise(passes))
     outside, inside = divmod(job.spent - sum(it.spent for it in dispatched), 1000)
     if not (passes and 3 <= inside <= started and 1 <= outside <= 1 + cut_short):

@@ -9,7 +9,8 @@ import queuety
 from queuety.store import queues
 from queuety.store.engines.new_job_poll import NEWEST
 
-pytestmark = pytest.mark.engines("postgres")
+# With tables of their own, or later tests would inherit the statistics.
+pytestmark = [pytest.mark.engines("postgres"), pytest.mark.no_tables]
 
 KINDS = {
     "fair": lambda n: {"fair_key": n % 50},

@@ -28,7 +28,7 @@ def least(indexed: ColumnElement[Any], *conditions: ColumnElement[bool]) -> Colu
 
 
 def greatest(indexed: ColumnElement[Any]) -> ColumnElement[Any]:
-    """Not `max`, for the same reason."""
+    """Not `max`, for the same reason. The column must have no NULL, which may sort highest."""
     return select(indexed).order_by(indexed.desc()).limit(1).scalar_subquery()
 
 

@@ -291,9 +291,10 @@ class PostgreSQL(ServerEngine):
         yield
 
     def create_table(self, name: str, columns: Sequence[str], *indexes: Index) -> list[str]:
-        """If the planner takes a table for empty, it finds any index as good as the primary key.
+        """An index that `needs_first_column` is made partial, though it still has every row.
 
-        So some get a condition that every row meets, but only a search by the first column proves.
+        Then only a statement that filters on that column can use it. Otherwise a planner that
+        takes the table for empty may read the whole index to find one row by its primary key.
         """
         guarded = (
             it._replace(where=f"{it.columns.partition(',')[0]} IS NOT NULL")
