@@ -56,7 +56,7 @@ def close_account(account, number):
     note("end", label=number, account=account)
 
 
-@queuety.task(debounce=5, debounce_key=lambda doc: doc, debounce_max_wait=60, backoff=30)
+@queuety.task(debounce=50, debounce_key=lambda doc: doc, debounce_max_wait=600, backoff=300)
 def reindex(doc, version, fails=False):
     started(version, doc=doc)
     if fails and current_job().attempt == 1:

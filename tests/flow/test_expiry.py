@@ -33,14 +33,14 @@ def test_a_time_in_the_past_has_expired_already():
     assert (queuety.drain(), has_expired(job_id)) == (0, True)
 
 
-@pytest.mark.parametrize(("later", "runs"), [(59, True), (61, False)])
+@pytest.mark.parametrize(("later", "runs"), [(590, True), (610, False)])
 def test_a_duration_counts_from_when_it_is_first_due(travel, later, runs):
     queuety.pause("codes")
     parent = run.with_options(delay=1000).enqueue("parent")
     for options in ({"delay": 1000}, {"after": parent}):
-        send_code.with_options(queue="codes", **options).enqueue()
-    travel(1000.1), queuety.drain(), travel(later - 1)
-    queuety.resume("codes"), travel(0 if runs else 1), queuety.drain()
+        send_code.with_options(queue="codes", expires=600, **options).enqueue()
+    travel(1000.1), queuety.drain(), travel(later - 10)
+    queuety.resume("codes"), travel(0 if runs else 10), queuety.drain()
     assert labels("start") == ["parent"] + ["code", "code"] * runs
 
 

@@ -97,14 +97,14 @@ def test_throttled_stops_the_jobs_that_share_the_rates_key(database, travel, fai
     def add(job, key):
         return queuety.enqueue(job, rate_limit=(100, 1, key), max_attempts=1, **fair)
 
-    first = add(call_api.job("first", retry_after=60), "acme")
+    first = add(call_api.job("first", retry_after=600), "acme")
     same = add(run.job("same key"), "acme")
     add(call_api.job("other key"), "globex"), call_api.enqueue("no rate")
-    queuety.drain(), travel(59), queuety.drain()
+    queuety.drain(), travel(590), queuety.drain()
     assert sorted(labels("start")) == ["first", "no rate", "other key"]
     assert queuety.get_job(same).waiting_for.startswith("the throttle on acme, until ")
     assert (queuety.get_job(first).attempts, queuety.get_job(first).failures) == (0, [])
-    travel(2), queuety.drain()
+    travel(20), queuety.drain()
     assert sorted(labels("start")[3:]) == ["first", "same key"]
     travel(10), FlowUpkeep(default_client._open()).purge()
     assert database.count("queuety_throttles") == 0
@@ -116,14 +116,14 @@ def test_throttled_stops_the_jobs_that_share_the_rates_key(database, travel, fai
     ids=str,
 )
 def test_or_without_a_rate_its_handler(database, travel, options):
-    call_api.enqueue("first", retry_after=60)
+    call_api.enqueue("first", retry_after=600)
     ids = queuety.batch(call_api.with_options(**options).job(n) for n in range(40))
     run.enqueue("another handler")
-    queuety.drain(), travel(59), queuety.drain()
+    queuety.drain(), travel(590), queuety.drain()
     assert labels("start") == ["first", "another handler"]
     assert "the throttle on the handler flow_jobs.call_api" in queuety.get_job(ids[-1]).waiting_for
     call_api.with_options(**options).enqueue(40)
-    travel(2), queuety.drain()
+    travel(20), queuety.drain()
     assert [it for it in labels("start") if it != "first"][1:] == [*range(41)]
     assert queuety.stats()["completed"] == 43
 

@@ -142,15 +142,15 @@ def test_a_batch_costs_a_budget_what_its_heaviest_job_does(place):
 
 
 def test_a_rate_counts_a_job_from_its_claim_until_a_window_after_its_start(travel):
-    first, second = add(2, rate_limit=(1, 2))
+    first, second = add(2, rate_limit=(1, 20))
     worker, other = BatchingWorker(runners=1), Worker()
     assert worker.turn() == [[first]]
-    travel(4)
+    travel(22)
     assert other.turn() == []  # for all that anyone knows, it has yet to start
     (job,) = worker.batches[1]
     worker.turn(finish=0, starts={(job.id, job.claim): RateStart(job.limits, time.monotonic())})
     assert other.turn() == []
-    travel(2.1)
+    travel(20.1)
     assert other.turn() == [second]
 
 
