@@ -4,13 +4,14 @@ import random
 import signal
 import time
 from collections import Counter
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import psutil
 import pytest
 from sample_jobs import catch, crash, fail_with_crashing_hook, hog, hold, overrun, record
 from support.databases import one_engine_per_case
-from support.events import await_event, events, labels, set_flag, until
+from support.events import await_event, await_heartbeats, events, labels, set_flag, until
 from support.processes import is_alive
 
 import queuety
@@ -159,6 +160,47 @@ def test_a_probation_starts_again_after_a_gap_in_our_own_writes(travel):
     time.sleep(1.1)  # the whole probation, but nobody can say that the database was there
     recovery.step()
     assert len(recovery.on_probation) == 1
+
+
+@pytest.mark.engines("sqlite")
+def test_nor_does_it_count_the_time_in_which_our_own_writes_wait(database, travel):
+    store = default_client._open()
+    Heartbeat(store, (), stale_timeout=1).beat()
+    travel(60)
+    recovery = Recovery(store, Heartbeat(store, (), stale_timeout=600), on_failure=print)
+    recovery.step()
+    with closing(database.connect()) as connection, ThreadPoolExecutor() as threads:
+        for _ in range(3):  # longer than the probation, with no long gap
+            connection.execute("BEGIN IMMEDIATE")
+            step = threads.submit(recovery.step)
+            time.sleep(0.5)
+            connection.commit()
+            step.result()
+            assert len(recovery.on_probation) == 1
+    until(lambda: recovery.step() and not recovery.on_probation)
+    assert database.count("queuety_workers") == 1
+
+
+@pytest.mark.engines("sqlite")
+def test_exchanges_show_that_a_worker_lives_when_its_heartbeats_lose_the_lock(database, processes):
+    worker = processes.python(
+        """
+        import threading
+        from queuety.cli import main
+        from queuety.supervisor.maintenance.heartbeat import Heartbeat
+
+        def only_the_first(self, beat=Heartbeat.beat):
+            return threading.Event().wait() if self.good_until else beat(self)
+
+        Heartbeat.beat = only_the_first
+        main()
+        """,
+        "work",
+        "--app=sample_jobs",
+        QUEUETY_STALE_TIMEOUT="1",
+    )
+    worker.await_output("jobs: ")
+    await_heartbeats(database, 2)
 
 
 @pytest.mark.engines("sqlite")

@@ -40,6 +40,7 @@ class SilentWorker(Struct, frozen=True, array_like=True):
 _is_it = workers.c.id == Param("id")
 
 _BEAT = update(workers).where(_is_it).values(heartbeat_at=now, problems=Blob("problems"))
+_RENEW = update(workers).where(_is_it).values(heartbeat_at=now)
 _JOIN = insert(workers).values(
     {name: Param(name) for name in ("id", "host", "pid", "stale_after", "version")}
     | {"queues": Blob("queues"), "started_at": now, "heartbeat_at": now}
@@ -71,6 +72,11 @@ def beat(tx: Transaction, worker: Worker, problems: Sequence[WorkerProblem] = ()
         place = {"host": worker.host, "pid": worker.pid, "version": VERSION}
         tx.execute(_JOIN, id=worker.id, queues=queues, stale_after=stale_after, **place)
     return was_there
+
+
+def renew(tx: Transaction, worker_id: int) -> None:
+    """Only the time of its heartbeat, and only if it still has a row."""
+    tx.send(_RENEW, id=worker_id)
 
 
 def leave(

@@ -1,6 +1,7 @@
 """A worker's proof of life."""
 
 import logging
+import math
 import os
 import secrets
 import socket
@@ -29,6 +30,7 @@ class Heartbeat:
         )
         self.interval = interval_for(stale_timeout)
         self.good_until = 0.0  # monotonic; nobody can recover this worker's jobs before then
+        self.late_at = math.inf  # monotonic; when it will have missed a beat
         # These are recorded with the next beat.
         self.exchange_problems: Sequence[WorkerProblem] = ()
         self.recovery_problems: Sequence[WorkerProblem] = ()
@@ -40,6 +42,7 @@ class Heartbeat:
         if not self._database.write(self._beat) and self.good_until:
             self._report_missing_row()
         self.good_until = began + self.worker.stale_timeout
+        self.late_at = began + 2 * self.interval
         return max(began + self.interval - time.monotonic(), 0.0)
 
     def leave(self, unsettled: Sequence[Outcome] = (), refused: Sequence[Outcome] = ()) -> None:

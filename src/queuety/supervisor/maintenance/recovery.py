@@ -33,7 +33,7 @@ class Recovery:
     def __init__(self, database: Database, heartbeat: Heartbeat, on_failure: OnFailure) -> None:
         self.recovered = 0
         self._on_failure = on_failure
-        self.on_probation: dict[SilentWorker, float] = {}  # each with when that began
+        self.on_probation: dict[SilentWorker, float] = {}  # each with its seconds so far
         self._database = database
         self._heartbeat = heartbeat
         self._bad_rows = BadRows(database)
@@ -51,16 +51,17 @@ class Recovery:
             return _QUIET_SECONDS
         self._heartbeat.beat()
         now = time.monotonic()
-        if now - self._last_write > _LONGEST_GAP:
+        gap, self._last_write = now - self._last_write, now
+        if gap > _LONGEST_GAP:
             earlier = {}
-        self._last_write = now
         for silent in silent_workers:
-            since = earlier.get(silent, now)
+            # The time for which our own write waited does not count, since its write waited too.
+            watched = earlier[silent] + min(gap, _PROBE_SECONDS) if silent in earlier else 0.0
             stale_timeout = silent.stale_timeout or self._heartbeat.worker.stale_timeout
-            if now - since >= probation_for(stale_timeout):
+            if watched >= probation_for(stale_timeout):
                 self._recover(silent)
             else:
-                self.on_probation[silent] = since
+                self.on_probation[silent] = watched
         return _PROBE_SECONDS
 
     def _recover(self, silent: SilentWorker) -> None:
