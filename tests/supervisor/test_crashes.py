@@ -159,7 +159,7 @@ def test_a_probation_starts_again_after_a_gap_in_our_own_writes(travel):
     recovery.step()
     time.sleep(1.1)  # the whole probation, but nobody can say that the database was there
     recovery.step()
-    assert len(recovery.on_probation) == 1
+    assert [*recovery.on_probation.values()] == [0.0]
 
 
 @pytest.mark.engines("sqlite")
@@ -181,26 +181,48 @@ def test_nor_does_it_count_the_time_in_which_our_own_writes_wait(database, trave
     assert database.count("queuety_workers") == 1
 
 
-@pytest.mark.engines("sqlite")
-def test_exchanges_show_that_a_worker_lives_when_its_heartbeats_lose_the_lock(database, processes):
-    worker = processes.python(
-        """
+def test_a_slow_write_does_not_start_a_longer_probation_again(travel):
+    store = default_client._open()
+    Heartbeat(store, (), stale_timeout=100).beat()
+    travel(600)
+    recovery = Recovery(store, Heartbeat(store, (), stale_timeout=100), on_failure=print)
+    recovery.step()
+    time.sleep(1.1)
+    recovery.step()
+    assert [*recovery.on_probation.values()] == [0.2]
+
+
+def worker_whose_heartbeats(processes, go_wrong):
+    """From when a job has started, they run that code in place of their writes."""
+    code = f"""
         import threading
+        from support.events import events
         from queuety.cli import main
-        from queuety.supervisor.maintenance.heartbeat import Heartbeat
+        from queuety.store.db.database import Database
 
-        def only_the_first(self, beat=Heartbeat.beat):
-            return threading.Event().wait() if self.good_until else beat(self)
+        def write(self, work, *arguments, write=Database.write, **keywords):
+            if getattr(work, "__name__", "") == "_beat" and events("start"):
+                {go_wrong}
+            return write(self, work, *arguments, **keywords)
 
-        Heartbeat.beat = only_the_first
+        Database.write = write
         main()
-        """,
-        "work",
-        "--app=sample_jobs",
-        QUEUETY_STALE_TIMEOUT="1",
-    )
-    worker.await_output("jobs: ")
-    await_heartbeats(database, 2)
+    """
+    hold.dispatch()
+    processes.python(code, "work", "--app=sample_jobs", "--workers=1", QUEUETY_STALE_TIMEOUT="1")
+    await_event("start")
+
+
+@pytest.mark.engines("sqlite")
+def test_exchanges_renew_a_heartbeat_that_waits_for_the_lock(database, processes):
+    worker_whose_heartbeats(processes, "threading.Event().wait()")
+    await_heartbeats(database, 4)
+
+
+@pytest.mark.engines("sqlite")
+def test_but_not_one_that_fails(processes):
+    worker_whose_heartbeats(processes, "raise OSError")
+    until(queuety.recover)
 
 
 @pytest.mark.engines("sqlite")

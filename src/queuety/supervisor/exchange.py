@@ -1,8 +1,7 @@
 """The supervisor's one transaction: settle what has finished, and claim what is next."""
 
 import math
-import time
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Callable, Collection, Sequence, Set
 from functools import partial
 
 from msgspec import Struct, field
@@ -49,7 +48,7 @@ class Request(Struct, kw_only=True):
     keyed_handlers: Collection[str] = ()  # that may give a job a fair key or a sequence
     alternation: Alternation = field(default_factory=Alternation)  # the same one each time
     catches_up_first: bool = False  # claim nothing while more jobs are about to become ready
-    heartbeat_late_at: float = math.inf  # monotonic
+    is_heartbeat_waiting: Callable[[], bool] = lambda: False
     audit: bool = False  # whether to read back the worker's claims
     check_for_work: bool = False  # whether to find out if its queues have any work left
     wanted: int = 0  # how many jobs it may claim in batches
@@ -85,7 +84,7 @@ class Reply(Struct):
 def exchange(tx: Transaction, worker: Worker, request: Request) -> Reply:
     tx.quota = Quota.for_an_exchange()
     # SQLite does not serve writers in order, so a heartbeat can wait long while exchanges go on.
-    if tx.engine.file and time.monotonic() > request.heartbeat_late_at:
+    if tx.engine.file and request.is_heartbeat_waiting():
         workers.renew(tx, worker.id)
     to_review = tx.limits_to_review = set[str]()
     unsaved_progress = settlement.save_progress(tx, request.progress)

@@ -161,7 +161,8 @@ class ExchangeLoop:
         taken, output = calls.take(), self._pool.outbox.output
         awaited = [it.call for it in taken]
         writes = output.as_calls(ahead_of=awaited)
-        request.calls, request.heartbeat_late_at = writes + awaited, self._heartbeat.late_at
+        request.calls = writes + awaited
+        request.is_heartbeat_waiting = lambda: self._heartbeat.is_under_way
 
         def on_reply(reply: Reply) -> None:
             if self._backoff:

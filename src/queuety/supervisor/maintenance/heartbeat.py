@@ -1,7 +1,6 @@
 """A worker's proof of life."""
 
 import logging
-import math
 import os
 import secrets
 import socket
@@ -30,7 +29,7 @@ class Heartbeat:
         )
         self.interval = interval_for(stale_timeout)
         self.good_until = 0.0  # monotonic; nobody can recover this worker's jobs before then
-        self.late_at = math.inf  # monotonic; when it will have missed a beat
+        self.is_under_way = False
         # These are recorded with the next beat.
         self.exchange_problems: Sequence[WorkerProblem] = ()
         self.recovery_problems: Sequence[WorkerProblem] = ()
@@ -38,11 +37,14 @@ class Heartbeat:
         self._database = database
 
     def beat(self) -> float:
-        began = time.monotonic()
-        if not self._database.write(self._beat) and self.good_until:
+        began, self.is_under_way = time.monotonic(), True
+        try:
+            had_its_row = self._database.write(self._beat)
+        finally:
+            self.is_under_way = False
+        if not had_its_row and self.good_until:
             self._report_missing_row()
         self.good_until = began + self.worker.stale_timeout
-        self.late_at = began + 2 * self.interval
         return max(began + self.interval - time.monotonic(), 0.0)
 
     def leave(self, unsettled: Sequence[Outcome] = (), refused: Sequence[Outcome] = ()) -> None:

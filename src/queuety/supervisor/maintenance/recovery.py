@@ -25,7 +25,6 @@ log = logging.getLogger("queuety")
 OnFailure = Callable[[Change], None]
 
 _PROBE_SECONDS = 0.2
-_LONGEST_GAP = 1.0  # between our writes; any longer, and others may have been shut out too
 _QUIET_SECONDS = 1.0
 
 
@@ -52,13 +51,13 @@ class Recovery:
         self._heartbeat.beat()
         now = time.monotonic()
         gap, self._last_write = now - self._last_write, now
-        if gap > _LONGEST_GAP:
-            earlier = {}
         for silent in silent_workers:
-            # The time for which our own write waited does not count, since its write waited too.
-            watched = earlier[silent] + min(gap, _PROBE_SECONDS) if silent in earlier else 0.0
-            stale_timeout = silent.stale_timeout or self._heartbeat.worker.stale_timeout
-            if watched >= probation_for(stale_timeout):
+            probation = probation_for(silent.stale_timeout or self._heartbeat.worker.stale_timeout)
+            # While our own write waited, so did its write. That time does not count, and after a
+            # long wait the probation starts again.
+            goes_on = silent in earlier and gap <= probation
+            watched = earlier[silent] + min(gap, _PROBE_SECONDS) if goes_on else 0.0
+            if watched >= probation:
                 self._recover(silent)
             else:
                 self.on_probation[silent] = watched
