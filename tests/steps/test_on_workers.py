@@ -62,6 +62,43 @@ def test_a_frozen_worker_saves_nothing_and_its_transaction_rolls_back(database, 
     assert (ledger(), len(handle.steps())) == ([5, 7], 2)
 
 
+WAITS_FOR_THE_LOCK = """
+from contextlib import contextmanager
+from support.events import await_flag, note
+from queuety.store.sink import DatabaseSink
+
+@contextmanager
+def transaction(self, begin=DatabaseSink.transaction):
+    note("waiting")
+    await_flag("lock")
+    try:
+        with begin(self) as connection:
+            yield connection
+    finally:
+        note("over")
+
+DatabaseSink.transaction = transaction
+"""
+
+
+@pytest.mark.engines("sqlite")
+def test_a_step_does_not_start_if_its_job_moved_on_while_it_waited_for_the_lock(
+    database, ledger, processes, tmp_path
+):
+    (tmp_path / "slow_lock.py").write_text(WAITS_FOR_THE_LOCK)
+    handle = jobs.pays.enqueue("flag")
+    frozen = processes.worker(stale_timeout=1, app=f"{APP['app']},slow_lock")
+    await_event("waiting")
+    database.freeze_between_transactions(frozen)
+    processes.worker(stale_timeout=1, **APP)
+    set_flag()
+    assert handle.wait(40) == 12
+    started = len(events("holding"))
+    set_flag("lock")
+    await_event("over")
+    assert (len(events("holding")), ledger()) == (started, [5, 7])
+
+
 @pytest.mark.slow
 def test_a_worker_that_wakes_in_a_job_that_has_moved_on_starts_no_step(database, processes):
     handle = jobs.pauses_between_steps.enqueue("flag")

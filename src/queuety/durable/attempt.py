@@ -202,6 +202,10 @@ class Attempt:
         return _is_in_a_block() or self.host.has_write_lock
 
     @property
+    def must_confirm_claim(self) -> bool:
+        return time.monotonic() > min(self._good_until, self._answered_at + _FRESH_SECONDS)
+
+    @property
     def skips_sleeps(self) -> bool:
         """An eager job does, until it restarts. Otherwise an endless loop would never return."""
         return self.is_eager and not self.history.restarts
@@ -219,7 +223,7 @@ class Attempt:
 
     async def confirm_claim(self, operation: Operation) -> None:
         """Make sure, before a step runs, that the job has not moved on elsewhere."""
-        while time.monotonic() > min(self._good_until, self._answered_at + _FRESH_SECONDS):
+        while self.must_confirm_claim:
             await self.call(operation.is_async)
         if self._must_stop:
             await self.save_pending_checkpoints(operation)

@@ -41,6 +41,7 @@ from queuety.model.hashing import hex_digest
 from queuety.model.jobs.backoff import wait_after
 from queuety.model.jobs.faults import Fault, errors_in
 from queuety.model.steps.entries import Entry, Kind, Stage
+from queuety.model.steps.store_calls import StoreCall
 from queuety.model.steps.waits import JobWait
 from queuety.model.times import micros
 from queuety.submit.sinks import interceptor
@@ -257,6 +258,7 @@ class _StepCall:
                 if interceptor() is None:
                     ask = functools.partial(queues_database().refuses_newer_rows, connection)
                     attempt.output.is_withholding |= await blocking(ask, step.is_async)
+                    await self._confirm_claim_on(connection)
                 value, stored = await self._result(entry, connection)
                 has_run = True
                 if interceptor() is None:
@@ -274,6 +276,15 @@ class _StepCall:
         else:  # a test's jobs are in a file of their own
             await attempt.save(self._operation, entry, stored)
         return value
+
+    async def _confirm_claim_on(self, connection: object) -> None:
+        """The job may have moved on while this waited for SQLite's lock."""
+        attempt = self._attempt
+        if attempt.must_confirm_claim and attempt.host.has_write_lock:
+            call = StoreCall(attempt.job.id, attempt.job.claim)
+            ask = functools.partial(queues_database().save_on, connection, call)
+            with attempt.ending_if_unsaved():
+                await blocking(ask, self._step.is_async)
 
     async def _save_on(self, connection: object, entry: Entry, stored: bytes) -> None:
         attempt, operation = self._attempt, self._operation
