@@ -65,7 +65,7 @@ def _recorded_run(job, runs):
     """The run whose result was stored, provided that it was the last attempt, and ended."""
     name = job.handler.rpartition(".")[2]
     stamp = job.result[name] if isinstance(job.result, dict) else job.result
-    for run in reversed(runs):  # an attempt that was given back has the number of the next
+    for run in reversed(runs):  # an attempt that is given back keeps its number for the rerun
         is_its = stamp == [job.attempts, run.runner] or name.startswith("undo")  # which keeps none
         if is_its and run.attempt == job.attempts:
             return run if run.ended < math.inf else None

@@ -19,6 +19,10 @@ class Run:
     ended: float = math.inf
 
 
+def _run_without_attempt(event):
+    return Run(event["job"], 0, event["pid"], event["supervisor"], False, event["at"], None)
+
+
 class Runs:
     def __init__(self):
         self.of_job = defaultdict(list)
@@ -45,12 +49,11 @@ class Runs:
                 self.plain_jobs += it["is_plain"] and run.job not in self.of_job
                 self.of_job[run.job].append(run)
             elif it["kind"] == "step":
-                run = Run(it["job"], 0, it["pid"], it["supervisor"], False, it["at"], None)
+                run = _run_without_attempt(it)
                 self.unfinished[run.runner, run.job] = self.latest[run.job] = run
                 self.of_step[run.job, it["name"]].append(run)
             elif it["kind"] == "spending":
-                run = Run(it["job"], 0, it["pid"], it["supervisor"], False, it["at"], None)
-                self.spending[run.job].append(run)
+                self.spending[it["job"]].append(_run_without_attempt(it))
             elif it["kind"] == "returned":
                 self.returned[it["job"], it["name"]].append((it["at"], it["mark"]))
             else:

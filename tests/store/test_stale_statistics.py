@@ -1,4 +1,4 @@
-"""After a quiet spell PostgreSQL takes a table for empty, until up to a minute into a burst."""
+"""PostgreSQL's statistics can say that a table is empty for a minute after it has filled."""
 
 import pytest
 from sample_jobs import nothing
@@ -54,8 +54,8 @@ def test_an_exchange_costs_what_it_does_with_true_statistics(database, kind):
 
 
 @pytest.mark.parametrize("table", ["turns", "blocked_turns", "sequence_jobs"])
-def test_a_jobs_place_is_never_sought_through_the_whole_index_of_the_order(database, table):
-    """No count of rows shows that, and the planner chooses it only for some sizes of table."""
+def test_a_lookup_by_job_id_cannot_use_the_order_index(database, table):
+    """The planner picks that index only at some table sizes, so this drops the primary key."""
 
     def plan(tx):
         tx.cursor.execute(f"ALTER TABLE queuety_{table} DROP CONSTRAINT queuety_{table}_pkey")

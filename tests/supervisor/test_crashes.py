@@ -151,12 +151,18 @@ def test_a_runner_frozen_between_jobs_is_replaced(processes):
     assert (queuety.get_job(job_id).attempts, is_alive(runner.pid)) == (1, False)
 
 
-def test_a_probation_starts_again_after_a_gap_in_our_own_writes(travel):
+def start_a_probation(travel, stale_timeout):
+    """For a silent worker with this stale timeout. Return the recovery that watches it."""
     store = default_client._open()
-    Heartbeat(store, (), stale_timeout=1).beat()
-    travel(60)
-    recovery = Recovery(store, Heartbeat(store, (), stale_timeout=1), on_failure=print)
+    Heartbeat(store, (), stale_timeout).beat()
+    travel(600)
+    recovery = Recovery(store, Heartbeat(store, (), stale_timeout=600), on_failure=print)
     recovery.step()
+    return recovery
+
+
+def test_a_probation_starts_again_after_a_gap_in_our_own_writes(travel):
+    recovery = start_a_probation(travel, stale_timeout=1)
     time.sleep(1.1)  # the whole probation, but nobody can say that the database was there
     recovery.step()
     assert [*recovery.on_probation.values()] == [0.0]
@@ -164,11 +170,7 @@ def test_a_probation_starts_again_after_a_gap_in_our_own_writes(travel):
 
 @pytest.mark.engines("sqlite")
 def test_nor_does_it_count_the_time_in_which_our_own_writes_wait(database, travel):
-    store = default_client._open()
-    Heartbeat(store, (), stale_timeout=1).beat()
-    travel(60)
-    recovery = Recovery(store, Heartbeat(store, (), stale_timeout=600), on_failure=print)
-    recovery.step()
+    recovery = start_a_probation(travel, stale_timeout=1)
     with closing(database.connect()) as connection, ThreadPoolExecutor() as threads:
         for _ in range(3):  # longer than the probation, with no long gap
             connection.execute("BEGIN IMMEDIATE")
@@ -182,18 +184,14 @@ def test_nor_does_it_count_the_time_in_which_our_own_writes_wait(database, trave
 
 
 def test_a_slow_write_does_not_start_a_longer_probation_again(travel):
-    store = default_client._open()
-    Heartbeat(store, (), stale_timeout=100).beat()
-    travel(600)
-    recovery = Recovery(store, Heartbeat(store, (), stale_timeout=100), on_failure=print)
-    recovery.step()
+    recovery = start_a_probation(travel, stale_timeout=100)
     time.sleep(1.1)
     recovery.step()
     assert [*recovery.on_probation.values()] == [0.2]
 
 
 def worker_whose_heartbeats(processes, go_wrong):
-    """From when a job has started, they run that code in place of their writes."""
+    """Once the worker has started a job, each heartbeat first runs the code `go_wrong`."""
     code = f"""
         import threading
         from support.events import events
@@ -220,7 +218,7 @@ def test_exchanges_renew_a_heartbeat_that_waits_for_the_lock(database, processes
 
 
 @pytest.mark.engines("sqlite")
-def test_but_not_one_that_fails(processes):
+def test_exchanges_do_not_renew_a_heartbeat_that_fails(processes):
     worker_whose_heartbeats(processes, "raise OSError")
     until(queuety.recover)
 

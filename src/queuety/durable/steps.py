@@ -278,13 +278,10 @@ class _StepCall:
         return value
 
     async def _confirm_claim_on(self, connection: object) -> None:
-        """The job may have moved on while this waited for SQLite's lock."""
+        """Another worker may have taken the job while this step waited for SQLite's lock."""
         attempt = self._attempt
         if attempt.must_confirm_claim and attempt.host.has_write_lock:
-            call = StoreCall(attempt.job.id, attempt.job.claim)
-            ask = functools.partial(queues_database().save_on, connection, call)
-            with attempt.ending_if_unsaved():
-                await blocking(ask, self._step.is_async)
+            await self._call_on(connection, StoreCall(attempt.job.id, attempt.job.claim))
 
     async def _save_on(self, connection: object, entry: Entry, stored: bytes) -> None:
         attempt, operation = self._attempt, self._operation
@@ -292,8 +289,11 @@ class _StepCall:
         new = [attempt.checkpoint(entry, stored, operation.began)]
         call = attempt.call_to_save(operation, new, is_done=True, renews=True)
         call.output = [*attempt.output.copies]
-        with attempt.ending_if_unsaved():
-            await blocking(lambda: queues_database().save_on(connection, call), operation.is_async)
+        await self._call_on(connection, call)
+
+    async def _call_on(self, connection: object, call: StoreCall) -> None:
+        with self._attempt.ending_if_unsaved():
+            await blocking(lambda: queues_database().save_on(connection, call), self._step.is_async)
 
     async def _result(self, entry: Entry, connection: object) -> tuple[Any, bytes]:
         """Run the step's own code. This fills in the entry's note."""

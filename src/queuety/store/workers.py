@@ -75,7 +75,7 @@ def beat(tx: Transaction, worker: Worker, problems: Sequence[WorkerProblem] = ()
 
 
 def renew(tx: Transaction, worker_id: int) -> None:
-    """Only the time of its heartbeat, and only if it still has a row."""
+    """Set the time of the worker's heartbeat. Unlike `beat`, this never adds its row."""
     tx.send(_RENEW, id=worker_id)
 
 

@@ -162,7 +162,7 @@ class ExchangeLoop:
         awaited = [it.call for it in taken]
         writes = output.as_calls(ahead_of=awaited)
         request.calls = writes + awaited
-        request.is_heartbeat_waiting = lambda: self._heartbeat.is_under_way
+        request.is_heartbeat_waiting = lambda: self._heartbeat.is_writing
 
         def on_reply(reply: Reply) -> None:
             if self._backoff:

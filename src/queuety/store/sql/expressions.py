@@ -23,12 +23,12 @@ def those_wanted(*conditions: tuple[bool, ColumnElement[bool]]) -> list[ColumnEl
 
 
 def least(indexed: ColumnElement[Any], *conditions: ColumnElement[bool]) -> ColumnElement[Any]:
-    """Not `min`: PostgreSQL reads every row for that if it last found the table empty."""
+    """As `min`, for which PostgreSQL reads every row if its statistics say the table is empty."""
     return select(indexed).where(*conditions).order_by(indexed).limit(1).scalar_subquery()
 
 
 def greatest(indexed: ColumnElement[Any]) -> ColumnElement[Any]:
-    """Not `max`, for the same reason. The column must have no NULL, which may sort highest."""
+    """As `max`; see `least`. The column must have no NULL, since that may sort highest."""
     return select(indexed).order_by(indexed.desc()).limit(1).scalar_subquery()
 
 

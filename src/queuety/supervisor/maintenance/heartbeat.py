@@ -29,7 +29,7 @@ class Heartbeat:
         )
         self.interval = interval_for(stale_timeout)
         self.good_until = 0.0  # monotonic; nobody can recover this worker's jobs before then
-        self.is_under_way = False
+        self.is_writing = False
         # These are recorded with the next beat.
         self.exchange_problems: Sequence[WorkerProblem] = ()
         self.recovery_problems: Sequence[WorkerProblem] = ()
@@ -37,11 +37,11 @@ class Heartbeat:
         self._database = database
 
     def beat(self) -> float:
-        began, self.is_under_way = time.monotonic(), True
+        began, self.is_writing = time.monotonic(), True
         try:
             had_its_row = self._database.write(self._beat)
         finally:
-            self.is_under_way = False
+            self.is_writing = False
         if not had_its_row and self.good_until:
             self._report_missing_row()
         self.good_until = began + self.worker.stale_timeout

@@ -32,7 +32,7 @@ class Recovery:
     def __init__(self, database: Database, heartbeat: Heartbeat, on_failure: OnFailure) -> None:
         self.recovered = 0
         self._on_failure = on_failure
-        self.on_probation: dict[SilentWorker, float] = {}  # each with its seconds so far
+        self.on_probation: dict[SilentWorker, float] = {}  # each with the seconds counted so far
         self._database = database
         self._heartbeat = heartbeat
         self._bad_rows = BadRows(database)
@@ -53,8 +53,8 @@ class Recovery:
         gap, self._last_write = now - self._last_write, now
         for silent in silent_workers:
             probation = probation_for(silent.stale_timeout or self._heartbeat.worker.stale_timeout)
-            # While our own write waited, so did its write. That time does not count, and after a
-            # long wait the probation starts again.
+            # While our heartbeat waited for the database, the silent worker's may have waited too.
+            # So that time does not count, and a long wait starts the probation again.
             goes_on = silent in earlier and gap <= probation
             watched = earlier[silent] + min(gap, _PROBE_SECONDS) if goes_on else 0.0
             if watched >= probation:
